@@ -1,0 +1,98 @@
+"""Checks on arguments. Each takes the argument's name, and returns the value to store."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from .mappings import EMPTY, ReadOnlyMapping, read_only
+from .text import quoted, type_name
+
+T = TypeVar("T")
+
+MAX_NAME_LENGTH = 200
+
+
+def instance(what: str, value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"{what} must be of type {kind.__name__}, not {type_name(value)}.")
+    return value
+
+
+def optional(what: str, value: object, kind: type[T]) -> T | None:
+    return None if value is None else instance(what, value, kind)
+
+
+def name(what: str, value: object) -> str:
+    text = str.__str__(instance(what, value, str))  # a StrEnum member becomes plain text
+    if not 0 < len(text) <= MAX_NAME_LENGTH:
+        raise ValueError(f"{what} must have 1 to {MAX_NAME_LENGTH} characters, not {len(text)}.")
+    if " " in text or not text.isprintable():
+        raise ValueError(
+            f"{what} {quoted(text)} has white space or a control character. "
+            "Join its words with dots, dashes or underscores."
+        )
+    return text
+
+
+def optional_name(what: str, value: object) -> str | None:
+    return None if value is None else name(what, value)
+
+
+def sequence(what: str, values: object, check: Callable[[str, Any], T]) -> tuple[T, ...]:
+    if isinstance(values, str):
+        raise TypeError(f"{what} must be a list, not a string. Write [{quoted(values)}].")
+    if isinstance(values, bytes | Mapping) or not isinstance(values, Iterable):
+        raise TypeError(f"{what} must be a list, not {type_name(values)}.")
+    return tuple(check(f"{what}[{index}]", value) for index, value in enumerate(values))
+
+
+def instances(what: str, values: object, kind: type[T]) -> tuple[T, ...]:
+    return sequence(what, values, lambda where, value: instance(where, value, kind))
+
+
+def mapping(what: str, value: object, of: type = object) -> Mapping[str, Any]:
+    if value is None or value is EMPTY:
+        return EMPTY
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{what} must be a mapping, not {type_name(value)}.")
+    for key, item in value.items():
+        instance(f"Each key of {what}", key, str)
+        instance(f"Each value of {what}", item, of)
+    return value if isinstance(value, ReadOnlyMapping) else read_only(value)
+
+
+def integer(what: str, value: object, least: float = -math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{what} must be a whole number, not {type_name(value)}.")
+    if value < least:
+        raise ValueError(f"{what} must be at least {least}, not {value}.")
+    return value
+
+
+def seconds(what: str, value: object, *, zero: bool = False) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{what} must be a number of seconds, not {type_name(value)}.")
+    if not 0 <= value < 1e300 or (value == 0 and not zero):
+        bound = "0 or more" if zero else "more than 0"
+        raise ValueError(f"{what} must be a finite number of seconds, {bound}.")
+    return float(value)
+
+
+def moment(what: str, value: object) -> datetime:
+    """A time without a zone is taken as UTC."""
+    given = instance(what, value, datetime)
+    return given.replace(tzinfo=UTC) if given.tzinfo is None else given
+
+
+def synchronous(what: str, function: T) -> T:
+    if not callable(function):
+        raise TypeError(f"{what} must be a function, not {type_name(function)}.")
+    for candidate in (function, type(function).__call__):
+        if inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate):
+            raise TypeError(
+                f"{what} is `async def`, but the router is synchronous. "
+                "Make it a plain `def`, and run async code inside it with asyncio.run()."
+            )
+    return function

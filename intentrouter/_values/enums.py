@@ -1,0 +1,112 @@
+"""The closed sets of names."""
+
+from enum import StrEnum, auto
+from typing import Self
+
+from .text import did_you_mean, fold_key, quoted, type_name
+
+
+class _Choice(StrEnum):
+    """Is also built from its name, in any case."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self:
+        if not isinstance(value, str):
+            raise TypeError(f"Expected a {cls.__name__} or its name, not {type_name(value)}.")
+        for member in cls:
+            if fold_key(member) == fold_key(value):
+                return member
+        hint = did_you_mean(value, (member.value for member in cls))
+        raise ValueError(f"{quoted(value)} is not a {cls.__name__}.{hint}")
+
+
+class RoutingStrategy(_Choice):
+    """Which of an intent's candidates run, and whose response is the answer."""
+
+    DIRECT = auto()
+    FALLBACK = auto()
+    BROADCAST = auto()
+    GATHER = auto()
+    PARALLEL = auto()
+
+
+class Priority(_Choice):
+    """A request's urgency, for agents and hooks to read. The router has no queue to sort."""
+
+    LOW = auto()
+    NORMAL = auto()
+    HIGH = auto()
+
+
+class MessageRole(_Choice):
+    """Who wrote a message in a conversation's history."""
+
+    USER = auto()
+    AGENT = auto()
+    SYSTEM = auto()
+    TOOL = auto()
+
+
+class PermissionLevel(_Choice):
+    """How much a permission allows, for hosts and hooks to read."""
+
+    READ = auto()
+    WRITE = auto()
+    ADMIN = auto()
+
+
+class ContextScope(_Choice):
+    """How much of the context an agent sees, from least to most."""
+
+    NONE = auto()
+    CORRELATION_ONLY = auto()
+    NODE_AND_CORRELATION = auto()
+    STUDIO_AND_NODE = auto()
+    STANDARD = auto()
+    FULL = auto()
+
+
+class AgentState(_Choice):
+    """Where an agent is in its life."""
+
+    INITIALIZING = auto()
+    READY = auto()
+    PROCESSING = auto()
+    WAITING = auto()
+    SUSPENDED = auto()
+    TERMINATING = auto()
+    TERMINATED = auto()
+    FAILED = auto()
+
+
+class ShutdownReason(_Choice):
+    """Why `on_stop` is called."""
+
+    COMPLETED = auto()
+    REQUESTED = auto()
+    TIMEOUT = auto()
+    RESOURCE_LIMIT = auto()
+    ERROR = auto()
+    SYSTEM_SHUTDOWN = auto()
+    PARENT_TERMINATED = auto()
+
+
+class ErrorCode(_Choice):
+    """The failures that the router itself reports. Agents may use strings of their own."""
+
+    CAPABILITY_NOT_FOUND = "CAPABILITY_NOT_FOUND"
+    ROUTING_ERROR = "ROUTING_ERROR"
+    VALIDATION_ERROR = "VALIDATION_ERROR"
+    UNAUTHORIZED = "UNAUTHORIZED"
+    LICENSE_REQUIRED = "LICENSE_REQUIRED"
+    HOP_LIMIT_EXCEEDED = "HOP_LIMIT_EXCEEDED"
+    AGENT_NOT_READY = "AGENT_NOT_READY"
+    AGENT_BUSY = "AGENT_BUSY"
+    AGENT_TIMEOUT = "AGENT_TIMEOUT"
+    DEADLINE_EXCEEDED = "DEADLINE_EXCEEDED"
+    CANCELLED = "CANCELLED"
+    FOLLOW_UP_FAILED = "FOLLOW_UP_FAILED"
+    INTERNAL_AGENT_ERROR = "INTERNAL_AGENT_ERROR"
+    INVALID_RESPONSE = "INVALID_RESPONSE"
+    PLUGIN_ERROR = "PLUGIN_ERROR"
+    TRANSPORT_ERROR = "TRANSPORT_ERROR"

@@ -1,0 +1,259 @@
+"""The response, and the tree of attempts and follow-ups behind it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import attrs
+
+from . import checks
+from .errors import ErrorInfo, IntentError
+from .intents import IntentRef
+from .mappings import EMPTY
+from .request import IntentMetadata
+from .slots import blank, fill, setters
+
+
+@attrs.frozen(init=False)
+class TokenUsage:
+    """Model tokens spent. The total defaults to input plus output. Usages add with `+`."""
+
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    total_tokens: int
+
+    def __init__(
+        self,
+        *,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+        total_tokens: int | None = None,
+    ) -> None:
+        fill(
+            self,
+            input_tokens=checks.integer("input_tokens", input_tokens, 0),
+            output_tokens=checks.integer("output_tokens", output_tokens, 0),
+            cached_tokens=checks.integer("cached_tokens", cached_tokens, 0),
+            total_tokens=input_tokens + output_tokens
+            if total_tokens is None
+            else checks.integer("total_tokens", total_tokens, 0),
+        )
+
+    def __add__(self, other: "TokenUsage") -> "TokenUsage":
+        if not isinstance(other, TokenUsage):
+            return NotImplemented
+        return TokenUsage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            total_tokens=self.total_tokens + other.total_tokens,
+        )
+
+
+def _extra(value: Mapping[str, Any]) -> Mapping[str, Any]:
+    return checks.mapping("extra", value)
+
+
+def _names(value: Iterable[str]) -> tuple[str, ...]:
+    return checks.sequence("decision_path", value, checks.name)
+
+
+@attrs.frozen(kw_only=True)
+class ResponseMetadata:
+    """Who answered which request, and when. `agent` is None where no agent gave the answer."""
+
+    agent: str | None = None
+    intent: IntentRef | None = None
+    request_id: str | None = None
+    trace_id: str | None = None
+    correlation_id: str | None = None
+    causation_id: str | None = None
+    decision_path: tuple[str, ...] = attrs.field(default=(), converter=_names)
+    started_at: datetime | None = None
+    duration: float = 0.0
+    extra: Mapping[str, Any] = attrs.field(default=EMPTY, converter=_extra)
+
+
+UNSTAMPED = ResponseMetadata()
+
+
+@attrs.frozen(init=False, eq=False, repr=False)
+class AgentResponse:
+    """The outcome of a request. An agent builds one with `success` or `failure`."""
+
+    payload: Any
+    error: ErrorInfo | None
+    usage: TokenUsage | None
+    metadata: ResponseMetadata
+    attempts: tuple["AgentResponse", ...]
+    follow_ups: tuple["AgentResponse", ...]
+
+    def __init__(
+        self,
+        *,
+        payload: Any = None,
+        error: ErrorInfo | None = None,
+        usage: TokenUsage | None = None,
+        metadata: ResponseMetadata = UNSTAMPED,
+        attempts: Iterable["AgentResponse"] = (),
+        follow_ups: Iterable["AgentResponse"] = (),
+    ) -> None:
+        fill(
+            self,
+            payload=payload,
+            error=checks.optional("error", error, ErrorInfo),
+            usage=checks.optional("usage", usage, TokenUsage),
+            metadata=checks.instance("metadata", metadata, ResponseMetadata),
+            attempts=checks.instances("attempts", attempts, AgentResponse),
+            follow_ups=checks.instances("follow_ups", follow_ups, AgentResponse),
+        )
+
+    @staticmethod
+    def success(payload: Any = None, *, usage: TokenUsage | None = None) -> "AgentResponse":
+        if usage is not None:
+            checks.instance("usage", usage, TokenUsage)
+        return build_response(payload, None, usage, UNSTAMPED, (), ())
+
+    @staticmethod
+    def failure(error: ErrorInfo, *, usage: TokenUsage | None = None) -> "AgentResponse":
+        checks.instance("error (build one with self.error(...))", error, ErrorInfo)
+        checks.optional("usage", usage, TokenUsage)
+        return build_response(None, error, usage, UNSTAMPED, (), ())
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def failures(self) -> tuple["AgentResponse", ...]:
+        """Every failed attempt in the tree, those that a fallback or an emitter got over too."""
+        return tuple(attempt for attempt in self.walk() if attempt.error is not None)
+
+    @property
+    def total_usage(self) -> TokenUsage:
+        """The tokens spent in the whole tree."""
+        return sum((attempt.usage for attempt in self.walk() if attempt.usage), TokenUsage())
+
+    def walk(self) -> Iterator["AgentResponse"]:
+        """Every attempt in the tree, once, parents first.
+
+        An answer that no agent gave (a refusal, a limit, a hook's) counts as one, with
+        `metadata.agent` None.
+        """
+        pending = [self]
+        while pending:
+            response = pending.pop()
+            if not response.attempts or response.metadata.agent is None:
+                yield response
+            pending.extend(reversed(response.attempts or response.follow_ups))
+
+    def unwrap(self) -> Any:
+        """The payload. Raises `IntentError` if the request failed."""
+        if self.error is not None:
+            raise IntentError(self)
+        return self.payload
+
+    # A response shares its follow-ups with its answering attempt. The generated methods would
+    # visit them twice on every level, so these three work on the flat tree.
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, AgentResponse):
+            return NotImplemented
+        return flatten(self) == flatten(other)
+
+    def __hash__(self) -> int:
+        return hash((self.metadata.request_id, self.metadata.agent))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unflatten, ([tuple(node) for node in flatten(self)],)
+
+    def __repr__(self) -> str:
+        outcome = f"payload={self.payload!r}" if self.ok else f"error={self.error!r}"
+        return (
+            f"<AgentResponse {outcome} agent={self.metadata.agent!r} "
+            f"attempts={len(self.attempts)} follow_ups={len(self.follow_ups)}>"
+        )
+
+
+class Node(NamedTuple):
+    """One response in a flat tree. `parent` is an earlier node's index, or -1 for the root."""
+
+    parent: int
+    is_attempt: bool
+    payload: Any
+    error: ErrorInfo | None
+    usage: TokenUsage | None
+    metadata: ResponseMetadata
+
+
+def flatten(root: AgentResponse) -> list[Node]:
+    nodes: list[Node] = []
+    pending = [(-1, False, root)]
+    while pending:
+        parent, is_attempt, each = pending.pop()
+        for child in reversed(each.attempts or each.follow_ups):
+            pending.append((len(nodes), bool(each.attempts), child))
+        nodes.append(Node(parent, is_attempt, each.payload, each.error, each.usage, each.metadata))
+    return nodes
+
+
+def unflatten(nodes: list[Node]) -> AgentResponse:
+    children: list[tuple[list[AgentResponse], list[AgentResponse]]] = [([], []) for _ in nodes]
+    for index in reversed(range(len(nodes))):
+        parent, is_attempt, payload, error, usage, metadata = nodes[index]
+        follow_ups, attempts = (tuple(reversed(each)) for each in children[index])
+        for attempt in attempts:
+            if attempt.metadata.agent == metadata.agent:
+                follow_ups = attempt.follow_ups
+        response = build_response(payload, error, usage, metadata, attempts, follow_ups)
+        children[parent][is_attempt].append(response)
+    return response
+
+
+_payload, _error, _usage, _metadata, _attempts, _follow_ups = setters(AgentResponse)
+(_agent, _intent, _request, _trace, _correlation, _causation, _path, _start, _duration, _more) = (
+    setters(ResponseMetadata)
+)
+
+
+def build_response(
+    payload: Any,
+    error: ErrorInfo | None,
+    usage: TokenUsage | None,
+    metadata: ResponseMetadata,
+    attempts: tuple[AgentResponse, ...],
+    follow_ups: tuple[AgentResponse, ...],
+) -> AgentResponse:
+    new = blank(AgentResponse)
+    _payload(new, payload)
+    _error(new, error)
+    _usage(new, usage)
+    _metadata(new, metadata)
+    _attempts(new, attempts)
+    _follow_ups(new, follow_ups)
+    return new
+
+
+def build_stamp(
+    agent: str | None,
+    intent: IntentRef,
+    request: IntentMetadata,
+    decision_path: tuple[str, ...],
+    started_at: datetime,
+    duration: float,
+    extra: Mapping[str, Any],
+) -> ResponseMetadata:
+    new = blank(ResponseMetadata)
+    _agent(new, agent)
+    _intent(new, intent)
+    _request(new, request.request_id)
+    _trace(new, request.trace_id)
+    _correlation(new, request.correlation_id)
+    _causation(new, request.causation_id)
+    _path(new, decision_path)
+    _start(new, started_at)
+    _duration(new, duration)
+    _more(new, extra)
+    return new
