@@ -1,0 +1,184 @@
+"""The dumpers and loaders."""
+
+import json
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._values import checks
+from .._values.definition import AgentDefinition, Capability, Permission
+from .._values.envelope import IntentEnvelope
+from .._values.errors import ErrorInfo, WireError
+from .._values.ids import AgentId
+from .._values.intents import IntentRef
+from .._values.request import (
+    AgentMessage,
+    IntentContext,
+    IntentMetadata,
+    RoutingMetadata,
+    RoutingOptions,
+)
+from .._values.response import AgentResponse, ResponseMetadata, TokenUsage
+from . import _definitions, _envelopes, _responses
+from ._faults import Fault
+from ._fields import Message, Record
+from ._limits import MAX_BYTES, MAX_NESTING, TOO_DEEP_FOR_PYTHON, too_large
+from ._parsing import as_text, parse
+from ._plain import Forms, Simplifier
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+T = TypeVar("T")
+Data = str | bytes | bytearray | Mapping[str, Any]
+
+_FORMS: Forms = {
+    IntentEnvelope: _envelopes.envelope_form,
+    IntentContext: _envelopes.context_form,
+    IntentMetadata: _envelopes.metadata_form,
+    AgentMessage: _envelopes.turn_form,
+    RoutingOptions: _envelopes.routing_form,
+    RoutingMetadata: _envelopes.path_form,
+    AgentResponse: _responses.response_form,
+    ResponseMetadata: _responses.stamp_form,
+    ErrorInfo: _responses.error_form,
+    TokenUsage: _responses.usage_form,
+    AgentDefinition: _definitions.definition_form,
+    Capability: _definitions.capability_form,
+    Permission: _definitions.permission_form,
+    IntentRef: str,
+    AgentId: str,
+}
+_FORMS_WITH_SECRETS: Forms = {
+    **_FORMS,
+    IntentEnvelope: partial(_envelopes.envelope_form, secrets=True),
+    IntentContext: partial(_envelopes.context_form, secrets=True),
+    IntentMetadata: partial(_envelopes.metadata_form, secrets=True),
+}
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def to_dict(
+    value: object, *, include_secrets: bool = False, converter: "Converter | None" = None
+) -> Any:
+    """Copy any of the package's values, or any payload, as plain JSON data.
+
+    Raises `WireError`, with the path, for what JSON cannot hold. So does every dumper.
+    """
+    forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
+    return Simplifier(forms, converter, MAX_NESTING).simplify(value)
+
+
+def dump_envelope(
+    envelope: IntentEnvelope[Any],
+    *,
+    include_secrets: bool = False,
+    converter: "Converter | None" = None,
+) -> str:
+    """One line of JSON. Sensitive baggage and headers are left out unless asked for."""
+    checks.instance("envelope", envelope, IntentEnvelope)
+    return _dump(envelope, converter, include_secrets)
+
+
+def dump_response(response: AgentResponse, *, converter: "Converter | None" = None) -> str:
+    """One line of JSON, with every attempt and follow-up, and no `error.exception`."""
+    return _dump(checks.instance("response", response, AgentResponse), converter)
+
+
+def dump_context(
+    context: IntentContext, *, include_secrets: bool = False, converter: "Converter | None" = None
+) -> str:
+    """One line of JSON. Sensitive baggage is left out unless asked for."""
+    return _dump(checks.instance("context", context, IntentContext), converter, include_secrets)
+
+
+def dump_definition(definition: AgentDefinition, *, converter: "Converter | None" = None) -> str:
+    """One line of JSON, without the capabilities' types and the permissions' `validate`."""
+    return _dump(checks.instance("definition", definition, AgentDefinition), converter)
+
+
+def load_envelope(
+    data: Data,
+    *,
+    context: IntentContext | None = None,
+    routing: RoutingOptions | None = None,
+    converter: "Converter | None" = None,
+    max_bytes: int = MAX_BYTES,
+    max_nesting: int = MAX_NESTING,
+) -> IntentEnvelope[Any]:
+    """Read an envelope from text, bytes or a mapping. Bad input raises `WireError`.
+
+    `context` and `routing` replace the message's, and `context` also clears its `source` and
+    `call_chain`. Give both when the sender is not trusted.
+    """
+    checks.optional("context", context, IntentContext)
+    checks.optional("routing", routing, RoutingOptions)
+    envelope = _load(_envelopes.ENVELOPE, data, converter, max_bytes, max_nesting)
+    if context is None and routing is None:
+        return envelope
+    return _envelopes.as_host_decides(envelope, context, routing)
+
+
+def load_response(
+    data: Data,
+    *,
+    converter: "Converter | None" = None,
+    max_bytes: int = MAX_BYTES,
+    max_nesting: int = MAX_NESTING,
+) -> AgentResponse:
+    """Read a response from text, bytes or a mapping. Bad input raises `WireError`."""
+    return _load(_responses.RESPONSE, data, converter, max_bytes, max_nesting)
+
+
+def load_context(
+    data: Data,
+    *,
+    converter: "Converter | None" = None,
+    max_bytes: int = MAX_BYTES,
+    max_nesting: int = MAX_NESTING,
+) -> IntentContext:
+    """Read a context from text, bytes or a mapping. Bad input raises `WireError`."""
+    return _load(_envelopes.CONTEXT, data, converter, max_bytes, max_nesting)
+
+
+def load_definition(
+    data: Data,
+    *,
+    converter: "Converter | None" = None,
+    max_bytes: int = MAX_BYTES,
+    max_nesting: int = MAX_NESTING,
+) -> AgentDefinition:
+    """Read a definition from text, bytes or a mapping. Bad input raises `WireError`.
+
+    A permission that was dumped with a `validate` gets one that refuses everything.
+    """
+    return _load(_definitions.DEFINITION, data, converter, max_bytes, max_nesting, "wireVersion")
+
+
+def _dump(value: object, converter: "Converter | None", include_secrets: bool = False) -> str:
+    text = _encode(to_dict(value, include_secrets=include_secrets, converter=converter))
+    if len(text) > MAX_BYTES:
+        raise WireError(too_large(MAX_BYTES), "$")
+    return text
+
+
+def _load(
+    record: Record[T],
+    data: Data,
+    converter: "Converter | None",
+    max_bytes: int,
+    max_nesting: int,
+    version_key: str = "version",
+) -> T:
+    try:
+        if isinstance(data, str | bytes | bytearray):
+            text = as_text(data, max_bytes)
+            message = Message(parse(text, max_nesting), text)
+        else:
+            simplifier = Simplifier(_FORMS_WITH_SECRETS, converter, max_nesting)
+            message = Message(simplifier.simplify(data), None)
+        return message.read(record, version_key)
+    except Fault as fault:
+        raise fault.as_error() from None
+    except RecursionError:
+        raise WireError(TOO_DEEP_FOR_PYTHON, "$") from None

@@ -1,0 +1,225 @@
+"""An envelope and its parts on the wire."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from .._values import checks
+from .._values.enums import MessageRole, Priority, RoutingStrategy
+from .._values.envelope import IntentEnvelope, build_envelope, build_metadata, build_path
+from .._values.ids import new_id
+from .._values.intents import IntentRef
+from .._values.mappings import EMPTY, without_secrets
+from .._values.request import (
+    NO_CONTEXT,
+    NO_ROUTING,
+    UNROUTED,
+    AgentMessage,
+    IntentContext,
+    IntentMetadata,
+    RoutingMetadata,
+    RoutingOptions,
+)
+from . import _fields as fields
+from ._fields import VERSION, Record, present
+
+T = TypeVar("T")
+
+
+def envelope_form(envelope: IntentEnvelope[Any], secrets: bool = False) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "intent": {"name": envelope.intent.name, "version": envelope.intent.version},
+        "payload": envelope.payload,
+        "context": _context_fields(envelope.context, secrets),
+        "metadata": metadata_form(envelope.metadata, secrets),
+        "routing": routing_form(envelope.routing),
+        "routingMetadata": path_form(envelope.routing_metadata),
+    }
+
+
+def context_form(context: IntentContext, secrets: bool = False) -> dict[str, Any]:
+    return {"version": VERSION, **_context_fields(context, secrets)}
+
+
+def _context_fields(context: IntentContext, secrets: bool) -> dict[str, Any]:
+    if context is NO_CONTEXT:
+        return {}
+    return present(
+        {
+            "tenantId": context.tenant_id,
+            "projectId": context.project_id,
+            "studioId": context.studio_id,
+            "environment": context.environment,
+            "nodeId": context.node_id,
+            "priority": None if context.priority is Priority.NORMAL else str(context.priority),
+            "tags": context.tags,
+            "baggage": _shown(context.baggage, secrets),
+            "history": context.history,
+        }
+    )
+
+
+def turn_form(turn: AgentMessage) -> dict[str, Any]:
+    timestamp = turn.timestamp.isoformat()
+    return {"role": str(turn.role), "content": turn.content, "timestamp": timestamp}
+
+
+def metadata_form(metadata: IntentMetadata, secrets: bool = False) -> dict[str, Any]:
+    return present(
+        {
+            "requestId": metadata.request_id,
+            "traceId": metadata.trace_id,
+            "correlationId": metadata.correlation_id,
+            "causationId": metadata.causation_id,
+            "source": metadata.source,
+            "createdAt": metadata.created_at.isoformat(),
+            "headers": _shown(metadata.headers, secrets),
+        }
+    )
+
+
+def routing_form(routing: RoutingOptions) -> dict[str, Any]:
+    if routing is NO_ROUTING:
+        return {}
+    return present(
+        {
+            "strategy": routing.strategy and str(routing.strategy),
+            "targetAgent": routing.target_agent,
+            "fallbackAgents": routing.fallback_agents,
+            "timeout": routing.timeout,
+            "deadline": routing.deadline,
+            "maxHops": routing.max_hops,
+        }
+    )
+
+
+def path_form(path: RoutingMetadata) -> dict[str, Any]:
+    return present({"decisionPath": path.decision_path, "callChain": path.call_chain})
+
+
+def _shown(data: Mapping[str, Any], secrets: bool) -> Mapping[str, Any]:
+    return data if secrets or data is EMPTY else without_secrets(data)
+
+
+def as_host_decides(
+    envelope: IntentEnvelope[Any], context: IntentContext | None, routing: RoutingOptions | None
+) -> IntentEnvelope[Any]:
+    """Replace what a client must not choose: its tenant, its caller, its agent."""
+    metadata, path = envelope.metadata, envelope.routing_metadata
+    if context is not None:
+        metadata = _metadata(
+            metadata.request_id,
+            metadata.trace_id,
+            metadata.correlation_id,
+            metadata.causation_id,
+            source=None,
+            created_at=metadata.created_at,
+            headers=metadata.headers,
+        )
+        path = _path(path.decision_path)
+    return build_envelope(
+        envelope.intent,
+        envelope.payload,
+        context or envelope.context,
+        metadata,
+        routing or envelope.routing,
+        path,
+    )
+
+
+def _envelope(
+    intent: IntentRef,
+    context: IntentContext = NO_CONTEXT,
+    metadata: IntentMetadata | None = None,
+    routing: RoutingOptions = NO_ROUTING,
+    routing_metadata: RoutingMetadata = UNROUTED,
+    **body: Any,
+) -> IntentEnvelope[Any]:
+    payload = body.get("payload", {})
+    metadata = metadata or _metadata()
+    return build_envelope(intent, payload, context, metadata, routing, routing_metadata)
+
+
+def _metadata(
+    request_id: str | None = None,
+    trace_id: str | None = None,
+    correlation_id: str | None = None,
+    causation_id: str | None = None,
+    source: str | None = None,
+    created_at: datetime | None = None,
+    headers: Mapping[str, str] = EMPTY,
+) -> IntentMetadata:
+    request_id = request_id or new_id()
+    return build_metadata(
+        request_id,
+        trace_id or None,
+        correlation_id or request_id,
+        causation_id or None,
+        source,
+        created_at or datetime.now(UTC),
+        checks.mapping("headers", headers, of=str),
+    )
+
+
+def _path(decision_path: tuple[str, ...] = (), call_chain: tuple[str, ...] = ()) -> RoutingMetadata:
+    return build_path(decision_path, call_chain) if decision_path or call_chain else UNROUTED
+
+
+def _or_shared(build: Callable[..., T], default: T) -> Callable[..., T]:
+    """The router knows by identity that a caller gave nothing."""
+    return lambda **given: build(**given) if given else default
+
+
+_TURN = Record(
+    AgentMessage,
+    required=["role", "content"],
+    role=fields.parsed(MessageRole),
+    content=fields.text,
+    timestamp=fields.moment,
+)
+CONTEXT = Record(
+    _or_shared(IntentContext, NO_CONTEXT),
+    dropped=["version", "source_agent", "timestamp"],
+    tenant_id=fields.text,
+    project_id=fields.text,
+    studio_id=fields.text,
+    environment=fields.text,
+    node_id=fields.text,
+    priority=fields.parsed(Priority),
+    tags=fields.array(fields.text),
+    baggage=fields.mapping,
+    history=fields.array(_TURN.read),
+)
+_METADATA = Record(
+    _metadata,
+    dropped=["identity_chain"],
+    request_id=fields.text,
+    trace_id=fields.text,
+    correlation_id=fields.text,
+    causation_id=fields.text,
+    source=fields.text,
+    created_at=fields.moment,
+    headers=fields.mapping,
+)
+_ROUTING = Record(
+    _or_shared(RoutingOptions, NO_ROUTING),
+    strategy=fields.parsed(RoutingStrategy),
+    target_agent=fields.name,
+    fallback_agents=fields.names,
+    timeout=fields.number,
+    deadline=fields.number,
+    max_hops=fields.whole_number,
+)
+_PATH = Record(_path, dropped=["retries"], decision_path=fields.names, call_chain=fields.names)
+ENVELOPE = Record(
+    _envelope,
+    required=["intent"],
+    dropped=["version"],
+    intent=fields.intent,
+    payload=fields.anything,
+    context=CONTEXT.read,
+    metadata=_METADATA.read,
+    routing=_ROUTING.read,
+    routing_metadata=_PATH.read,
+)

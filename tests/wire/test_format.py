@@ -1,0 +1,141 @@
+"""Format 1.0 is pinned by the fixtures: change the code to fit them, never the reverse."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from intentrouter import (
+    AgentDefinition,
+    AgentMessage,
+    AgentResponse,
+    Capability,
+    ErrorInfo,
+    IntentContext,
+    IntentEnvelope,
+    IntentMetadata,
+    IntentRef,
+    Permission,
+    ResponseMetadata,
+    RoutingMetadata,
+    RoutingOptions,
+    TokenUsage,
+    wire,
+)
+
+FIXTURES = Path(__file__).parent / "fixtures"
+INTENTUSNET = Path(__file__).parents[3] / "shared/data/intentusnet-envelopes.jsonl"
+NOON = datetime(2030, 1, 31, 12, tzinfo=UTC)
+IDS = {"request_id": "r1", "trace_id": "t1", "correlation_id": "c1", "causation_id": "r0"}
+
+ENVELOPE = IntentEnvelope(
+    intent="order.create@2.0",
+    payload={"sku": "tea", "qty": 3, "note": "café", "gift": None},
+    context=IntentContext(
+        tenant_id="acme",
+        project_id="shop",
+        studio_id="north",
+        environment="production",
+        node_id="web-1",
+        priority="high",
+        tags=["beta"],
+        baggage={"user_locale": "fr"},
+        history=[AgentMessage("user", "Tea, please", NOON)],
+    ),
+    metadata=IntentMetadata(**IDS, source="checkout", created_at=NOON, headers={"X-Region": "eu"}),
+    routing=RoutingOptions(
+        target_agent="orders", fallback_agents=["backup"], timeout=2.5, deadline=10, max_hops=20
+    ),
+    routing_metadata=RoutingMetadata(decision_path=["proxy"], call_chain=["checkout"]),
+)
+CONTEXT = IntentContext(tenant_id="acme", priority="low", baggage={"user_locale": "fr"})
+ORDER = {"order": 7}
+MAIL = AgentResponse(
+    payload="sent",
+    usage=TokenUsage(input_tokens=5, output_tokens=2, cached_tokens=1),
+    metadata=ResponseMetadata(agent="mailer"),
+)
+BUSY = ErrorInfo(
+    "AGENT_BUSY",
+    "Try later",
+    details={"in_flight": 4},
+    cause=ErrorInfo("pool_empty", "No connection"),
+)
+RESPONSE = AgentResponse(
+    payload=ORDER,
+    metadata=ResponseMetadata(
+        **IDS,
+        agent="backup",
+        intent=IntentRef("order.create", "2.0"),
+        decision_path=["orders", "backup"],
+        started_at=NOON,
+        duration=0.25,
+        extra={"cache_hit": False},
+    ),
+    attempts=[
+        AgentResponse(error=BUSY, metadata=ResponseMetadata(agent="orders")),
+        AgentResponse(payload=ORDER, metadata=ResponseMetadata(agent="backup"), follow_ups=[MAIL]),
+    ],
+    follow_ups=[MAIL],
+)
+DEFINITION = AgentDefinition(
+    "orders",
+    [Capability("order.create@2.*", description="Takes an order")],
+    version="3.1",
+    description="Keeps orders",
+    kind="service",
+    node_id="web-1",
+    node_priority=10,
+    context_scope="studio_and_node",
+    permissions=[
+        Permission(
+            "access:database",
+            level="write",
+            description="Stores orders",
+            category="data",
+            constraints={"resources": ["orders"]},
+        )
+    ],
+    emits=["mail.*"],
+    feature="shop",
+    timeout=5,
+    max_concurrency=4,
+    metadata={"owning_team": "core"},
+)
+VALUES = {"envelope": ENVELOPE, "context": CONTEXT, "response": RESPONSE, "definition": DEFINITION}
+
+
+def pinned(kind):
+    return (FIXTURES / f"{kind}-1.0.json").read_bytes()
+
+
+@pytest.mark.parametrize("kind", VALUES)
+def test_format_1_0_loads(kind):
+    assert getattr(wire, f"load_{kind}")(pinned(kind)) == VALUES[kind]
+
+
+@pytest.mark.parametrize("kind", VALUES)
+def test_format_1_0_is_written_as_one_line_of_ascii(kind):
+    expected = json.loads(pinned(kind))
+    assert getattr(wire, f"dump_{kind}")(VALUES[kind]) == json.dumps(expected, separators=",:")
+    assert wire.to_dict(VALUES[kind]) == expected
+
+
+def test_a_loaded_response_has_its_follow_ups_and_shares_its_payload_with_its_attempt():
+    response = wire.load_response(pinned("response"))
+    assert response.follow_ups == (MAIL,)
+    assert response.attempts[1].payload is response.payload
+    assert response.total_usage.total_tokens == 7
+
+
+@pytest.mark.skipif(not INTENTUSNET.exists(), reason="needs ../shared/data")
+def test_intentusnet_envelopes_load_with_their_ids():
+    lines = INTENTUSNET.read_bytes().splitlines()
+    assert lines
+    for line in lines:
+        envelope, sent = wire.load_envelope(line), json.loads(line)
+        assert envelope.metadata.request_id == sent["metadata"]["requestId"]
+        assert envelope.metadata.trace_id == sent["metadata"]["traceId"]
+        assert envelope.routing.target_agent == sent["routing"]["targetAgent"]
+        assert envelope.payload == sent["payload"]
