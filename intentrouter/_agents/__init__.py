@@ -1,1 +1,1 @@
-"""The parts that agents are made of."""
+"""One agent: how it is written, guarded, called, started and stopped."""

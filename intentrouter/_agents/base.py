@@ -1,0 +1,148 @@
+"""The base class of agents, and `handle()`, the only way into one."""
+
+from collections.abc import Iterable
+from typing import Any, final
+
+from .._values import checks
+from .._values.definition import AgentDefinition
+from .._values.enums import AgentState, ErrorCode, RoutingStrategy, ShutdownReason
+from .._values.envelope import IntentEnvelope, traced
+from .._values.errors import ErrorInfo, LifecycleError
+from .._values.ids import AgentId
+from .._values.intents import IntentRef
+from .._values.request import routing_options
+from .._values.response import AgentResponse, ResponseMetadata
+from . import follow_ups, outcomes
+from .calls import current_call
+from .context import AgentContext, error_info
+from .member import Member
+
+HANDLERS = ("handle_intent", "on_start", "on_pause", "on_resume", "on_error", "on_stop")
+
+
+class BaseAgent:
+    """Subclass it, give it a `definition`, and write `handle_intent`."""
+
+    definition: AgentDefinition
+    _member: Member | None = None
+
+    def __init__(self, definition: AgentDefinition | None = None) -> None:
+        if definition is not None:
+            self.definition = checks.instance("definition", definition, AgentDefinition)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for base in cls.__mro__:
+            if base is not BaseAgent and "handle" in vars(base):
+                how = "defines" if base is cls else f"inherits from {base.__name__}"
+                raise TypeError(
+                    f"{cls.__name__} {how} handle(), which only BaseAgent may define. Put the "
+                    "work in handle_intent(), or wrap calls with the intentrouter_handle hook."
+                )
+        for name in HANDLERS:
+            checks.synchronous(f"{cls.__name__}.{name}", getattr(cls, name))
+
+    @final
+    def handle(self, env: IntentEnvelope) -> AgentResponse:
+        """Guard and run `handle_intent`, and stamp its response. Failures are responses too."""
+        call = current_call.get()
+        if call is None or call.begun or call.member.agent is not self:
+            return self.__handle_directly(env)
+        call.begun = True
+        member = call.member
+        if refusal := member.enter(call):
+            return call.finish(None, refusal)
+        try:
+            seen = member.view(call, env)
+            if isinstance(seen, ErrorInfo):
+                return call.finish(None, seen)
+            try:
+                answer = self.handle_intent(seen)
+            except Exception as error:
+                return outcomes.raised(call, error, seen)
+            return outcomes.returned(call, answer)
+        finally:
+            member.gate.leave(call)
+
+    def __handle_directly(self, env: IntentEnvelope) -> AgentResponse:
+        """Someone other than the router called: have the router set up a call, without hooks."""
+        checks.instance("env", env, IntentEnvelope)
+        member = self._member
+        if member is not None and member.gate.open:
+            return member.host.route_to(member, env)
+        ids, name = traced(env.metadata), self.definition.name
+        stamp = ResponseMetadata(
+            agent=name,
+            intent=env.intent,
+            request_id=ids.request_id,
+            trace_id=ids.trace_id,
+            correlation_id=ids.correlation_id,
+            causation_id=ids.causation_id,
+            decision_path=(name,),
+        )
+        if member is not None:
+            return AgentResponse(error=member.lifecycle.not_ready(), metadata=stamp)
+        error = ErrorInfo(ErrorCode.AGENT_NOT_READY, self.__no_router())
+        return AgentResponse(error=error, metadata=stamp)
+
+    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        """Do the work. Many threads may be in here at once, up to `max_concurrency`."""
+        raise NotImplementedError
+
+    def on_start(self) -> None:
+        """Open what the agent needs. Runs once, before the first call."""
+
+    def on_pause(self) -> dict[str, Any] | None:
+        """Return the state to checkpoint. Runs on a pause and before a clean close."""
+        return None
+
+    def on_resume(self, state: dict[str, Any]) -> None:
+        """Take up a checkpoint. Runs on a resume, and after `on_start` if there is one."""
+
+    def on_error(self, error: Exception, env: IntentEnvelope) -> None:
+        """Runs when `handle_intent` has raised. The call fails all the same."""
+
+    def on_stop(self, reason: ShutdownReason) -> None:
+        """Close what `on_start` opened. Runs once, even if `on_start` raised."""
+
+    @property
+    def id(self) -> AgentId:
+        # Made on first use, since a subclass's constructor need not call ours.
+        own = vars(self)
+        agent_id: AgentId = own.get("_agent_id") or own.setdefault("_agent_id", AgentId.new())
+        return agent_id
+
+    @property
+    def state(self) -> AgentState:
+        return AgentState.INITIALIZING if self._member is None else self._member.lifecycle.state
+
+    @property
+    def context(self) -> AgentContext:
+        """The agent's view of its router, bound to the call under way if there is one."""
+        if self._member is None:
+            raise LifecycleError(self.__no_router())
+        call = current_call.get()
+        return AgentContext(self._member, call if call and call.member is self._member else None)
+
+    def emit_intent(
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        strategy: RoutingStrategy | str | None = None,
+        target_agent: str | None = None,
+        fallback_agents: Iterable[str] = (),
+        timeout: float | None = None,
+        deadline: float | None = None,
+    ) -> AgentResponse:
+        """Route a follow-up from the top, and return its response."""
+        routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
+        return follow_ups.emit(self.context._call_for("emit_intent"), intent, payload, routing)
+
+    error = staticmethod(error_info)
+
+    def __no_router(self) -> str:
+        return (
+            f"Agent {self.definition.name!r} belongs to no router yet. Start it with "
+            "`with Router([agent]):`, or in a test with intentrouter.testing.Harness(agent)."
+        )

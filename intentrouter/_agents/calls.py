@@ -1,0 +1,223 @@
+"""Work in flight. A `Route` is one envelope's way; a `Call` is one agent's attempt at it.
+
+Routes hold their calls and calls their follow-up routes, so the tree can be read at any moment,
+even while a hung agent is still inside it.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from math import inf
+from time import perf_counter, time
+from typing import TYPE_CHECKING, Any
+
+from .._values.enums import ErrorCode
+from .._values.envelope import IntentEnvelope, traced
+from .._values.errors import ErrorInfo
+from .._values.mappings import EMPTY
+from .._values.request import RoutingOptions
+from .._values.response import (
+    AgentResponse,
+    ResponseMetadata,
+    TokenUsage,
+    build_response,
+    build_stamp,
+)
+from .host import Settings
+from .limits import DEADLINE_PASSED, NOT_AWAITED, Budget, limit_error
+
+if TYPE_CHECKING:
+    from .member import Offer
+
+current_call: ContextVar["Call | None"] = ContextVar("intentrouter_call", default=None)
+
+
+class Route:
+    """Times are `perf_counter` readings, with `inf` for never."""
+
+    response: AgentResponse | None = None
+    running: tuple["Call", ...] = ()
+    services: Mapping[Any, Any] = EMPTY
+    deadline = inf
+    expires = inf  # the deadline, or the timeout of a call further up if that comes sooner
+    cancelled = False
+    is_follow_up = False  # a route on another router has a caller, but is not in its tree
+
+    def __init__(self, envelope: IntentEnvelope, caller: "Call | None", settings: Settings) -> None:
+        self.envelope = envelope
+        self.metadata = traced(envelope.metadata)
+        self.caller = caller
+        self.attempts: tuple[AgentResponse, ...] = ()
+        self.started = perf_counter()
+        self.started_on_clock = time()
+        self.depth: int = len(envelope.routing_metadata.call_chain)
+        self.max_depth: int = settings.max_depth
+        self.budget: Budget = (
+            Budget(settings.max_hops, None) if caller is None else caller.route.budget
+        )
+        if caller is not None:
+            above = caller.route
+            self.depth = max(self.depth, above.depth + 1)
+            self.max_depth = min(self.max_depth, above.max_depth)
+            self.deadline = above.deadline
+            self.expires = min(above.expires, caller.cutoff)
+
+    def limit(self, options: RoutingOptions) -> None:
+        if options.deadline is not None:
+            self.deadline = min(self.deadline, self.started + options.deadline)
+            self.expires = min(self.expires, self.deadline)
+        if options.max_hops is not None:
+            self.budget = self.budget.lowered_to(options.max_hops)
+
+    def obstacle(self) -> ErrorInfo | None:
+        """Why no attempt may start."""
+        if self.cancelled:
+            return NOT_AWAITED
+        if self.depth > self.max_depth:
+            return self._limit_error("max_depth", self.max_depth)
+        if self.deadline is not inf and perf_counter() >= self.deadline:
+            return DEADLINE_PASSED
+        return None
+
+    def spend_hop(self) -> ErrorInfo | None:
+        """Pay for one attempt, or say why it may not start."""
+        if obstacle := self.obstacle():
+            return obstacle
+        spent = self.budget.spend()
+        return None if spent is None else self._limit_error("max_hops", spent.limit)
+
+    def _limit_error(self, setting: str, limit: int) -> ErrorInfo:
+        return limit_error(setting, limit, self.envelope.routing_metadata.call_chain)
+
+    def stamp(
+        self, agent: str | None, path: tuple[str, ...], started: float, extra: Mapping[str, Any]
+    ) -> ResponseMetadata:
+        started_at = datetime.fromtimestamp(self.started_on_clock + (started - self.started), UTC)
+        duration = perf_counter() - started
+        intent = self.envelope.intent
+        return build_stamp(agent, intent, self.metadata, path, started_at, duration, extra)
+
+    def answer(self, chosen: AgentResponse, attempts: tuple[AgentResponse, ...]) -> AgentResponse:
+        """The route's response: what `chosen` says, with every attempt."""
+        stamp = chosen.metadata
+        if len(attempts) != 1 or attempts[0] is not chosen:
+            path = tuple(name for each in attempts for name in each.metadata.decision_path)
+            stamp = self.stamp(stamp.agent, path, self.started, stamp.extra)
+        return build_response(
+            chosen.payload, chosen.error, chosen.usage, stamp, attempts, chosen.follow_ups
+        )
+
+    def refuse(self, error: ErrorInfo) -> AgentResponse:
+        """A failure that no agent gave. The work done so far stays in it."""
+        return self.answer(AgentResponse.failure(error), self.attempts)
+
+    def cut_off(self) -> AgentResponse:
+        """Cancel the route, and return what there is of it so far."""
+        self.cancelled = True
+        running = [call.response or call.abandon(NOT_AWAITED) for call in self.running]
+        # Its own thread may be moving a call from `running` to `attempts` just now.
+        attempts = {each.metadata.agent: each for each in (*self.attempts, *running)}
+        cancelled = (each for each in attempts.values() if each.error is NOT_AWAITED)
+        chosen = next(cancelled, AgentResponse.failure(NOT_AWAITED))
+        return self.answer(chosen, tuple(attempts.values()))
+
+
+class Call:
+    response: AgentResponse | None = None
+    follow_ups: list[Route | AgentResponse]  # the responses are a proxy's, made elsewhere
+    extra: Mapping[str, Any] = EMPTY
+    refusal: ErrorInfo | None = None  # from `require`; it stands even if the agent catches it
+    timeout: float | None = None
+    cutoff = inf
+    begun = False
+    ended = False
+    abandoned = False
+
+    def __init__(self, route: Route, offer: "Offer", envelope: IntentEnvelope) -> None:
+        self.route = route
+        self.offer = offer
+        self.member = offer.member
+        self.envelope = envelope
+        self.follow_ups = []
+        self.started = perf_counter()
+
+    def set_timeout(self, seconds: float) -> None:
+        self.timeout = seconds
+        self.cutoff = min(self.started + seconds, self.route.deadline)
+
+    def time_left(self) -> float | None:
+        expires = min(self.cutoff, self.route.expires)
+        return None if expires == inf else max(0.0, expires - perf_counter())
+
+    def is_waiting(self) -> bool:
+        return any(type(each) is Route and each.response is None for each in self.follow_ups)
+
+    def await_route(self, route: Route) -> None:
+        if not self.ended:
+            self.follow_ups.append(route)
+        # Read again: another thread may have ended the call without seeing this route.
+        if self.ended:
+            route.cancelled = True
+
+    def finish(
+        self, payload: Any, error: ErrorInfo | None, usage: TokenUsage | None = None
+    ) -> AgentResponse:
+        """End the call with the agent's answer, unless that comes too late."""
+        if self.abandoned:
+            return self.response or self.abandon(NOT_AWAITED)
+        if self.cutoff is not inf and perf_counter() >= self.cutoff:
+            return self.abandon(self.timeout_error(), usage)
+        return self._end(payload, error, usage)
+
+    def abandon(self, error: ErrorInfo, usage: TokenUsage | None = None) -> AgentResponse:
+        """End the call without waiting for the agent."""
+        self.abandoned = True
+        response = self._end(None, error, usage)
+        self.member.gate.recount()
+        return response
+
+    def _end(
+        self, payload: Any, error: ErrorInfo | None, usage: TokenUsage | None
+    ) -> AgentResponse:
+        self.ended = True
+        follow_ups = self._collect_follow_ups() if self.follow_ups else ()
+        member = self.member
+        stamp = self.route.stamp(member.name, member.path, self.started, self.extra)
+        self.response = response = build_response(payload, error, usage, stamp, (), follow_ups)
+        return response
+
+    def _collect_follow_ups(self) -> tuple[AgentResponse, ...]:
+        responses = []
+        for each in self.follow_ups:
+            if isinstance(each, AgentResponse):
+                responses.append(each)
+                continue
+            response = each.response or each.cut_off()
+            if each.is_follow_up:
+                responses.append(response)
+        return tuple(responses)
+
+    def finished_follow_ups(self) -> Iterator[AgentResponse]:
+        for each in self.follow_ups:
+            if isinstance(each, AgentResponse):
+                yield each
+            elif each.is_follow_up and each.response is not None:
+                yield each.response
+
+    def timeout_error(self) -> ErrorInfo:
+        if self.cutoff == self.route.deadline:
+            return DEADLINE_PASSED
+        return ErrorInfo(
+            ErrorCode.AGENT_TIMEOUT,
+            f"Agent {self.member.name!r} did not answer within timeout={self.timeout:g} seconds.",
+        )
+
+
+def calls_on_this_stack() -> list[Call]:
+    """The current call and those that wait for it. Waiting for one of them would never end."""
+    calls = []
+    call = current_call.get()
+    while call is not None and not call.ended:
+        calls.append(call)
+        call = call.route.caller
+    return calls

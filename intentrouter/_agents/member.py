@@ -1,0 +1,162 @@
+"""An agent as one router holds it: what it offers, and the guards on its door."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from .._values.definition import AgentDefinition, Capability
+from .._values.enums import ErrorCode
+from .._values.envelope import IntentEnvelope, build_envelope, build_path
+from .._values.errors import ErrorInfo, RegistrationError
+from .._values.intents import IntentRef, Pattern
+from .._values.mappings import EMPTY
+from .._values.request import IntentContext
+from .calls import Call
+from .converter import default_converter
+from .gate import Gate
+from .host import Host
+from .lifecycle import Lifecycle
+from .logs import log_exception
+from .payloads import Misfit, payload_builder
+from .scopes import cut_context, cut_metadata, narrower
+
+if TYPE_CHECKING:
+    from .base import BaseAgent
+
+
+class Offer:
+    """One capability of one agent, ready to be matched and called."""
+
+    def __init__(self, member: "Member", capability: Capability) -> None:
+        self.member = member
+        self.capability = capability
+        self.pattern = Pattern.parse(capability.intent)
+        self.build_input = self._builder("input", capability.input)
+        self.build_output = self._builder("output", capability.output)
+
+    def _builder(self, role: str, kind: Any) -> Callable[[Any], Any] | None:
+        if kind is None:
+            return None
+        converter = self.member.host.settings.converter or default_converter()
+        try:
+            return payload_builder(converter, kind, forbid_extra=self.capability.forbid_extra)
+        except RegistrationError as error:
+            raise RegistrationError(
+                f"Agent {self.member.name!r}, {role} of {self.capability.intent!r}: {error}"
+            ) from error
+
+
+class Member:
+    registered = True
+
+    def __init__(
+        self,
+        agent: "BaseAgent",
+        definition: AgentDefinition,
+        host: Host,
+        *,
+        origin: str,
+        parent: "Member | None",
+        config: Mapping[str, Any],
+    ) -> None:
+        self.agent = agent
+        self.definition = definition
+        self.name = definition.name
+        self.path = (definition.name,)
+        self.host = host
+        self.origin = origin
+        self.parent = parent
+        self.config = config
+        self.scope = narrower(definition.context_scope, host.settings.max_scope)
+        self.offers = [Offer(self, capability) for capability in definition.capabilities]
+        self.emits = [Pattern.parse(text) for text in definition.emits or ()]
+        self.gate: Gate[Call] = Gate(open=False)
+        self.lifecycle = Lifecycle(self)
+        self.lock = threading.Lock()
+
+    def forget_threads(self) -> None:
+        self.gate.forget_threads()
+        self.lifecycle.forget_threads()
+        self.lock = threading.Lock()
+
+    @cached_property
+    def log(self) -> logging.Logger:
+        return logging.getLogger(f"intentrouter.agents.{self.name}")
+
+    def enter(self, call: Call) -> ErrorInfo | None:
+        """Count the call in, or say why the agent cannot take it now."""
+        limit = self.definition.max_concurrency
+        if limit is None:
+            return None if self.gate.enter(call) else self.lifecycle.not_ready()
+        with self.lock:
+            if self.gate.open and len(self.gate.inside) >= limit:
+                return ErrorInfo(
+                    ErrorCode.AGENT_BUSY,
+                    f"Agent {self.name!r} is at max_concurrency={limit}. Try again later.",
+                )
+            return None if self.gate.enter(call) else self.lifecycle.not_ready()
+
+    def view(self, call: Call, env: IntentEnvelope) -> IntentEnvelope | ErrorInfo:
+        """The envelope as this agent may see it, or why it may not."""
+        feature = self.definition.feature
+        if feature is not None and not self.has_feature(feature, env.context):
+            return self._locked(feature)
+        payload = env.payload
+        if call.offer.build_input is not None:
+            try:
+                payload = call.offer.build_input(payload)
+            except Misfit as misfit:
+                return misfit_error(
+                    ErrorCode.VALIDATION_ERROR, f"The payload does not fit {self.name!r}", misfit
+                )
+        so_far = env.routing_metadata
+        return build_envelope(
+            env.intent,
+            payload,
+            cut_context(env.context, self.scope),
+            cut_metadata(call.route.metadata, self.scope),
+            env.routing,
+            build_path(so_far.decision_path + self.path, so_far.call_chain),
+        )
+
+    def has_feature(self, feature: str, context: IntentContext) -> bool:
+        ask = self.host.settings.has_feature
+        return ask is not None and bool(self.guarded("has_feature", False, ask, feature, context))
+
+    def _locked(self, feature: str) -> ErrorInfo:
+        message = f"Agent {self.name!r} needs the feature {feature!r}, which is not granted."
+        if self.host.settings.has_feature is None:
+            message += " Grant features with Router(has_feature=...)."
+        return ErrorInfo(ErrorCode.LICENSE_REQUIRED, message, details={"feature": feature})
+
+    def refuse_emit(self, intent: IntentRef) -> ErrorInfo | None:
+        if self.definition.emits is None or any(each.matches(intent) for each in self.emits):
+            return None
+        return ErrorInfo(
+            ErrorCode.UNAUTHORIZED,
+            f"Agent {self.name!r} may not emit {str(intent)!r}. Add it to the agent's `emits`.",
+        )
+
+    def guarded(self, what: str, failed: Any, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a user's function. If it raises, log that and return `failed`."""
+        try:
+            return function(*args)
+        except self.host.settings.propagate:
+            raise
+        except Exception as error:
+            self.log_exception(f"{what} raised for agent {self.name!r}", error)
+            return failed
+
+    def log_exception(
+        self, message: str, error: BaseException, fields: Mapping[str, Any] = EMPTY
+    ) -> None:
+        log_exception(self.log, message, error, {"agent": self.name, **fields})
+
+
+def misfit_error(code: ErrorCode, lead: str, misfit: Misfit) -> ErrorInfo:
+    faults = [f"{each['path']}: {each['message']}" for each in misfit.errors[:3]]
+    if len(misfit.errors) > len(faults):
+        faults.append(f"and {len(misfit.errors) - len(faults)} more")
+    return ErrorInfo(code, f"{lead}: {'; '.join(faults)}", details={"errors": misfit.errors})

@@ -1,0 +1,43 @@
+"""Cutting a request's context down to what an agent may see."""
+
+import attrs
+
+from .._values.enums import ContextScope
+from .._values.envelope import build_metadata
+from .._values.mappings import without_secrets
+from .._values.request import NO_CONTEXT, IntentContext, IntentMetadata
+
+_WIDTH = {scope: width for width, scope in enumerate(ContextScope)}
+_NARROW_FIELDS = {
+    ContextScope.NONE: ("priority", "tags"),
+    ContextScope.CORRELATION_ONLY: ("priority", "tags"),
+    ContextScope.NODE_AND_CORRELATION: ("priority", "tags", "node_id"),
+    ContextScope.STUDIO_AND_NODE: ("priority", "tags", "node_id", "studio_id", "environment"),
+}
+
+
+def narrower(one: ContextScope, other: ContextScope) -> ContextScope:
+    return min(one, other, key=_WIDTH.__getitem__)
+
+
+def cut_context(context: IntentContext, scope: ContextScope) -> IntentContext:
+    if context is NO_CONTEXT or scope is ContextScope.FULL:
+        return context
+    if scope is ContextScope.STANDARD:
+        baggage = without_secrets(context.baggage)
+        return context if baggage is context.baggage else attrs.evolve(context, baggage=baggage)
+    return IntentContext(**{field: getattr(context, field) for field in _NARROW_FIELDS[scope]})
+
+
+def cut_metadata(metadata: IntentMetadata, scope: ContextScope) -> IntentMetadata:
+    if scope is not ContextScope.NONE:
+        return metadata
+    return build_metadata(
+        metadata.request_id,
+        metadata.trace_id,
+        None,
+        None,
+        metadata.source,
+        metadata.created_at,
+        metadata.headers,
+    )
