@@ -1,0 +1,77 @@
+"""Saying where an intent would go, and why."""
+
+import attrs
+
+from .._agents.member import Offer
+from .._values.enums import RoutingStrategy
+from .._values.intents import ANY, IntentRef
+from .._values.request import RoutingOptions
+from .table import Table
+
+
+@attrs.frozen(kw_only=True)
+class Candidate:
+    """An agent's name, and the reason for its place."""
+
+    agent: str
+    reason: str
+
+
+@attrs.frozen(kw_only=True)
+class Explanation:
+    """`policy` is the pattern in `routes` that applies, and `routing` the options that result."""
+
+    intent: IntentRef
+    strategy: RoutingStrategy
+    candidates: tuple[Candidate, ...]
+    suggestions: tuple[str, ...]
+    policy: str | None
+    routing: RoutingOptions
+
+
+def explain(table: Table, intent: IntentRef, asked: RoutingOptions) -> Explanation:
+    plan = table.candidates(intent).plan(asked)
+    named = dict.fromkeys(plan.options.fallback_agents, "in fallback_agents")
+    named[plan.options.target_agent or ""] = "the target_agent"
+    candidates, above = [], None
+    for step in plan.steps:
+        if isinstance(step, str):
+            name, reason = step, f"{named[step]}, but does not serve this intent"
+        elif (name := step.member.name) in named:
+            reason = f"{_match(step)}; {named[name]}"
+        else:
+            reason, above = _match(step) + _why_below(table, step, above), step
+        candidates.append(Candidate(agent=name, reason=reason))
+    served = any(isinstance(step, str) or step.pattern.name != ANY for step in plan.steps)
+    policy = table.policies.find(intent)
+    return Explanation(
+        intent=intent,
+        strategy=plan.strategy,
+        candidates=tuple(candidates),
+        suggestions=()
+        if served
+        else tuple(table.other_versions(intent) or table.near_misses(intent.name, 3)),
+        policy=policy.text if policy else None,
+        routing=plan.options,
+    )
+
+
+def _match(offer: Offer) -> str:
+    name = offer.pattern.name
+    kind = "catch-all" if name == ANY else "prefix" if name.endswith(ANY) else "exact match"
+    return f"{kind} {offer.capability.intent}"
+
+
+def _why_below(table: Table, offer: Offer, above: Offer | None) -> str:
+    if above is None:
+        return ""
+    own, other = offer.member.definition, above.member.definition
+    reasons = (
+        f"less specific than {other.name}",
+        f"less specific version than {other.name}",
+        f"remote, while {other.name} is local",
+        f"node_priority {own.node_priority} comes after {other.node_priority}",
+        f"ties with {other.name}, so the name decides",
+    )
+    ranks = zip(reasons, table.rank(offer), table.rank(above), strict=True)
+    return "; " + next(reason for reason, mine, theirs in ranks if mine != theirs)

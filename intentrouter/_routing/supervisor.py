@@ -1,0 +1,196 @@
+"""Which agents a router has, and starting and stopping them in order."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._agents.base import BaseAgent
+from .._agents.calls import calls_on_this_stack
+from .._agents.member import Member
+from .._values.definition import AgentDefinition
+from .._values.enums import ShutdownReason
+from .._values.errors import AgentInitializationError, LifecycleError, RegistrationError
+from .._values.mappings import read_only
+from .._values.text import did_you_mean, quoted
+from .dispatch import Dispatcher
+from .hooks import Hooks
+
+_UNREGISTER_TIMEOUT = 30
+
+
+class Supervisor:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self.members: dict[str, Member] = {}
+        self._unstopped: dict[Member, None] = {}  # in starting order; unregistered ones linger
+        self._snapshot: list[Mapping[str, BaseAgent]] = []
+        self.begun = False
+        self.started = False
+        self.closed = False
+        self._shut_down = False
+        self._make_locks()
+        _supervisors.add(self)
+
+    def _make_locks(self) -> None:
+        self.lock = threading.RLock()  # held while agents are added, removed or started
+        self._closing = threading.Lock()
+        self._closer: int | None = None
+
+    def forget_threads(self) -> None:
+        """In a forked child: the other threads are gone, with their work and their locks."""
+        self._make_locks()
+        dispatcher = self._dispatcher
+        dispatcher.gate.forget_threads()
+        dispatcher.table.forget_threads()
+        dispatcher.workers.forget_threads()
+        for member in self._unstopped:
+            member.forget_threads()
+
+    def agents(self) -> Mapping[str, BaseAgent]:
+        """A snapshot, so that it can be read while other threads register."""
+        cache = self._snapshot  # taken first: after a change meanwhile, this one is thrown away
+        if not cache:
+            members = self.members.copy()
+            cache.append(read_only({name: each.agent for name, each in members.items()}))
+        return cache[0]
+
+    def find(self, name: str) -> Member:
+        member = self.members.get(name)
+        if member is None:
+            hint = did_you_mean(name, self.agents())
+            raise RegistrationError(f"No agent is named {quoted(name)}.{hint}")
+        return member
+
+    def expect_open(self, action: str) -> None:
+        if self.closed:
+            raise LifecycleError(f"Cannot {action}: the router is closed. Make a new one.")
+
+    def register(
+        self,
+        agent: BaseAgent,
+        definition: AgentDefinition,
+        *,
+        origin: str,
+        parent: str | None,
+        config: Mapping[str, Any],
+    ) -> Member:
+        name = definition.name
+        with self.lock:
+            self.expect_open(f"register {name!r}")
+            if name in self.members:
+                raise RegistrationError(
+                    f"Two agents are named {name!r}: {self.members[name].origin} and {origin}. "
+                    "Rename one of them."
+                )
+            if agent._member is not None:
+                raise RegistrationError(
+                    f"This instance of agent {name!r} has been given to a router before. "
+                    "An instance serves one router, once: make a new one."
+                )
+            above = None if parent is None else self.find(parent)
+            member = Member(
+                agent, definition, self._dispatcher, origin=origin, parent=above, config=config
+            )
+            agent._member = self.members[name] = member
+            self._snapshot = []
+            vars(agent)["definition"] = definition
+            self._unstopped[member] = None
+            try:
+                if self.begun:
+                    self._start(member)
+            except BaseException:
+                self.unregister(name, ShutdownReason.ERROR)
+                raise
+            if member.registered:
+                self._dispatcher.table.add(member)
+            return member
+
+    def unregister(self, name: str, reason: ShutdownReason) -> None:
+        with self.lock:
+            family = {self.find(name): reason}
+            for member in self.members.values():  # parents come before their children
+                if member.parent in family:
+                    family[member] = ShutdownReason.PARENT_TERMINATED
+            for member in family:
+                self._withdraw(member)
+                member.lifecycle.stopping = True
+        for member, why in reversed(family.items()):
+            member.lifecycle.stop(why, _UNREGISTER_TIMEOUT, checkpoint=False)
+            self._unstopped.pop(member, None)
+
+    def undo(self, member: Member) -> None:
+        """Take back a registration. An agent that has not started can be registered again."""
+        with self.lock:
+            if member.registered and self.begun:
+                self.unregister(member.name, ShutdownReason.ERROR)
+            elif member.registered:
+                self._withdraw(member)
+                del self._unstopped[member]
+                member.agent._member = None
+
+    def _withdraw(self, member: Member) -> None:
+        member.registered = False
+        del self.members[member.name]
+        self._snapshot = []
+        self._dispatcher.table.remove(member)
+
+    def start(self) -> None:
+        with self.lock:
+            self.expect_open("start")
+            if self.begun:
+                return
+            self.begun = True
+            try:
+                for member in list(self.members.values()):
+                    self._start(member)
+            except BaseException:
+                self.begun = False  # the next start takes up the rest
+                raise
+            self.started = True
+
+    def _start(self, member: Member) -> None:
+        try:
+            member.lifecycle.start()
+        except AgentInitializationError:
+            if self._dispatcher.settings.strict:
+                raise
+
+    def close(self, timeout: float, shutdown: Callable[[Hooks], object]) -> None:
+        """Each step can be taken twice, so a close that was interrupted can be called again."""
+        own = [call.route for call in calls_on_this_stack()]
+        if self._closer is not None and (own or self._closer == threading.get_ident()):
+            return  # the close under way is waiting for this very thread
+        dispatcher = self._dispatcher
+        with self.lock:
+            self.closed = True
+            dispatcher.gate.open = False
+            members = list(self._unstopped)
+        with self._closing:
+            self._closer = threading.get_ident()
+            try:
+                for member in members:
+                    member.lifecycle.stopping = True
+                if not self._shut_down:
+                    dispatcher.gate.drain(timeout, lambda route: route not in own)
+                for member in reversed(members):
+                    member.lifecycle.stop(ShutdownReason.SYSTEM_SHUTDOWN, 0, checkpoint=True)
+                dispatcher.workers.close()
+                hooks, dispatcher.hooks = dispatcher.hooks, Hooks(dispatcher.settings)
+                self._shut_down = True
+                shutdown(hooks)
+            finally:
+                self._closer = None
+
+
+_supervisors: "weakref.WeakSet[Supervisor]" = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for supervisor in _supervisors:
+        supervisor.forget_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
