@@ -1,5 +1,15 @@
 """A small, synchronous intent router for applications with many agents."""
 
+from ._agents.adapters import AgentProtocol, agent
+from ._agents.base import BaseAgent
+from ._agents.checkpoints import CheckpointStore
+from ._agents.context import AgentContext, current_context
+from ._agents.converter import make_converter
+from ._host.check import Problem
+from ._host.plugin_rules import hookimpl
+from ._host.plugins import PluginReport
+from ._host.router import Router
+from ._routing.explain import Candidate, Explanation
 from ._values.definition import AgentDefinition, Capability, Permission
 from ._values.enums import (
     AgentState,
@@ -36,17 +46,23 @@ from ._values.request import (
 from ._values.response import AgentResponse, ResponseMetadata, TokenUsage
 
 __all__ = [
+    "AgentContext",
     "AgentDefinition",
     "AgentId",
     "AgentInitializationError",
     "AgentMessage",
+    "AgentProtocol",
     "AgentResponse",
     "AgentState",
+    "BaseAgent",
+    "Candidate",
     "Capability",
+    "CheckpointStore",
     "ConfigError",
     "ContextScope",
     "ErrorCode",
     "ErrorInfo",
+    "Explanation",
     "IntentContext",
     "IntentEnvelope",
     "IntentError",
@@ -58,9 +74,12 @@ __all__ = [
     "Permission",
     "PermissionLevel",
     "PluginError",
+    "PluginReport",
     "Priority",
+    "Problem",
     "RegistrationError",
     "ResponseMetadata",
+    "Router",
     "RoutingMetadata",
     "RoutingOptions",
     "RoutingStrategy",
@@ -68,4 +87,8 @@ __all__ = [
     "TokenUsage",
     "UnrecoverableError",
     "WireError",
+    "agent",
+    "current_context",
+    "hookimpl",
+    "make_converter",
 ]

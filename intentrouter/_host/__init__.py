@@ -1,0 +1,1 @@
+"""What a host application touches: the router, its configuration and its plugins."""

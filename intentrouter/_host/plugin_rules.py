@@ -1,0 +1,44 @@
+"""What makes an object a sound plugin, beyond the signatures that pluggy checks."""
+
+import inspect
+
+import pluggy
+
+from .. import hookspecs
+from .._values import checks
+from .._values.errors import PluginError
+from .._values.text import did_you_mean
+
+PROJECT = "intentrouter"
+_WRAPPABLE = ("intentrouter_route", "intentrouter_handle")
+
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+def check_hooks(manager: pluggy.PluginManager, plugin: object) -> None:
+    """Refuse a plugin with a hook that would silently never run."""
+    if inspect.isclass(plugin):
+        raise PluginError(f"{plugin.__name__} is a class. Give an instance of it, or a module.")
+    found = False
+    for attribute in dir(plugin):
+        if isinstance(inspect.getattr_static(plugin, attribute, None), property):
+            continue
+        options = manager.parse_hookimpl_opts(plugin, attribute)
+        if options is None:
+            if attribute.startswith(f"{PROJECT}_") and callable(getattr(plugin, attribute)):
+                raise PluginError(f"{attribute} is not marked. Put @hookimpl on it.")
+            continue
+        found = True
+        name = options.get("specname") or attribute
+        if name not in hookspecs.__all__ and not options.get("optionalhook"):
+            raise PluginError(f"There is no hook {name}.{did_you_mean(name, hookspecs.__all__)}")
+        function = checks.synchronous(attribute, getattr(plugin, attribute))
+        if options.get("hookwrapper"):
+            raise PluginError(f"{name} uses hookwrapper=True. Use wrapper=True.")
+        if options.get("wrapper"):
+            if name not in _WRAPPABLE:
+                raise PluginError(f"{name} cannot be a wrapper. Drop wrapper=True.")
+        elif inspect.isgeneratorfunction(function) and name != "intentrouter_agents":
+            raise PluginError(f"{name} yields. To wrap, mark it @hookimpl(wrapper=True).")
+    if not found:
+        raise PluginError("It implements no hook. Mark one with @hookimpl.")

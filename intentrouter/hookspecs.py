@@ -1,0 +1,92 @@
+"""The hooks that a plugin can implement. Mark each with `@hookimpl`.
+
+An implementation takes any of its hook's arguments, by name. Hooks run in pluggy's order: the
+plugin added last goes first, unless `tryfirst` or `trylast` says otherwise.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from . import (
+        AgentDefinition,
+        AgentProtocol,
+        AgentResponse,
+        AgentState,
+        ErrorInfo,
+        IntentEnvelope,
+        Router,
+    )
+
+__all__ = [
+    "intentrouter_admit",
+    "intentrouter_agents",
+    "intentrouter_forward",
+    "intentrouter_handle",
+    "intentrouter_route",
+    "intentrouter_routed",
+    "intentrouter_setup",
+    "intentrouter_shutdown",
+    "intentrouter_state_changed",
+]
+
+_hookspec = pluggy.HookspecMarker("intentrouter")
+
+
+@_hookspec
+def intentrouter_agents(config: Mapping[str, Any]) -> "Iterable[AgentProtocol] | None":
+    """Return the plugin's agents. It is called once for each router, so make new instances."""
+
+
+@_hookspec
+def intentrouter_setup(router: "Router", config: Mapping[str, Any]) -> None:
+    """Set the plugin up for one router. `config` is the plugin's own table, or empty."""
+
+
+@_hookspec
+def intentrouter_admit(
+    envelope: "IntentEnvelope", is_root: bool
+) -> "IntentEnvelope | ErrorInfo | None":
+    """Return None, a changed envelope for the same intent, or an `ErrorInfo` to refuse it.
+
+    Every implementation is asked in turn, before anything can answer, so authorise here.
+    `is_root` is false for the follow-ups of this router's agents.
+    """
+
+
+@_hookspec(firstresult=True)
+def intentrouter_route(envelope: "IntentEnvelope", is_root: bool) -> "AgentResponse | None":
+    """Wrap an admitted route (`wrapper=True`), or return a response in the agents' place."""
+
+
+@_hookspec(firstresult=True)
+def intentrouter_handle(
+    definition: "AgentDefinition", envelope: "IntentEnvelope"
+) -> "AgentResponse | None":
+    """Wrap one attempt, on the thread that runs it, or return a response in the agent's place."""
+
+
+@_hookspec
+def intentrouter_routed(
+    envelope: "IntentEnvelope", response: "AgentResponse", is_root: bool
+) -> None:
+    """Observe a finished route, refused ones too."""
+
+
+@_hookspec
+def intentrouter_forward(envelope: "IntentEnvelope") -> Mapping[str, str] | None:
+    """Return headers to add to an envelope that a proxy is about to send elsewhere."""
+
+
+@_hookspec
+def intentrouter_state_changed(
+    definition: "AgentDefinition", old: "AgentState", new: "AgentState"
+) -> None:
+    """Observe an agent's start, pause, resume, failure or stop."""
+
+
+@_hookspec
+def intentrouter_shutdown(router: "Router") -> None:
+    """Flush and close. The agents have stopped."""
