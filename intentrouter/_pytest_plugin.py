@@ -1,0 +1,21 @@
+"""The `agent_harness` fixture. pytest finds this module by its entry point."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import pytest
+
+from ._agents.adapters import AgentProtocol
+from .testing import Harness
+
+
+@pytest.fixture
+def agent_harness() -> Iterator[Callable[..., Harness]]:
+    """Builds started `intentrouter.testing.Harness` objects, and closes them after the test."""
+    with ExitStack() as harnesses:
+
+        def build(*agents: AgentProtocol, **router_arguments: Any) -> Harness:
+            return harnesses.enter_context(Harness(*agents, **router_arguments))
+
+        yield build

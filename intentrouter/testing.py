@@ -1,0 +1,121 @@
+"""Test an agent by itself, with stubs in place of the agents behind it."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from ._agents.adapters import AgentProtocol
+from ._host.plugin_rules import hookimpl
+from ._host.router import Router
+from ._values import checks
+from ._values.enums import ErrorCode
+from ._values.envelope import IntentEnvelope
+from ._values.errors import ErrorInfo, IntentError
+from ._values.intents import ANY, IntentRef, Pattern
+from ._values.response import AgentResponse
+
+__all__ = ["Harness"]
+
+
+class Harness:
+    """A strict router around the agents under test. It takes the router's keyword arguments.
+
+    An agent's exception is raised into the test, and a follow-up that neither a stub nor one of
+    these agents serves fails it. `emitted` lists the follow-ups' envelopes, oldest first.
+    """
+
+    def __init__(self, *agents: AgentProtocol, **router_arguments: Any) -> None:
+        self._stubs = _Stubs()
+        self.emitted: list[IntentEnvelope] = self._stubs.emitted
+        self.router = Router(agents, **{"strict": True, **router_arguments})
+        self.router.add_plugin(self._stubs, name="intentrouter.testing")
+
+    def stub(self, intent: IntentRef | str, answer: Any = None) -> None:
+        """Answer the follow-ups that match an intent or pattern.
+
+        `answer` is a payload, an `ErrorInfo`, an `AgentResponse`, or a function of the envelope
+        that returns one of those.
+        """
+        if callable(answer):
+            checks.synchronous("A stub", answer)
+        self._stubs.answers[Pattern.parse(str(intent), ANY)] = answer
+
+    def send(self, intent: IntentRef | str, payload: Any = None, **options: Any) -> AgentResponse:
+        """As `Router.send`."""
+        __tracebackhide__ = True
+        return self._run(lambda: self.router.send(intent, payload, **options))
+
+    def route(
+        self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
+    ) -> AgentResponse:
+        """As `Router.route`."""
+        __tracebackhide__ = True
+        return self._run(lambda: self.router.route(envelope, services=services))
+
+    def close(self) -> None:
+        self.router.close()
+
+    def __enter__(self) -> Self:
+        self.router.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _run(self, request: Callable[[], AgentResponse]) -> AgentResponse:
+        __tracebackhide__ = True
+        response = request()
+        for failure in response.failures:
+            error, stamp = failure.error, failure.metadata
+            assert error is not None
+            if error.exception is not None and not isinstance(error.exception, IntentError):
+                if not self._stubs.gave(error):
+                    raise error.exception
+            elif stamp.request_id in self._stubs.unserved:
+                raise AssertionError(
+                    f"The follow-up {str(stamp.intent)!r} has no stub. "
+                    f"Add one: harness.stub({str(stamp.intent)!r}, payload)"
+                )
+        return response
+
+
+class _Stubs:
+    def __init__(self) -> None:
+        self.answers: dict[Pattern, Any] = {}
+        self.emitted: list[IntentEnvelope] = []
+        self.unserved: set[str] = set()
+        self._errors: list[ErrorInfo | None] = []
+
+    def gave(self, error: ErrorInfo) -> bool:
+        return any(error is each for each in self._errors)
+
+    @hookimpl(tryfirst=True)
+    def intentrouter_admit(self, envelope: IntentEnvelope, is_root: bool) -> None:
+        if not is_root:
+            self.emitted.append(envelope)
+
+    @hookimpl(trylast=True)
+    def intentrouter_route(self, envelope: IntentEnvelope, is_root: bool) -> AgentResponse | None:
+        matching = [pattern for pattern in self.answers if pattern.matches(envelope.intent)]
+        if is_root or not matching:
+            return None
+        answer = self.answers[min(matching, key=lambda pattern: pattern.vagueness)]
+        if callable(answer):
+            answer = answer(envelope)
+        elif isinstance(answer, dict | list):
+            answer = copy.deepcopy(answer)  # the agent may edit what it gets
+        if isinstance(answer, ErrorInfo):
+            answer = AgentResponse.failure(answer)
+        response = answer if isinstance(answer, AgentResponse) else AgentResponse.success(answer)
+        self._errors.append(response.error)
+        return response
+
+    @hookimpl
+    def intentrouter_routed(
+        self, envelope: IntentEnvelope, response: AgentResponse, is_root: bool
+    ) -> None:
+        error = response.error
+        if is_root or error is None or response.attempts or self.gave(error):
+            return
+        if error.code is ErrorCode.CAPABILITY_NOT_FOUND:
+            self.unserved.add(envelope.metadata.request_id)
