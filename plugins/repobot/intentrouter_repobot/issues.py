@@ -1,0 +1,72 @@
+"""Triage of new issues: a class agent, with a fallback chain behind it."""
+
+import re
+from typing import Any
+
+import attrs
+
+from intentrouter import (
+    AgentContext,
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    Capability,
+    ErrorInfo,
+    IntentEnvelope,
+    agent,
+)
+
+KEYWORDS = {
+    "bug": {"bug", "crash", "crashes", "broken", "fails", "traceback"},
+    "documentation": {"docs", "readme", "spelling", "typo"},
+    "enhancement": {"feature", "proposal", "support"},
+}
+
+
+@attrs.frozen
+class Issue:
+    number: int
+    title: str
+    body: str | None = None
+
+
+@attrs.frozen
+class IssueEvent:
+    issue: Issue
+
+
+class Triage(BaseAgent):
+    definition = AgentDefinition(
+        "triage",
+        [
+            Capability("github.issues.opened", input=IssueEvent),
+            Capability("github.issues.reopened", input=IssueEvent),
+        ],
+        description="Labels a new issue, and asks for details if it has none.",
+        emits=["repobot.label"],
+    )
+
+    def handle_intent(self, env: IntentEnvelope[IssueEvent]) -> AgentResponse:
+        issue = env.payload.issue
+        labels = self.emit_intent("repobot.label", issue, strategy="fallback").unwrap()
+        actions: list[dict[str, Any]] = [{"do": "label", "issue": issue.number, "labels": labels}]
+        if not (issue.body or "").strip():
+            text = "Thank you! Please say what you did, what you expected and what happened."
+            actions.append({"do": "comment", "issue": issue.number, "text": text})
+        if team := self.context.config.get("team"):
+            actions.append({"do": "assign", "issue": issue.number, "team": team})
+        return AgentResponse.success({"actions": actions})
+
+
+@agent("repobot.label", input=Issue, node_priority=10)
+def label_by_keyword(env: IntentEnvelope[Issue], context: AgentContext) -> list[str] | ErrorInfo:
+    """Picks labels from the words of an issue."""
+    words = set(re.findall(r"\w+", f"{env.payload.title} {env.payload.body or ''}".lower()))
+    labels = [label for label, keywords in KEYWORDS.items() if keywords & words]
+    return labels or context.error("No keyword matched.", code="NO_LABEL")
+
+
+@agent("repobot.label", node_priority=20)
+def label_for_humans(env: IntentEnvelope) -> list[str]:
+    """Leaves the issue to a person."""
+    return ["needs-triage"]

@@ -1,0 +1,59 @@
+"""Checking pushes: a broadcast, so that another plugin can add a check of its own."""
+
+from typing import Any
+
+import attrs
+
+from intentrouter import AgentContext, IntentEnvelope, agent
+
+LONGEST_SUBJECT = 72
+
+
+@attrs.frozen
+class Commit:
+    id: str
+    message: str
+
+
+@attrs.frozen
+class Repository:
+    default_branch: str
+
+
+@attrs.frozen
+class PushEvent:
+    ref: str
+    repository: Repository
+    commits: list[Commit]
+    forced: bool = False
+
+
+@agent("github.push", input=PushEvent, emits=["repobot.check"])
+def check_push(env: IntentEnvelope[PushEvent], context: AgentContext) -> dict[str, Any]:
+    """Runs every check on a push, and reports what they found."""
+    checks = context.emit_intent("repobot.check", env.payload, strategy="broadcast")
+    checks.unwrap()  # if a check failed, so does this
+    findings = [finding for check in checks.attempts for finding in check.payload]
+    return {"actions": [{"do": "warn", "ref": env.payload.ref, "text": each} for each in findings]}
+
+
+@agent("repobot.check", input=PushEvent, output=list[str])
+def guard_default_branch(env: IntentEnvelope[PushEvent]) -> list[str]:
+    """Finds a force push to the default branch."""
+    push = env.payload
+    if push.forced and push.ref == f"refs/heads/{push.repository.default_branch}":
+        return ["The default branch's history was rewritten."]
+    return []
+
+
+@agent("repobot.check", input=PushEvent, output=list[str])
+def lint_commits(env: IntentEnvelope[PushEvent]) -> list[str]:
+    """Finds unfinished commits and long subjects."""
+    findings = []
+    for commit in env.payload.commits:
+        subject = commit.message.partition("\n")[0]
+        if subject.startswith(("fixup!", "squash!", "WIP")):
+            findings.append(f"Commit {commit.id[:7]} is unfinished.")
+        elif len(subject) > LONGEST_SUBJECT:
+            findings.append(f"Commit {commit.id[:7]} has a subject of {len(subject)} characters.")
+    return findings
