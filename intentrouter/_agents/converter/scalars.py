@@ -1,0 +1,151 @@
+"""Strings, numbers, times, enums and literals, each from its own JSON form and no other."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path
+from typing import Any, get_args
+from uuid import UUID
+
+from .faults import Misfit, expected, misfit
+
+_LARGEST_EXACT_FLOAT = 2**53
+_DAY = r"\d{4}-\d\d-\d\d"
+_CLOCK = r"\d\d:\d\d.*"
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+
+ScalarHook = Callable[[Any, Any], Any]
+
+
+def _exactly(cls: type, what: str) -> ScalarHook:
+    def build(value: Any, kind: Any) -> Any:
+        if not isinstance(value, cls):
+            raise expected(what, value)
+        return value if isinstance(value, kind) else kind(value)
+
+    return build
+
+
+def _integer(value: Any, kind: Any) -> Any:
+    if isinstance(value, float) and value.is_integer() and abs(value) <= _LARGEST_EXACT_FLOAT:
+        return kind(int(value))
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise expected("an integer", value)
+    return kind(value)
+
+
+def _number(value: Any, kind: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise expected("a number", value)
+    try:
+        if math.isfinite(value):
+            return kind(value)
+    except OverflowError:
+        pass
+    raise misfit("expected a finite number")
+
+
+def _decimal(value: Any, kind: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
+        raise expected("a decimal number", value)
+    text = str(value)  # so that 0.1 is not 0.1000000000000000055...
+    if not _NUMBER.fullmatch(text):
+        raise misfit("expected a finite decimal number")
+    return kind(text)
+
+
+def _from_text(what: str, pattern: str, method: str | None = None) -> ScalarHook:
+    # The parsers take more than they should: a date for a datetime, "12" for a time.
+    matches = re.compile(pattern, re.ASCII | re.DOTALL).fullmatch
+
+    def build(value: Any, kind: Any) -> Any:
+        if is_instance(value, kind):
+            return value
+        if not isinstance(value, str):
+            raise expected(what, value)
+        try:
+            if matches(value):
+                return (getattr(kind, method) if method else kind)(value)
+        except ValueError:
+            pass
+        raise misfit(f"expected {what}")
+
+    return build
+
+
+def is_instance(value: Any, cls: type) -> bool:
+    """As `isinstance`, but a bool is no int and a datetime no date."""
+    if cls is int and isinstance(value, bool):
+        return False
+    return isinstance(value, cls) and not (cls is date and isinstance(value, datetime))
+
+
+def is_choice(value: Any, choice: Any) -> bool:
+    """Whether `value` stands for a literal or an enum member. True is not 1."""
+    if isinstance(choice, Enum):
+        return value is choice or is_choice(value, choice.value)
+    return isinstance(value, bool) == isinstance(choice, bool) and bool(value == choice)
+
+
+def none_of(choices: Iterable[Any], *keys: object) -> Misfit:
+    shown = [repr(one.value if isinstance(one, Enum) else one) for one in choices]
+    return misfit(f"expected one of {', '.join(shown[:20])}{', ...' * (len(shown) > 20)}", *keys)
+
+
+def literal_hook(kind: Any) -> ScalarHook:
+    choices = get_args(kind)
+
+    def build(value: Any, _: Any) -> Any:
+        for choice in choices:
+            if is_choice(value, choice):
+                return choice
+        raise none_of(choices)
+
+    return build
+
+
+def scalar_hooks(unstructure: Callable[[Any], Any]) -> dict[type, ScalarHook]:
+    def enum_hook(value: Any, kind: Any) -> Any:
+        return _member(value, kind, unstructure)
+
+    def or_enum(cls: type, hook: ScalarHook) -> ScalarHook:
+        # cattrs gives an enum that is also a str or an int to the hook of that class.
+        def build(value: Any, kind: Any) -> Any:
+            is_enum = kind is not cls and issubclass(kind, Enum)
+            return enum_hook(value, kind) if is_enum else hook(value, kind)
+
+        return build
+
+    return {Enum: enum_hook} | {cls: or_enum(cls, hook) for cls, hook in SCALARS.items()}
+
+
+def _member(value: Any, kind: type[Enum], unstructure: Callable[[Any], Any]) -> Enum:
+    try:
+        member = kind(value)  # which knows of combined flags and of `_missing_`
+    except (ValueError, TypeError):
+        for member in kind:
+            if is_choice(value, unstructure(member)):
+                return member
+    else:
+        if member is value or isinstance(value, bool) == isinstance(member.value, bool):
+            return member
+    raise none_of(kind)
+
+
+SCALARS: Mapping[type, ScalarHook] = {
+    type(None): _exactly(type(None), "None"),
+    str: _exactly(str, "a string"),
+    bytes: _exactly(bytes, "bytes"),
+    bool: _exactly(bool, "true or false"),
+    int: _integer,
+    float: _number,
+    Decimal: _decimal,
+    datetime: _from_text("an ISO 8601 date and time", f"{_DAY}[Tt ]{_CLOCK}", "fromisoformat"),
+    date: _from_text("an ISO 8601 date", _DAY, "fromisoformat"),
+    time: _from_text("an ISO 8601 time", _CLOCK, "fromisoformat"),
+    UUID: _from_text("a UUID", "[0-9a-fA-F-]{32,36}"),
+    Path: _from_text("a path", ".+"),
+}
