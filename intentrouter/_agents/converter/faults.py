@@ -24,7 +24,7 @@ class Misfit(IntentRouterError, ValueError):
     @property
     def errors(self) -> list[dict[str, str]]:
         errors = [
-            {"path": reduce(child_path, keys, "$"), "message": message}
+            {"path": reduce(_step, keys, "$"), "message": message}
             for keys, message in self.faults[:MAX_FAULTS]
         ]
         if len(self.faults) > MAX_FAULTS:
@@ -33,6 +33,11 @@ class Misfit(IntentRouterError, ValueError):
 
     def __str__(self) -> str:
         return "; ".join(f"{error['path']}: {error['message']}" for error in self.errors)
+
+
+def _step(path: str, key: object) -> str:
+    is_unprintable = isinstance(key, int) and key.bit_length() > 256  # `str` refuses huge ones
+    return f"{path}[int]" if is_unprintable else child_path(path, key)
 
 
 def misfit(message: str, *keys: object) -> Misfit:

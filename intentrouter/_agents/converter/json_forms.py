@@ -22,6 +22,7 @@ from ..._values.errors import RegistrationError
 from . import kinds
 from .containers import ORDERED
 from .fields import as_mapping, fields_of
+from .hooks import is_ours
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -41,6 +42,8 @@ def json_form_hook(kind: Any, converter: "Converter") -> Dump:
     cls = kinds.instance_class(kind)
     if cls is None:
         return partial(dump, Any)
+    if kinds.is_generic(kind) and not is_ours(hosts := converter.get_unstructure_hook(cls)):
+        return hosts
     if issubclass(cls, Enum):
         return lambda member: dump(Any, member.value)
     if issubclass(cls, date | time):

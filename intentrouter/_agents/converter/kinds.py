@@ -96,6 +96,11 @@ def instance_class(kind: Any) -> type | None:
     return cls if isinstance(cls, type) else None
 
 
+def is_generic(kind: Any) -> bool:
+    """Whether it is a class with arguments."""
+    return instance_class(kind) is get_origin(kind) is not None
+
+
 def qualifier(kind: Any) -> str | None:
     name = getattr(get_origin(kind), "_name", None)
     return name if name in _QUALIFIERS else None
@@ -157,6 +162,6 @@ def key_and_value_kinds(kind: Any) -> tuple[Any, Any]:
 
 def hook_advice(kind: Any) -> str:
     return (
-        f"Call register_structure_hook({kind_name(kind)}, ...) on the result of "
+        f"Call register_structure_hook({kind_name(class_of(kind))}, ...) on the result of "
         "make_converter(), and pass that to the router as converter=."
     )

@@ -33,12 +33,17 @@ def model_hook(model: Any, converter: "Converter") -> Hook:
             value = {keys.get(name, name): item for name, item in as_mapping(value).items()}
             return model.model_validate(value, from_attributes=True, **options)
         except ValueError as error:
-            if not hasattr(error, "errors"):
-                raise
-            found = islice(error.errors(), MAX_FAULTS + 1)
-            raise Misfit([(_keys(one, value), _message(one)) for one in found]) from None
+            raise translated(error, value) from None
 
     return build
+
+
+def translated(error: Exception, value: Any) -> Exception:
+    """Pydantic's verdict on `value` as a `Misfit`, and any other exception as it is."""
+    if not (type(error).__module__.startswith("pydantic") and hasattr(error, "errors")):
+        return error
+    found = islice(error.errors(), MAX_FAULTS + 1)
+    return Misfit([(_keys(one, value), _message(one)) for one in found])
 
 
 def _require_complete(model: Any) -> None:

@@ -12,6 +12,7 @@ from .faults import MISSING, UNKNOWN_KEY, Fault, Misfit, collect, misfit
 from .fields import ABSENT, Field, as_mapping, field_names, fields_of
 from .hooks import Hook, hook_for
 from .instances import checker
+from .models import translated
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -79,7 +80,7 @@ def _constructed(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> An
     except Exception as error:
         _ask_validators(cls, arguments, faults)
         if not faults:
-            collect(faults, error)
+            collect(faults, translated(error, arguments))  # it may be a pydantic dataclass
         raise Misfit(faults) from None
 
 

@@ -12,7 +12,7 @@ import cattrs
 from ..._values.errors import RegistrationError
 from . import kinds
 from .containers import array_hook, mapping_hook, named_tuple_hook
-from .hooks import Hook, HostHook, hook_for
+from .hooks import Hook, HostHook, generic_host_hook, hook_for
 from .json_forms import json_form_hook
 from .models import model_hook
 from .records import record_hook
@@ -52,6 +52,8 @@ def _structure_hook(kind: Any, converter: cattrs.Converter) -> Hook:
         return union_hook(kind, converter)
     if kinds.is_literal(kind):
         return literal_hook(kind)
+    if hosts := generic_host_hook(converter, kind):
+        return hosts
     if kinds.is_model(kind):
         return model_hook(kind, converter)
     if kinds.has_keys(kind):
