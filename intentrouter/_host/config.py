@@ -79,7 +79,8 @@ def read_config(path: str | os.PathLike[str]) -> Config:
     name = printable(os.fspath(path))
     try:
         with open(path, "rb") as file:
-            config = parse_config(tomllib.loads(decode(file.read())))
+            # With a final newline, a fault on the last line is reported with its number.
+            config = parse_config(tomllib.loads(decode(file.read()) + "\n"))
     except OSError as error:
         raise ConfigError(f"Cannot read {name}: {error.strerror}.") from error
     except RecursionError:

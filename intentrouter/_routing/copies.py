@@ -9,21 +9,27 @@ _CONTAINERS = _COPIED | {tuple}
 
 def copy_containers(payload: Any) -> Any:
     """Copy the dicts and lists, at any depth and with any cycles. Other objects are shared."""
+    if type(payload) not in _CONTAINERS:
+        return payload
     copies: dict[int, Any] = {}
     unfilled: list[Any] = []
-
-    def shell(value: Any) -> Any:
-        if type(value) is tuple:
-            return tuple(shell(item) if type(item) in _CONTAINERS else item for item in value)
-        if id(value) not in copies:
-            copies[id(value)] = value.copy()
-            unfilled.append(copies[id(value)])
-        return copies[id(value)]
-
-    top = shell(payload) if type(payload) in _CONTAINERS else payload
+    top = _shallow(payload, copies, unfilled)
     while unfilled:
         container = unfilled.pop()
         for key, item in enumerate(container) if type(container) is list else container.items():
             if type(item) in _CONTAINERS:
-                container[key] = shell(item)
+                container[key] = _shallow(item, copies, unfilled)
     return top
+
+
+def _shallow(value: Any, copies: dict[int, Any], unfilled: list[Any]) -> Any:
+    if type(value) is tuple:
+        return tuple(
+            _shallow(item, copies, unfilled) if type(item) in _CONTAINERS else item
+            for item in value
+        )
+    copy = copies.get(id(value))
+    if copy is None:
+        copy = copies[id(value)] = value.copy()
+        unfilled.append(copy)
+    return copy

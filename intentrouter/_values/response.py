@@ -8,8 +8,7 @@ import attrs
 
 from . import checks
 from .errors import ErrorInfo, IntentError
-from .intents import IntentRef
-from .mappings import EMPTY
+from .intents import IntentRef, as_intent
 from .request import IntentMetadata
 from .slots import blank, fill, setters
 
@@ -52,28 +51,48 @@ class TokenUsage:
         )
 
 
-def _extra(value: Mapping[str, Any]) -> Mapping[str, Any]:
-    return checks.mapping("extra", value)
-
-
-def _names(value: Iterable[str]) -> tuple[str, ...]:
-    return checks.sequence("decision_path", value, checks.name)
-
-
-@attrs.frozen(kw_only=True)
+@attrs.frozen(init=False)
 class ResponseMetadata:
     """Who answered which request, and when. `agent` is None where no agent gave the answer."""
 
-    agent: str | None = None
-    intent: IntentRef | None = None
-    request_id: str | None = None
-    trace_id: str | None = None
-    correlation_id: str | None = None
-    causation_id: str | None = None
-    decision_path: tuple[str, ...] = attrs.field(default=(), converter=_names)
-    started_at: datetime | None = None
-    duration: float = 0.0
-    extra: Mapping[str, Any] = attrs.field(default=EMPTY, converter=_extra)
+    agent: str | None
+    intent: IntentRef | None
+    request_id: str | None
+    trace_id: str | None
+    correlation_id: str | None
+    causation_id: str | None
+    decision_path: tuple[str, ...]
+    started_at: datetime | None
+    duration: float
+    extra: Mapping[str, Any]
+
+    def __init__(
+        self,
+        *,
+        agent: str | None = None,
+        intent: IntentRef | str | None = None,
+        request_id: str | None = None,
+        trace_id: str | None = None,
+        correlation_id: str | None = None,
+        causation_id: str | None = None,
+        decision_path: Iterable[str] = (),
+        started_at: datetime | None = None,
+        duration: float = 0.0,
+        extra: Mapping[str, Any] | None = None,
+    ) -> None:
+        fill(
+            self,
+            agent=checks.optional_name("agent", agent),
+            intent=None if intent is None else as_intent(intent),
+            request_id=checks.optional("request_id", request_id, str),
+            trace_id=checks.optional("trace_id", trace_id, str),
+            correlation_id=checks.optional("correlation_id", correlation_id, str),
+            causation_id=checks.optional("causation_id", causation_id, str),
+            decision_path=checks.sequence("decision_path", decision_path, checks.name),
+            started_at=None if started_at is None else checks.moment("started_at", started_at),
+            duration=checks.seconds("duration", duration, zero=True),
+            extra=checks.mapping("extra", extra),
+        )
 
 
 UNSTAMPED = ResponseMetadata()

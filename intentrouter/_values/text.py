@@ -21,7 +21,8 @@ def type_name(value: object) -> str:
 def child_path(path: str, key: object) -> str:
     """Extend a path such as `$.items[2]` by one key or index."""
     if not isinstance(key, str):
-        return f"{path}[{key if isinstance(key, int) else type_name(key)}]"
+        is_index = isinstance(key, int) and key.bit_length() <= 64
+        return f"{path}[{key if is_index else type_name(key)}]"
     if key.isidentifier() and key.isprintable() and len(key) <= 80:
         return f"{path}.{key}"
     return f"{path}[{quoted(key)}]"
@@ -36,8 +37,10 @@ def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:
     import difflib  # only mistakes pay for the import
 
     by_lower = {choice.lower(): choice for choice in sorted(choices)}
-    close = difflib.get_close_matches(word[:200].lower(), by_lower, count)
-    return [by_lower[match] for match in close]
+    word = word[:200].lower()
+    close = difflib.get_close_matches(word, by_lower, count + 2)
+    close.sort(key=lambda match: sorted(match) != sorted(word))  # difflib underrates a swap
+    return [by_lower[match] for match in close[:count]]
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -1,0 +1,100 @@
+import pytest
+
+from intentrouter import ErrorInfo, RoutingOptions, agent
+
+SOFT, FINAL = ErrorInfo("SOFT", "try another"), ErrorInfo("HARD", "stop", final=True)
+
+
+def agents(**answers):
+    return [agent("x", name=name)(lambda env, each=each: each) for name, each in answers.items()]
+
+
+def tried(response):
+    assert response.metadata.decision_path == tuple(a.metadata.agent for a in response.attempts)
+    return "".join(response.metadata.decision_path)
+
+
+@pytest.mark.parametrize(
+    ("answers", "options", "path", "answerer"),
+    [
+        ({"a": SOFT, "b": 2}, {}, "a", "a"),
+        ({"a": 1, "b": 2}, {"target_agent": "b"}, "b", "b"),
+        ({"a": SOFT, "b": 2, "c": 3}, {"strategy": "fallback"}, "ab", "b"),
+        ({"a": SOFT, "b": SOFT}, {"strategy": "fallback"}, "ab", "b"),
+        ({"a": FINAL, "b": 2}, {"strategy": "fallback"}, "a", "a"),
+        ({"a": SOFT, "b": 2, "c": SOFT}, {"strategy": "fallback", "target_agent": "c"}, "cab", "b"),
+        ({"a": SOFT, "b": 2, "c": SOFT}, {"fallback_agents": ["c", "a", "c"]}, "ac", "c"),
+        ({"a": 1, "b": SOFT, "c": 3}, {"target_agent": "b", "fallback_agents": ["c"]}, "bc", "c"),
+        ({"a": 1, "b": 2}, {"strategy": "broadcast"}, "ab", "a"),
+        ({"a": 1, "b": FINAL, "c": SOFT, "d": 4}, {"strategy": "broadcast"}, "abcd", "b"),
+    ],
+)
+def test_who_runs_and_who_answers(make_router, answers, options, path, answerer):
+    response = make_router(*agents(**answers)).send("x", **options)
+
+    assert (tried(response), response.metadata.agent) == (path, answerer)
+    assert (response.error or response.payload) == answers[answerer]
+    assert len(response.failures) == sum(isinstance(answers[name], ErrorInfo) for name in path)
+
+
+def test_a_target_that_does_not_serve_gets_the_nearest_one(make_router):
+    response = make_router(*agents(primary=1)).send("x", target_agent="primery")
+
+    assert (response.error.code, response.attempts) == ("ROUTING_ERROR", ())
+    assert "Did you mean 'primary'?" in response.error.message
+
+
+def test_in_a_chain_an_agent_that_does_not_serve_is_one_failed_attempt(make_router):
+    response = make_router(*agents(a=SOFT, b=2)).send("x", fallback_agents=["q", "b"])
+
+    assert (tried(response), response.payload) == ("aqb", 2)
+    assert response.attempts[1].error.code == "ROUTING_ERROR"
+
+
+@pytest.mark.parametrize("strategy", ["direct", "fallback", "broadcast", "gather", "parallel"])
+def test_with_nobody_to_serve_every_strategy_says_so(make_router, strategy):
+    assert make_router().send("x", strategy=strategy).error.code == "CAPABILITY_NOT_FOUND"
+
+
+def test_an_agent_sees_who_had_the_envelope_before_it(make_router):
+    last = agent("x", name="b")(lambda env: env.routing_metadata.decision_path)
+    router = make_router(*agents(a=SOFT), last, routes={"x": RoutingOptions(strategy="fallback")})
+
+    assert router.send("x").payload == ("a", "b")
+
+
+@pytest.mark.parametrize("strategy", ["fallback", "broadcast", "gather"])
+def test_a_failed_attempts_edits_reach_neither_the_next_agent_nor_the_caller(make_router, strategy):
+    @agent("x")
+    def a_vandal(env):
+        env.payload["items"][0]["qty"] = 0
+        env.payload["pair"][1].clear()
+        env.payload.pop("note")
+        raise RuntimeError
+
+    def fresh():
+        return {"items": [{"qty": 1}], "pair": (1, [2]), "note": "n"}
+
+    payload = fresh()
+    router = make_router(a_vandal, agent("x", name="reader")(lambda env: env.payload))
+
+    response = router.send("x", payload, strategy=strategy)
+
+    assert isinstance(response.attempts[0].error.exception, RuntimeError)
+    assert response.attempts[1].payload == payload == fresh()
+
+
+def test_a_payload_is_copied_at_any_depth_and_its_other_objects_are_shared(make_router):
+    deep, connection = [], object()
+    for _ in range(5000):
+        deep = [deep]
+    payload = {"deep": deep, "connection": connection}
+    payload["self"] = payload
+    router = make_router(agent("x", name="reader")(lambda env: env.payload))
+
+    seen = router.send("x", payload, strategy="broadcast").payload
+
+    assert seen["self"] is seen
+    assert seen["deep"][0] is not deep[0]
+    assert seen["connection"] is connection
+    assert router.send("x", connection, strategy="broadcast").payload is connection
