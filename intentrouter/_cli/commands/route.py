@@ -1,0 +1,76 @@
+"""`intentrouter route`."""
+
+from contextlib import closing
+from time import perf_counter
+
+import attrs
+import click
+
+from ..._values.errors import WireError
+from ...wire._stream import read_envelopes
+from ..inputs import located, opened, place
+from ..progress import Progress
+from ..responses import duration, route_one, write_json, write_tree
+from ..routers import RouterSource
+from ..status import Status
+from ..terminal import Output, counted, json_option, say
+
+
+@attrs.define
+class Tally:
+    requests: int = 0
+    failed: int = 0
+    unreadable: int = 0
+    started: float = attrs.Factory(perf_counter)
+
+    @property
+    def status(self) -> Status:
+        return Status.WRONG_CALL if self.unreadable else Status.FAILED if self.failed else Status.OK
+
+    def __str__(self) -> str:
+        summary = (
+            f"{counted(self.requests, 'request')} in {duration(perf_counter() - self.started)}: "
+            f"{self.requests - self.failed:,} succeeded, {self.failed:,} failed."
+        )
+        if self.unreadable:
+            summary += f" {counted(self.unreadable, 'message')} could not be read."
+        return summary
+
+
+@click.command()
+@click.argument("path", metavar="FILE")
+@json_option
+@click.pass_obj
+def route(get_router: RouterSource, path: str, as_json: bool) -> None:
+    """Route every envelope in a file, or in - for stdin.
+
+    FILE holds JSON Lines, one object or an array. The shortest envelope is
+
+    \b
+      {"intent": "greet", "payload": {"name": "Ada"}}
+
+    A message that cannot be read is reported, and the others are still routed. Exits with 1 if a
+    request failed, and with 2 if a message could not be read.
+    """
+    out = Output()
+    with opened(path) as file, closing(Progress(file)) as progress:
+        router = get_router()
+        router.start()
+        tally = Tally()
+        for line, envelope in read_envelopes(file):
+            if isinstance(envelope, WireError):
+                say(located(path, envelope))
+                tally.unreadable += 1
+                continue
+            response = route_one(router, envelope)
+            if as_json:
+                ok = write_json(out, router, response, place(path, line))
+            else:
+                ok = response.ok
+                write_tree(out, response, "" if ok else f"(line {line})")
+            tally.requests += 1
+            tally.failed += not ok
+            progress.advance(line, tally.requests)
+    if not as_json:
+        out.write(f"\n{tally}" if tally.requests else str(tally))
+    raise click.exceptions.Exit(tally.status)

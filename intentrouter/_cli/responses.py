@@ -1,0 +1,97 @@
+"""Routing one request, and showing its response as a tree or as a line of JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import click
+
+from .._host.router import Router
+from .._values.enums import ErrorCode
+from .._values.envelope import IntentEnvelope
+from .._values.errors import ErrorInfo, WireError
+from .._values.response import AgentResponse
+from .._values.text import printable
+from ..wire import dump_response
+from .logs import one_line
+from .terminal import Output, say, wrap
+
+# The branches to a child and to the last child, the trunk, and the arrow to an agent.
+_UNICODE = ("├─ ", "└─ ", "│  ", "→")
+_ASCII = ("|- ", "`- ", "|  ", "->")
+
+
+def route_one(router: Router, envelope: IntentEnvelope[Any]) -> AgentResponse:
+    try:
+        return router.route(envelope)
+    except SystemExit as error:  # its status could pass for success, with the work half done
+        raise click.ClickException(
+            f"An agent or a plugin ended the program during {str(envelope.intent)!r}: "
+            f"{one_line(error)}. It should return an error instead."
+        ) from error
+
+
+def write_json(out: Output, router: Router, response: AgentResponse, place: str = "") -> bool:
+    """True for a success. A failure stands in for a response that JSON cannot hold."""
+    try:
+        line = dump_response(response, converter=router.converter)
+    except WireError as error:
+        intent = str(response.metadata.intent)
+        message = f"The response to {intent!r} cannot be written as JSON: {error}"
+        say(f"{place or 'Error'}: {message}")
+        response = AgentResponse(
+            error=ErrorInfo(ErrorCode.INVALID_RESPONSE, message),
+            metadata=attrs.evolve(response.metadata, extra={}),
+        )
+        line = dump_response(response)
+    out.write(line)
+    return response.ok
+
+
+def write_tree(out: Output, response: AgentResponse, note: str = "") -> None:
+    lines = list(_tree_lines(out, response))
+    if note:
+        lines[0] += "  " + out.style(note, dim=True)
+    out.write("\n".join(lines))
+
+
+def _tree_lines(out: Output, root: AgentResponse) -> Iterator[str]:
+    branch, last_branch, trunk, arrow = _UNICODE if out.is_unicode else _ASCII
+    pending = [(root, False, "", "")]
+    while pending:
+        response, is_attempt, lead, indent = pending.pop()
+        stamp, error = response.metadata, response.error
+        apart = _shows_attempts(response)
+        children = response.attempts if apart else response.follow_ups
+        title = [] if is_attempt else [printable(str(stamp.intent))]
+        if stamp.agent is not None and not apart:
+            title += [arrow, out.style(printable(stamp.agent), fg="cyan")]
+        if error is None:
+            outcome = out.style("ok", fg="green")
+        else:
+            outcome = out.style(printable(error.code), fg="red")
+        time = out.style(duration(stamp.duration), dim=True)
+        yield f"{lead}{' '.join(title)}  {outcome}  {time}"
+        if error is not None and not any(_has_message(each, error.message) for each in children):
+            margin = indent + (trunk if children else "   ")
+            for line in wrap(printable(error.message), out.width - len(margin)):
+                yield margin + line
+        for index, child in enumerate(reversed(children)):
+            joint, below = (branch, trunk) if index else (last_branch, "   ")
+            pending.append((child, apart, indent + joint, indent + below))
+
+
+def _shows_attempts(response: AgentResponse) -> bool:
+    """A sole attempt that gave the answer shares its request's line."""
+    if len(response.attempts) != 1:
+        return bool(response.attempts)
+    (attempt,) = response.attempts
+    return attempt.metadata.agent != response.metadata.agent or attempt.error is not response.error
+
+
+def _has_message(response: AgentResponse, message: str) -> bool:
+    return response.error is not None and response.error.message == message
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.2f} ms"
