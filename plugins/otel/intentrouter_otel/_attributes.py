@@ -1,0 +1,50 @@
+"""What a span says of a request and of its outcome. Never a payload or an error's message."""
+
+from opentelemetry.trace import Span, StatusCode
+
+from intentrouter import AgentResponse, IntentEnvelope, TokenUsage
+
+_MAX_LENGTH = 200
+
+
+def of_request(envelope: IntentEnvelope, capability: str) -> dict[str, str]:
+    ids = envelope.metadata
+    given = {
+        "intentrouter.capability": capability,
+        "intentrouter.intent": str(envelope.intent),
+        "intentrouter.request_id": ids.request_id,
+        "intentrouter.trace_id": ids.trace_id,
+        "intentrouter.correlation_id": ids.correlation_id,
+        "intentrouter.causation_id": ids.causation_id,
+    }
+    return {key: _tame(value) for key, value in given.items() if value is not None}
+
+
+def of_agent(name: str) -> dict[str, str]:
+    return {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
+
+
+def of_usage(usage: TokenUsage) -> dict[str, int]:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+    }
+
+
+def mark_outcome(span: Span, response: AgentResponse) -> None:
+    if error := response.error:
+        mark_failed(span, str(error.code), error.exception)
+
+
+def mark_failed(span: Span, code: str, exception: BaseException | None) -> None:
+    span.set_status(StatusCode.ERROR, code)
+    span.set_attribute("error.type", code)
+    if exception is not None:
+        span.set_attribute("exception.type", type(exception).__qualname__)
+
+
+def _tame(text: str) -> str:
+    """Callers choose ids, and one lone surrogate would fail an exporter's whole batch."""
+    text = text[:_MAX_LENGTH]
+    return text if text.isprintable() else text.encode("unicode_escape").decode()
