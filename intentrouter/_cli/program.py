@@ -11,7 +11,14 @@ import click
 from .._values.errors import IntentRouterError
 from .._values.text import did_you_mean, printable, quoted
 from . import extensions
+from .commands.agents import agents
+from .commands.check import check
+from .commands.explain import explain
+from .commands.graph import graph
+from .commands.new import new
+from .commands.plugins import plugins
 from .commands.route import route
+from .commands.send import send
 from .logs import StderrHandler
 from .routers import RouterSource, with_router_options
 from .status import Status
@@ -72,8 +79,9 @@ def program() -> None:
     """
 
 
-for _command in (route,):
+for _command in (send, route, agents, plugins, explain, check, graph):
     program.add_command(with_router_options(_command))
+program.add_command(new)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -82,7 +82,7 @@ def with_router_options(command: click.Command) -> click.Command:
         )
     extended.params = [
         *command.params,
-        _option("config", "FILE", f"The router's TOML file.  [default: {DEFAULT_CONFIG}]"),
+        _option("config", "FILE", f"A TOML config.  [default: {DEFAULT_CONFIG}]"),
         _option("app", "MODULE:ATTR", "A router, or a function that makes one."),
     ]
     return extended

@@ -19,6 +19,8 @@ _STDOUT, _STDERR = 1, 2
 _UNLIMITED = 100_000
 _NARROWEST = 20
 
+Cell = str | list[str]  # one line, or several
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 
 
@@ -63,13 +65,13 @@ class Output:
     def paragraph(self, text: str, hang: str = "") -> None:
         self.write("\n".join(wrap(printable(text), self.width, hang)))
 
-    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """Cells are plain text. One that is too wide for the terminal is folded, never cut."""
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+        """A cell that is too wide for the terminal is folded, never cut."""
         table = Table(box=None, pad_edge=False)
         for heading in headings:
             table.add_column(heading, overflow="fold")
         for row in rows:
-            table.add_row(*(Text(self._encodable(printable(cell))) for cell in row))
+            table.add_row(*map(self._cell, row))
         with self._console.capture() as capture:
             self._console.print(table)
         self.write("\n".join(line.rstrip() for line in capture.get().splitlines()))
@@ -77,9 +79,11 @@ class Output:
     def style(self, text: str, **style: Any) -> str:
         return click.style(text, **style) if self._coloured else text
 
-    def _encodable(self, text: str) -> str:
-        """As it will be written, so that its width can be measured."""
-        return text.encode(self._file.encoding, "backslashreplace").decode(self._file.encoding)
+    def _cell(self, cell: Cell) -> Text:
+        """Escaped as it will be written, so that its width can be measured. Never markup."""
+        text = "\n".join(map(printable, [cell] if isinstance(cell, str) else cell))
+        encoding = self._file.encoding
+        return Text(text.encode(encoding, "backslashreplace").decode(encoding))
 
     def _close(self) -> None:
         with suppress(OSError):  # `write` has reported it

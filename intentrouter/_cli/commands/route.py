@@ -2,10 +2,12 @@
 
 from contextlib import closing
 from time import perf_counter
+from typing import BinaryIO
 
 import attrs
 import click
 
+from ..._host.router import Router
 from ..._values.errors import WireError
 from ...wire._stream import read_envelopes
 from ..inputs import located, opened, place
@@ -53,10 +55,24 @@ def route(get_router: RouterSource, path: str, as_json: bool) -> None:
     request failed, and with 2 if a message could not be read.
     """
     out = Output()
-    with opened(path) as file, closing(Progress(file)) as progress:
+    with opened(path) as file:
         router = get_router()
         router.start()
         tally = Tally()
+        try:
+            _route_all(router, path, file, out, as_json, tally)
+        except KeyboardInterrupt:
+            say(f"\n{tally}")
+            raise click.Abort from None
+    if not as_json:
+        out.write(f"\n{tally}" if tally.requests else str(tally))
+    raise click.exceptions.Exit(tally.status)
+
+
+def _route_all(
+    router: Router, path: str, file: BinaryIO, out: Output, as_json: bool, tally: Tally
+) -> None:
+    with closing(Progress(file)) as progress:
         for line, envelope in read_envelopes(file):
             if isinstance(envelope, WireError):
                 say(located(path, envelope))
@@ -71,6 +87,3 @@ def route(get_router: RouterSource, path: str, as_json: bool) -> None:
             tally.requests += 1
             tally.failed += not ok
             progress.advance(line, tally.requests)
-    if not as_json:
-        out.write(f"\n{tally}" if tally.requests else str(tally))
-    raise click.exceptions.Exit(tally.status)

@@ -1,0 +1,50 @@
+"""`intentrouter agents`."""
+
+from typing import Any
+
+import click
+
+from ..._agents.member import Member
+from ...wire import to_dict
+from ..routers import RouterSource
+from ..terminal import Output, json_option
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def agents(get_router: RouterSource, as_json: bool) -> None:
+    """List the agents, what they serve and where they come from."""
+    out = Output()
+    router = get_router()
+    plugins = {name: each.name for each in router._plugins.reports for name in each.agents}
+    members = sorted(router._supervisor.members.items())
+    entries = [_entry(member, plugins.get(name)) for name, member in members]
+    if as_json:
+        out.json(to_dict(entries))
+    elif entries:
+        rows = [(each["name"], each["serves"], _source(each)) for each in entries]
+        out.table(["Agent", "Serves", "From"], rows)
+    else:
+        out.paragraph(
+            "There are no agents. Install a plugin, write one with 'intentrouter new NAME', "
+            "or name your application's router with --app."
+        )
+
+
+def _entry(member: Member, plugin: str | None) -> dict[str, Any]:
+    definition = member.definition
+    return {
+        "name": definition.name,
+        "version": definition.version,
+        "description": definition.description,
+        "serves": [each.intent for each in definition.capabilities],
+        "emits": definition.emits,
+        "nodePriority": definition.node_priority,
+        "plugin": plugin,
+        "origin": member.origin.removesuffix(f" (plugin {plugin})"),
+    }
+
+
+def _source(entry: dict[str, Any]) -> str:
+    return f"plugin {entry['plugin']}" if entry["plugin"] else str(entry["origin"])

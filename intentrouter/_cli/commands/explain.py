@@ -1,0 +1,91 @@
+"""`intentrouter explain`."""
+
+from typing import Any
+
+import attrs
+import click
+
+from ..._host.router import Router
+from ..._routing.explain import Explanation
+from ..._values.enums import RoutingStrategy
+from ..._values.text import did_you_mean
+from ...wire import to_dict
+from ..routers import RouterSource
+from ..routing import read_request, routing_options
+from ..status import Status
+from ..terminal import Output, json_option
+
+_WHO_RUNS = {
+    RoutingStrategy.DIRECT: "only the first runs",
+    RoutingStrategy.FALLBACK: "one after another, until one succeeds",
+    RoutingStrategy.BROADCAST: "all run, one after another",
+    RoutingStrategy.GATHER: "all run at once",
+    RoutingStrategy.PARALLEL: "all run at once, and the first success wins",
+}
+
+
+@click.command()
+@click.argument("intent")
+@routing_options
+@json_option
+@click.pass_obj
+def explain(get_router: RouterSource, intent: str, as_json: bool, **options: Any) -> None:
+    """Show where an intent would go, and why.
+
+    Nothing runs. Exits with 1 if no agent would get it.
+    """
+    asked, routing = read_request(intent, options)
+    out = Output()
+    router = get_router()
+    explanation = router.explain(asked, routing=routing)
+    serving = _serving(router, explanation)
+    if as_json:
+        out.json(_as_data(explanation))
+    else:
+        _write(out, explanation, serving)
+    served = any(each.agent in serving for each in explanation.candidates)
+    raise click.exceptions.Exit(Status.OK if served else Status.FAILED)
+
+
+def _serving(router: Router, explanation: Explanation) -> list[str]:
+    """The candidates can also hold names that the routing gave, and that do not serve."""
+    return list(router._table.candidates(explanation.intent).by_name)
+
+
+def _as_data(explanation: Explanation) -> dict[str, Any]:
+    return {
+        "intent": str(explanation.intent),
+        "strategy": explanation.strategy,
+        "policy": explanation.policy,
+        "routing": to_dict(explanation.routing),
+        "candidates": [attrs.asdict(each) for each in explanation.candidates],
+        "suggestions": explanation.suggestions,
+    }
+
+
+def _write(out: Output, explanation: Explanation, serving: list[str]) -> None:
+    routing, policy = explanation.routing, explanation.policy
+    limits = [
+        f"{name} {value:g}{unit}"
+        for name, unit in (("timeout", " s"), ("deadline", " s"), ("max_hops", ""))
+        if (value := getattr(routing, name)) is not None
+    ]
+    facts = {
+        "Intent": str(explanation.intent),
+        "Policy": "none" if policy is None else f'[routes."{policy}"]',
+        "Strategy": f"{explanation.strategy} ({_WHO_RUNS[explanation.strategy]})",
+        "Limits": ", ".join(limits),
+    }
+    for label, fact in facts.items():
+        if fact:
+            out.paragraph(f"{label:<10}{fact}", hang=" " * 10)
+    out.write("")
+    if explanation.candidates:
+        ranked = enumerate(explanation.candidates, 1)
+        out.table(["#", "Agent", "Why"], [(str(n), each.agent, each.reason) for n, each in ranked])
+    else:
+        out.write("No agent serves it. 'intentrouter agents' lists what is served.")
+    for name in (each.agent for each in explanation.candidates if each.agent not in serving):
+        out.paragraph(f"No agent named {name!r} serves it.{did_you_mean(name, serving)}")
+    if explanation.suggestions:
+        out.paragraph(f"Did you mean {' or '.join(map(repr, explanation.suggestions))}?")

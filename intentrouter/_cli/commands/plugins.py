@@ -1,0 +1,40 @@
+"""`intentrouter plugins`."""
+
+import attrs
+import click
+
+from ..._host.check import plugin_problems
+from ..._host.plugins import PluginReport
+from .. import extensions
+from ..routers import RouterSource
+from ..terminal import Output, json_option, warn
+
+
+@click.command()
+@json_option
+@click.pass_context
+def plugins(ctx: click.Context, as_json: bool) -> None:
+    """List the plugins, and say why any failed to load."""
+    out = Output()
+    source: RouterSource = ctx.obj
+    reports = source.faults_and_all()._plugins.reports
+    if as_json:
+        out.json([attrs.asdict(report) for report in reports])
+    elif reports:
+        out.table(["Plugin", "Distribution", "Version", "Agents", "Status"], map(_row, reports))
+        for problem in plugin_problems(reports):
+            out.write("")
+            out.paragraph(source.with_place(problem.message), hang="  ")
+    else:
+        out.paragraph("No plugin is loaded. Write one with 'intentrouter new NAME'.")
+    program = ctx.find_root().command
+    assert isinstance(program, click.Group)
+    _, faults = extensions.load_all(program.commands)
+    for fault in faults:
+        warn(fault)
+
+
+def _row(report: PluginReport) -> list[str]:
+    status = "loaded" if report.error is None else "failed"
+    where = [report.distribution or "-", report.version or "-"]
+    return [report.name, *where, str(len(report.agents)), status]

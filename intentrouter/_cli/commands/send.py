@@ -1,0 +1,70 @@
+"""`intentrouter send`."""
+
+import json
+from typing import Any
+
+import click
+
+from ..._host.router import Router
+from ..._values.envelope import IntentEnvelope
+from ..._values.errors import WireError
+from ..._values.request import IntentContext
+from ..._values.text import printable
+from ...wire import to_dict
+from ..payloads import read_payload
+from ..responses import route_one, write_json, write_tree
+from ..routers import RouterSource
+from ..routing import read_request, routing_options
+from ..status import Status
+from ..terminal import Output, json_option, say
+
+
+@click.command()
+@click.argument("intent")
+@click.argument("payload", nargs=-1)
+@routing_options
+@click.option("--tenant", metavar="ID", help="The context's tenant_id.")
+@json_option
+@click.pass_obj
+def send(
+    get_router: RouterSource,
+    intent: str,
+    payload: tuple[str, ...],
+    tenant: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Route one intent, and show the answer.
+
+    PAYLOAD is key=value pairs, JSON, or @ and a file of JSON (@- for stdin). A pair's value is
+    read as JSON if it is JSON, and else as text. Exits with 1 if the request failed.
+
+    \b
+      intentrouter send greet name=Ada times=3
+      intentrouter send greet '{"name": "Ada", "times": 3}'
+      intentrouter send greet @ada.json
+    """
+    asked, routing = read_request(intent, options)
+    context = None if tenant is None else IntentContext(tenant_id=tenant)
+    envelope = IntentEnvelope.create(asked, read_payload(payload), context=context, routing=routing)
+    out = Output()
+    router = get_router()
+    router.start()
+    response = route_one(router, envelope)
+    if as_json:
+        ok = write_json(out, router, response)
+    else:
+        write_tree(out, response)
+        ok = response.ok and _write_payload(out, router, response.payload)
+    raise click.exceptions.Exit(Status.OK if ok else Status.FAILED)
+
+
+def _write_payload(out: Output, router: Router, payload: object) -> bool:
+    try:
+        data = to_dict(payload, converter=router.converter)
+    except WireError as error:
+        say(f"Error: The answer's payload cannot be written as JSON: {error}")
+        return False
+    text = json.dumps(data, indent=2, ensure_ascii=not out.is_unicode)
+    out.write("\n".join(["", *map(printable, text.split("\n"))]))
+    return True
