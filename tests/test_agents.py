@@ -341,3 +341,12 @@ def test_an_instance_belongs_to_one_router(make_router):
         Router([instance])
     with pytest.raises(TypeError):
         router.agents["other"] = instance
+
+
+def test_an_agent_can_register_children_of_its_own(make_router):
+    router = make_router(agent("a", name="parent")(lambda env, context: context.register(echo)))
+
+    assert router.send("a").ok
+    assert router.send("echo").ok
+    router.unregister("parent")
+    assert not router.agents

@@ -82,3 +82,17 @@ def test_a_follow_up_built_elsewhere_keeps_its_ids(make_router):
     stamp = response.follow_ups[0].metadata
     assert (stamp.request_id, stamp.trace_id) == (built.metadata.request_id, "made-elsewhere")
     assert stamp.causation_id == response.metadata.request_id
+
+
+def test_a_hook_that_has_another_router_answer_keeps_its_tree_and_pays_its_hops(make_router):
+    far = make_router(worker, step)
+
+    class HandOver:
+        @hookimpl
+        def intentrouter_route(self, envelope, is_root):
+            return None if is_root else far.route(envelope)
+
+    near = make_router(start, plugins=[HandOver()], max_hops=20).send("start")
+
+    assert [each.metadata.agent for each in near.walk()] == ["start", "worker", "step", None]
+    assert (near.payload, near.total_usage.total_tokens) == (("start", 17), 11)

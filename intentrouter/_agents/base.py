@@ -54,7 +54,7 @@ class BaseAgent:
             return call.finish(None, refusal)
         try:
             seen = member.view(call, env)
-            if isinstance(seen, ErrorInfo):
+            if not isinstance(seen, IntentEnvelope):
                 return call.finish(None, seen)
             try:
                 answer = self.handle_intent(seen)
@@ -137,7 +137,10 @@ class BaseAgent:
     ) -> AgentResponse:
         """Route a follow-up from the top, and return its response."""
         routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
-        return follow_ups.emit(self.context._call_for("emit_intent"), intent, payload, routing)
+        call = current_call.get()
+        if call is None or call.member is not self._member:
+            call = self.context._call_for("emit_intent")  # raises, and says what to do
+        return follow_ups.emit(call, intent, payload, routing)
 
     error = staticmethod(error_info)
 

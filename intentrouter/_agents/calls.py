@@ -6,7 +6,6 @@ even while a hung agent is still inside it.
 
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from datetime import UTC, datetime
 from math import inf
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
@@ -35,32 +34,39 @@ current_call: ContextVar["Call | None"] = ContextVar("intentrouter_call", defaul
 class Route:
     """Times are `perf_counter` readings, with `inf` for never."""
 
-    response: AgentResponse | None = None
-    running: tuple["Call", ...] = ()
-    services: Mapping[Any, Any] = EMPTY
-    deadline = inf
-    expires = inf  # the deadline, or the timeout of a call further up if that comes sooner
-    cancelled = False
-    is_follow_up = False  # a route on another router has a caller, but is not in its tree
-
-    def __init__(self, envelope: IntentEnvelope, caller: "Call | None", settings: Settings) -> None:
+    def __init__(
+        self,
+        envelope: IntentEnvelope,
+        caller: "Call | None",
+        settings: Settings,
+        services: Mapping[Any, Any],
+    ) -> None:
         self.envelope = envelope
         self.metadata = traced(envelope.metadata)
         self.caller = caller
+        self.services = services
+        self.is_follow_up = False  # a route on another router has a caller, but is not in its tree
         self.attempts: tuple[AgentResponse, ...] = ()
+        self.running: tuple[Call, ...] = ()
+        self.response: AgentResponse | None = None
+        self.cancelled = False
         self.started = perf_counter()
         self.started_on_clock = time()
         self.depth: int = len(envelope.routing_metadata.call_chain)
         self.max_depth: int = settings.max_depth
-        self.budget: Budget = (
-            Budget(settings.max_hops, None) if caller is None else caller.route.budget
-        )
-        if caller is not None:
+        if caller is None:
+            self.budget: Budget = Budget(settings.max_hops, None)
+            self.deadline: float = inf
+            self.expires: float = inf  # the deadline, or the timeout of a call above if sooner
+        else:
             above = caller.route
-            self.depth = max(self.depth, above.depth + 1)
-            self.max_depth = min(self.max_depth, above.max_depth)
+            self.budget = above.budget
             self.deadline = above.deadline
-            self.expires = min(above.expires, caller.cutoff)
+            self.expires = above.expires if above.expires < caller.cutoff else caller.cutoff
+            if self.depth <= above.depth:
+                self.depth = above.depth + 1
+            if self.max_depth > above.max_depth:
+                self.max_depth = above.max_depth
 
     def limit(self, options: RoutingOptions) -> None:
         if options.deadline is not None:
@@ -92,7 +98,7 @@ class Route:
     def stamp(
         self, agent: str | None, path: tuple[str, ...], started: float, extra: Mapping[str, Any]
     ) -> ResponseMetadata:
-        started_at = datetime.fromtimestamp(self.started_on_clock + (started - self.started), UTC)
+        started_at = self.started_on_clock + (started - self.started)
         duration = perf_counter() - started
         intent = self.envelope.intent
         return build_stamp(agent, intent, self.metadata, path, started_at, duration, extra)
@@ -123,22 +129,18 @@ class Route:
 
 
 class Call:
-    response: AgentResponse | None = None
-    follow_ups: list[Route | AgentResponse]  # the responses are a proxy's, made elsewhere
-    extra: Mapping[str, Any] = EMPTY
-    refusal: ErrorInfo | None = None  # from `require`; it stands even if the agent catches it
-    timeout: float | None = None
-    cutoff = inf
-    begun = False
-    ended = False
-    abandoned = False
-
     def __init__(self, route: Route, offer: "Offer", envelope: IntentEnvelope) -> None:
         self.route = route
         self.offer = offer
         self.member = offer.member
         self.envelope = envelope
-        self.follow_ups = []
+        self.follow_ups: list[Route | AgentResponse] = []  # a proxy adds finished responses
+        self.extra = EMPTY
+        self.refusal: ErrorInfo | None = None  # from `require`; stands even if the agent catches it
+        self.response: AgentResponse | None = None
+        self.begun = self.ended = self.abandoned = False
+        self.timeout: float | None = None
+        self.cutoff = inf
         self.started = perf_counter()
 
     def set_timeout(self, seconds: float) -> None:
@@ -165,7 +167,7 @@ class Call:
         """End the call with the agent's answer, unless that comes too late."""
         if self.abandoned:
             return self.response or self.abandon(NOT_AWAITED)
-        if self.cutoff is not inf and perf_counter() >= self.cutoff:
+        if self.timeout is not None and perf_counter() >= self.cutoff:
             return self.abandon(self.timeout_error(), usage)
         return self._end(payload, error, usage)
 
@@ -189,12 +191,12 @@ class Call:
     def _collect_follow_ups(self) -> tuple[AgentResponse, ...]:
         responses = []
         for each in self.follow_ups:
-            if isinstance(each, AgentResponse):
+            if isinstance(each, Route):
+                response = each.response or each.cut_off()
+                if each.is_follow_up:
+                    responses.append(response)
+            else:
                 responses.append(each)
-                continue
-            response = each.response or each.cut_off()
-            if each.is_follow_up:
-                responses.append(response)
         return tuple(responses)
 
     def finished_follow_ups(self) -> Iterator[AgentResponse]:

@@ -1,7 +1,7 @@
 """What an agent can ask of its router."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._values import checks
 from .._values.enums import ErrorCode, RoutingStrategy
@@ -18,6 +18,9 @@ from .checkpoints import json_object
 from .lifecycle import in_lifecycle_hook
 from .logs import FieldLogger, request_fields
 from .member import Member
+
+if TYPE_CHECKING:
+    from .adapters import AgentProtocol
 
 
 class MissingServiceError(IntentRouterError, KeyError):
@@ -88,6 +91,10 @@ class AgentContext:
     def checkpoint(self, state: Mapping[str, Any]) -> None:
         """Save a JSON object now. `on_resume` gets it when the agent next starts or resumes."""
         self._member.host.checkpoints.save(self._member.name, json_object(state))
+
+    def register(self, agent: "AgentProtocol") -> None:
+        """Add an agent to the router as this one's child, so that it stops when this one does."""
+        self._member.host.register(agent, parent=self._member.name)
 
     def emit_intent(
         self,

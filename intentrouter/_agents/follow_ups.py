@@ -1,12 +1,18 @@
 """The envelopes that a call sends on: its follow-ups, and its own for a proxy."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any
 
 import attrs
 
-from .._values.envelope import IntentEnvelope, build_envelope, build_metadata, build_path
+from .._values.enums import RoutingStrategy
+from .._values.envelope import (
+    IntentEnvelope,
+    build_envelope,
+    build_metadata,
+    build_path,
+    descended_from,
+)
 from .._values.ids import new_id
 from .._values.intents import IntentRef, as_intent
 from .._values.mappings import read_only
@@ -19,21 +25,11 @@ from .scopes import cut_context, cut_metadata
 def emit(
     call: Call, intent: IntentRef | str, payload: Any, routing: RoutingOptions
 ) -> AgentResponse:
-    parent = call.route.metadata
-    metadata = build_metadata(
-        new_id(),
-        new_id(),
-        parent.correlation_id,
-        parent.request_id,
-        call.member.name,
-        datetime.now(UTC),
-        parent.headers,
-    )
     envelope = build_envelope(
         as_intent(intent),
         {} if payload is None else payload,
         call.envelope.context,
-        metadata,
+        descended_from(call.route.metadata, call.member.name),
         routing,
         _one_deeper(call),
     )
@@ -73,6 +69,7 @@ def forwarded(call: Call) -> IntentEnvelope:
     host, own = call.member.host, call.envelope
     scope = host.settings.max_scope
     routing = RoutingOptions(
+        strategy=RoutingStrategy.DIRECT,
         target_agent=call.member.name,
         deadline=call.time_left(),
         max_hops=call.route.budget.left() + 1,  # the remote attempt is this one, already paid for
@@ -96,6 +93,4 @@ def adopt(call: Call, follow_ups: Iterable[AgentResponse]) -> None:
     for follow_up in follow_ups:
         if follow_up.metadata.request_id not in seen:
             call.follow_ups.append(follow_up)
-            for attempt in follow_up.walk():
-                if attempt.metadata.agent is not None:
-                    call.route.budget.spend()
+            call.route.budget.charge(follow_up)

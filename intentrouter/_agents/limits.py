@@ -5,6 +5,7 @@ from operator import length_hint
 
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
+from .._values.response import AgentResponse
 
 
 class Budget:
@@ -22,6 +23,12 @@ class Budget:
         if next(self._hops, None) is None:
             return self
         return None if self._outer is None else self._outer.spend()
+
+    def charge(self, response: AgentResponse) -> None:
+        """Pay for attempts that were made elsewhere."""
+        for attempt in response.walk():
+            if attempt.metadata.agent is not None:
+                self.spend()
 
     def left(self) -> int:
         own = length_hint(self._hops)

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .._values.definition import AgentDefinition, Capability
-from .._values.enums import ErrorCode
+from .._values.enums import ContextScope, ErrorCode
 from .._values.envelope import IntentEnvelope, build_envelope, build_path
 from .._values.errors import ErrorInfo, RegistrationError
 from .._values.intents import IntentRef, Pattern
 from .._values.mappings import EMPTY
-from .._values.request import IntentContext
+from .._values.request import NO_CONTEXT, UNROUTED, IntentContext
 from .calls import Call
 from .converter import default_converter
 from .gate import Gate
@@ -24,6 +24,8 @@ from .scopes import cut_context, cut_metadata, narrower
 
 if TYPE_CHECKING:
     from .base import BaseAgent
+
+_NO_SCOPE = ContextScope.NONE
 
 
 class Offer:
@@ -49,8 +51,6 @@ class Offer:
 
 
 class Member:
-    registered = True
-
     def __init__(
         self,
         agent: "BaseAgent",
@@ -65,7 +65,9 @@ class Member:
         self.definition = definition
         self.name = definition.name
         self.path = (definition.name,)
+        self._first_on_path = build_path(self.path, ())
         self.host = host
+        self.registered = True
         self.origin = origin
         self.parent = parent
         self.config = config
@@ -111,15 +113,16 @@ class Member:
                 return misfit_error(
                     ErrorCode.VALIDATION_ERROR, f"The payload does not fit {self.name!r}", misfit
                 )
-        so_far = env.routing_metadata
-        return build_envelope(
-            env.intent,
-            payload,
-            cut_context(env.context, self.scope),
-            cut_metadata(call.route.metadata, self.scope),
-            env.routing,
-            build_path(so_far.decision_path + self.path, so_far.call_chain),
-        )
+        context, metadata, path = env.context, call.route.metadata, env.routing_metadata
+        if context is not NO_CONTEXT:
+            context = cut_context(context, self.scope)
+        if self.scope is _NO_SCOPE:
+            metadata = cut_metadata(metadata, self.scope)
+        if path is UNROUTED:
+            path = self._first_on_path
+        else:
+            path = build_path(path.decision_path + self.path, path.call_chain)
+        return build_envelope(env.intent, payload, context, metadata, env.routing, path)
 
     def has_feature(self, feature: str, context: IntentContext) -> bool:
         ask = self.host.settings.has_feature

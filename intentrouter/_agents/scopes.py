@@ -5,7 +5,7 @@ import attrs
 from .._values.enums import ContextScope
 from .._values.envelope import build_metadata
 from .._values.mappings import without_secrets
-from .._values.request import NO_CONTEXT, IntentContext, IntentMetadata
+from .._values.request import IntentContext, IntentMetadata
 
 _WIDTH = {scope: width for width, scope in enumerate(ContextScope)}
 _NARROW_FIELDS = {
@@ -21,7 +21,7 @@ def narrower(one: ContextScope, other: ContextScope) -> ContextScope:
 
 
 def cut_context(context: IntentContext, scope: ContextScope) -> IntentContext:
-    if context is NO_CONTEXT or scope is ContextScope.FULL:
+    if scope is ContextScope.FULL:
         return context
     if scope is ContextScope.STANDARD:
         baggage = without_secrets(context.baggage)

@@ -10,7 +10,7 @@ import attrs
 from .._agents.adapters import AgentProtocol, as_base_agent, origin_of
 from .._agents.base import BaseAgent
 from .._agents.calls import Route
-from .._agents.checkpoints import CheckpointStore, MemoryCheckpoints
+from .._agents.checkpoints import CheckpointStore
 from .._agents.converter import default_converter
 from .._agents.host import Settings
 from .._routing.dispatch import Dispatcher
@@ -90,7 +90,7 @@ class Router:
             policies[pattern] = checks.instance(f"routes[{pattern!r}]", options, RoutingOptions)
 
         self._table = Table(Policies(policies), settings.node_id)
-        self._dispatcher = Dispatcher(settings, self._table, MemoryCheckpoints())
+        self._dispatcher = Dispatcher(settings, self._table, self.register)
         self._supervisor = Supervisor(self._dispatcher)
         self._plugins = Plugins(self, self._dispatcher, self._supervisor, self._config.plugins)
         self._disabled: set[str] = set()
@@ -126,7 +126,7 @@ class Router:
                 "Build one with IntentEnvelope.create(), or call send(intent, payload)."
             )
         if not self._supervisor.started and (failure := self._start_for_a_request()):
-            return Route(envelope, None, self._dispatcher.settings).refuse(failure)
+            return Route(envelope, None, self._dispatcher.settings, EMPTY).refuse(failure)
         return self._dispatcher.route(envelope, EMPTY if services is None else _services(services))
 
     def send(

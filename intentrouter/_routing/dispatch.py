@@ -1,7 +1,7 @@
 """One envelope's way from the router to its agents and back."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import attrs
 
 from .._agents.base import BaseAgent
 from .._agents.calls import Call, Route, current_call
-from .._agents.checkpoints import CheckpointStore
+from .._agents.checkpoints import CheckpointStore, MemoryCheckpoints
 from .._agents.follow_ups import as_follow_up
 from .._agents.gate import Gate
 from .._agents.host import Settings
@@ -38,10 +38,11 @@ _CLOSED = ErrorInfo(ErrorCode.CANCELLED, "The router is closed. Make a new one t
 
 
 class Dispatcher:
-    def __init__(self, settings: Settings, table: Table, checkpoints: CheckpointStore) -> None:
+    def __init__(self, settings: Settings, table: Table, register: Callable[..., None]) -> None:
         self.id = new_id()
         self.settings = settings
-        self.checkpoints = checkpoints
+        self.register = register
+        self.checkpoints: CheckpointStore = MemoryCheckpoints()
         self.table = table
         self.hooks = Hooks(settings)
         self.workers = Workers(settings.max_workers)
@@ -64,8 +65,7 @@ class Dispatcher:
             elif caller.member.host is self:
                 envelope = envelope if only else as_follow_up(caller, envelope)
                 return self.follow_up(envelope, caller, services, only)
-        route = Route(envelope, caller, self.settings)
-        route.services = services
+        route = Route(envelope, caller, self.settings, services)
         if caller is not None:
             route.budget = route.budget.lowered_to(self.settings.max_hops)
             caller.await_route(route)
@@ -81,10 +81,10 @@ class Dispatcher:
         services: Mapping[Any, Any] = EMPTY,
         only: Member | None = None,
     ) -> AgentResponse:
-        route = Route(envelope, emitter, self.settings)
-        route.is_follow_up = True
         inherited = emitter.route.services
-        route.services = inherited if services is EMPTY else {**inherited, **services}
+        services = inherited if services is EMPTY else {**inherited, **services}
+        route = Route(envelope, emitter, self.settings, services)
+        route.is_follow_up = True
         emitter.await_route(route)
         return self._run(route, NOT_AWAITED if route.cancelled else None, only)
 
@@ -101,7 +101,7 @@ class Dispatcher:
                 response = self._run_with_hooks(route, refusal, hooks)
             else:
                 plan = self._plan(route, only)
-                refusal = refusal or self._refuse_emit(route)
+                refusal = refusal or _refuse_emit(route)
                 response = route.refuse(refusal) if refusal else self._follow(route, plan, only)
         except BaseException:
             route.response = route.cut_off()
@@ -120,7 +120,7 @@ class Dispatcher:
             route.envelope = attrs.evolve(route.envelope, metadata=route.metadata)
         outside = current_call.set(None)  # a hook is not part of the agent that emitted
         try:
-            refusal = refusal or hooks.admit(route) or self._refuse_emit(route)
+            refusal = refusal or hooks.admit(route) or _refuse_emit(route)
             plan = self._plan(route, None)
             if refusal := refusal or route.obstacle():
                 response = route.refuse(refusal)
@@ -139,11 +139,6 @@ class Dispatcher:
         if missing:
             filled = self._placed_context if given is NO_CONTEXT else attrs.evolve(given, **missing)
             route.envelope = attrs.evolve(route.envelope, context=filled)
-
-    def _refuse_emit(self, route: Route) -> ErrorInfo | None:
-        if route.is_follow_up and route.caller is not None:
-            return route.caller.member.refuse_emit(route.envelope.intent)
-        return None
 
     def _plan(self, route: Route, only: Member | None) -> Plan:
         envelope = route.envelope
@@ -166,16 +161,16 @@ class Dispatcher:
             return self._follow_at_once(route, plan)
         run = self._hooked_call if self.hooks.handle and only is None else _call
         for step in plan.steps:
-            if isinstance(step, str):
-                if strategy is DIRECT:
-                    return route.refuse(self._not_served(route, step))
+            if not isinstance(step, Offer):
+                error = self._not_served(route, step)
+                if obstacle := error if strategy is DIRECT else route.spend_hop():
+                    return route.refuse(obstacle)
+                stamp = route.stamp(step, (step,), route.started, EMPTY)
+                attempt = AgentResponse(error=error, metadata=stamp)
             elif not step.member.registered:
                 continue
-            if obstacle := route.spend_hop():
+            elif obstacle := route.spend_hop():
                 return route.refuse(obstacle)
-            if isinstance(step, str):
-                stamp = route.stamp(step, (step,), route.started, EMPTY)
-                attempt = AgentResponse(error=self._not_served(route, step), metadata=stamp)
             else:
                 call = _prepare(route, plan, step, route.attempts)
                 route.running = (call,)
@@ -233,6 +228,12 @@ class Dispatcher:
     def state_changed(self, definition: AgentDefinition, old: AgentState, new: AgentState) -> None:
         hooks = self.hooks
         hooks.notify(hooks.state_changed, {"definition": definition, "old": old, "new": new})
+
+
+def _refuse_emit(route: Route) -> ErrorInfo | None:
+    if route.is_follow_up and route.caller is not None:
+        return route.caller.member.refuse_emit(route.envelope.intent)
+    return None
 
 
 def _prepare(route: Route, plan: Plan, offer: Offer, earlier: tuple[AgentResponse, ...]) -> Call:

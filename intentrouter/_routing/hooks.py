@@ -79,6 +79,9 @@ class Hooks:
     def around_route(self, route: Route, run: Callable[[], AgentResponse]) -> AgentResponse:
         def own(answer: AgentResponse) -> AgentResponse:
             if _was_made_for(route, answer):
+                if not route.attempts:  # another router did the work
+                    route.budget.charge(answer)
+                    route.attempts = answer.attempts
                 return answer
             usage = answer.usage if answer.metadata is UNSTAMPED else None
             stamp = attrs.evolve(UNSTAMPED, extra=answer.metadata.extra)

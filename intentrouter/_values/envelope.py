@@ -1,15 +1,16 @@
 """The envelope that carries an intent."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from time import time
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import attrs
 
 from . import checks
-from .ids import new_id
+from .ids import Id, draw_id
 from .intents import IntentRef, as_intent
 from .mappings import EMPTY
+from .moments import Moment
 from .request import (
     NO_CONTEXT,
     NO_ROUTING,
@@ -74,9 +75,8 @@ class IntentEnvelope(Generic[P]):
     ) -> "IntentEnvelope[Any]":
         """Start a request. Without a `trace_id`, each routing of it gets a new one."""
         if source is trace_id is correlation_id is None:
-            request_id = new_id()
-            now = datetime.now(UTC)
-            metadata = build_metadata(request_id, None, request_id, None, None, now, EMPTY)
+            request_id = draw_id()
+            metadata = build_metadata(request_id, None, request_id, None, None, time(), EMPTY)
         else:
             metadata = IntentMetadata(
                 source=source, trace_id=trace_id, correlation_id=correlation_id
@@ -92,7 +92,7 @@ class IntentEnvelope(Generic[P]):
 
 
 _intent, _payload, _context, _metadata, _routing, _routing_metadata = setters(IntentEnvelope)
-_request, _trace, _correlation, _causation, _source, _created, _headers = setters(IntentMetadata)
+_parts = vars(IntentMetadata)["_parts"].__set__
 _decision_path, _call_chain = setters(RoutingMetadata)
 
 
@@ -115,22 +115,16 @@ def build_envelope(
 
 
 def build_metadata(
-    request_id: str,
-    trace_id: str | None,
-    correlation_id: str | None,
-    causation_id: str | None,
+    request_id: Id,
+    trace_id: Id | None,
+    correlation_id: Id | None,
+    causation_id: Id | None,
     source: str | None,
-    created_at: datetime,
+    created_at: Moment,
     headers: Mapping[str, str],
 ) -> IntentMetadata:
     new = blank(IntentMetadata)
-    _request(new, request_id)
-    _trace(new, trace_id)
-    _correlation(new, correlation_id)
-    _causation(new, causation_id)
-    _source(new, source)
-    _created(new, created_at)
-    _headers(new, headers)
+    _parts(new, (request_id, trace_id, correlation_id, causation_id, source, created_at, headers))
     return new
 
 
@@ -143,14 +137,15 @@ def build_path(decision_path: tuple[str, ...], call_chain: tuple[str, ...]) -> R
 
 def traced(metadata: IntentMetadata) -> IntentMetadata:
     """The same metadata, sure to have a trace id and a correlation id."""
-    if metadata.trace_id and metadata.correlation_id:
+    request, trace, correlation, causation, source, created_at, headers = metadata._parts
+    if trace and correlation:
         return metadata
     return build_metadata(
-        metadata.request_id,
-        metadata.trace_id or new_id(),
-        metadata.correlation_id or metadata.request_id,
-        metadata.causation_id,
-        metadata.source,
-        metadata.created_at,
-        metadata.headers,
+        request, trace or draw_id(), correlation or request, causation, source, created_at, headers
     )
+
+
+def descended_from(parent: IntentMetadata, source: str) -> IntentMetadata:
+    """A follow-up's metadata: new ids, in its parent's correlation."""
+    request, _, correlation, _, _, _, headers = parent._parts
+    return build_metadata(draw_id(), draw_id(), correlation, request, source, time(), headers)

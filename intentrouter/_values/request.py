@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
 from . import checks
 from .enums import MessageRole, Priority, RoutingStrategy
-from .ids import new_id
+from .ids import id_text, new_id
 from .mappings import masked_repr
-from .slots import fill
+from .moments import as_datetime
+from .slots import fill, packed
 
 FAN_OUT = frozenset({RoutingStrategy.BROADCAST, RoutingStrategy.GATHER, RoutingStrategy.PARALLEL})
 
@@ -75,9 +76,16 @@ class IntentContext:
         )
 
 
-@attrs.frozen(init=False)
+ID_READERS = dict.fromkeys(("request_id", "trace_id", "correlation_id", "causation_id"), id_text)
+
+
+@packed(**ID_READERS, created_at=as_datetime)
+@attrs.frozen(init=False, slots=False)
 class IntentMetadata:
     """A request's ids. `headers` is for plumbing such as `traceparent`."""
+
+    __slots__ = ("_parts",)
+    _parts: ClassVar[tuple[Any, ...]]  # ClassVar keeps attrs from taking the slot for a field
 
     request_id: str
     trace_id: str | None
@@ -99,16 +107,16 @@ class IntentMetadata:
         headers: Mapping[str, str] | None = None,
     ) -> None:
         request_id = checks.optional("request_id", request_id, str) or new_id()
-        fill(
-            self,
-            request_id=request_id,
-            trace_id=checks.optional("trace_id", trace_id, str) or None,
-            correlation_id=checks.optional("correlation_id", correlation_id, str) or request_id,
-            causation_id=checks.optional("causation_id", causation_id, str) or None,
-            source=checks.optional("source", source, str),
-            created_at=_moment_or_now("created_at", created_at),
-            headers=checks.mapping("headers", headers, of=str),
+        parts = (
+            request_id,
+            checks.optional("trace_id", trace_id, str) or None,
+            checks.optional("correlation_id", correlation_id, str) or request_id,
+            checks.optional("causation_id", causation_id, str) or None,
+            checks.optional("source", source, str),
+            _moment_or_now("created_at", created_at),
+            checks.mapping("headers", headers, of=str),
         )
+        fill(self, _parts=parts)
 
 
 @attrs.frozen(init=False)

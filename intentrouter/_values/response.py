@@ -9,8 +9,9 @@ import attrs
 from . import checks
 from .errors import ErrorInfo, IntentError
 from .intents import IntentRef, as_intent
-from .request import IntentMetadata
-from .slots import blank, fill, setters
+from .moments import Moment, as_datetime
+from .request import ID_READERS, IntentMetadata
+from .slots import blank, fill, packed, setters
 
 
 @attrs.frozen(init=False)
@@ -51,9 +52,12 @@ class TokenUsage:
         )
 
 
-@attrs.frozen(init=False)
+@packed(**ID_READERS, started_at=as_datetime)
+@attrs.frozen(init=False, slots=False)
 class ResponseMetadata:
     """Who answered which request, and when. `agent` is None where no agent gave the answer."""
+
+    __slots__ = ("_parts",)
 
     agent: str | None
     intent: IntentRef | None
@@ -80,19 +84,19 @@ class ResponseMetadata:
         duration: float = 0.0,
         extra: Mapping[str, Any] | None = None,
     ) -> None:
-        fill(
-            self,
-            agent=checks.optional_name("agent", agent),
-            intent=None if intent is None else as_intent(intent),
-            request_id=checks.optional("request_id", request_id, str),
-            trace_id=checks.optional("trace_id", trace_id, str),
-            correlation_id=checks.optional("correlation_id", correlation_id, str),
-            causation_id=checks.optional("causation_id", causation_id, str),
-            decision_path=checks.sequence("decision_path", decision_path, checks.name),
-            started_at=None if started_at is None else checks.moment("started_at", started_at),
-            duration=checks.seconds("duration", duration, zero=True),
-            extra=checks.mapping("extra", extra),
+        parts = (
+            checks.optional_name("agent", agent),
+            None if intent is None else as_intent(intent),
+            checks.optional("request_id", request_id, str),
+            checks.optional("trace_id", trace_id, str),
+            checks.optional("correlation_id", correlation_id, str),
+            checks.optional("causation_id", causation_id, str),
+            checks.sequence("decision_path", decision_path, checks.name),
+            None if started_at is None else checks.moment("started_at", started_at),
+            checks.seconds("duration", duration, zero=True),
+            checks.mapping("extra", extra),
         )
+        fill(self, _parts=parts)
 
 
 UNSTAMPED = ResponseMetadata()
@@ -232,9 +236,7 @@ def unflatten(nodes: list[Node]) -> AgentResponse:
 
 
 _payload, _error, _usage, _metadata, _attempts, _follow_ups = setters(AgentResponse)
-(_agent, _intent, _request, _trace, _correlation, _causation, _path, _start, _duration, _more) = (
-    setters(ResponseMetadata)
-)
+_parts = vars(ResponseMetadata)["_parts"].__set__
 
 
 def build_response(
@@ -258,21 +260,15 @@ def build_response(
 def build_stamp(
     agent: str | None,
     intent: IntentRef,
-    request: IntentMetadata,
-    decision_path: tuple[str, ...],
-    started_at: datetime,
+    ids: IntentMetadata,
+    path: tuple[str, ...],
+    started_at: Moment,
     duration: float,
     extra: Mapping[str, Any],
 ) -> ResponseMetadata:
+    request, trace, correlation, cause, _, _, _ = ids._parts
     new = blank(ResponseMetadata)
-    _agent(new, agent)
-    _intent(new, intent)
-    _request(new, request.request_id)
-    _trace(new, request.trace_id)
-    _correlation(new, request.correlation_id)
-    _causation(new, request.causation_id)
-    _path(new, decision_path)
-    _start(new, started_at)
-    _duration(new, duration)
-    _more(new, extra)
+    _parts(
+        new, (agent, intent, request, trace, correlation, cause, path, started_at, duration, extra)
+    )
     return new

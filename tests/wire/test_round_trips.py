@@ -115,7 +115,7 @@ outcome = {
         intent=st.none() | intents,
         decision_path=few_names,
         started_at=st.none() | moments,
-        duration=finite,
+        duration=st.floats(0, 1e9),
         extra=mappings,
     ),
 }
