@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import pytest
+
+
+def test_the_answer_is_shown_below_its_tree(shop):
+    result = shop("send", "echo", "name=Zoë")
+    assert result.out.startswith("echo → echo  ok  ")
+    assert result.out.endswith('\n\n{\n  "name": "Zoë"\n}\n')
+    assert result.status == 0
+    assert Path("stopped").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "payload"),
+    [
+        ([], {}),
+        (['{"a": "x=y"}'], {"a": "x=y"}),
+        (['["a=b"]'], ["a=b"]),
+        (['"text"'], "text"),
+        (["a=1", "b=true", "c=[1]", "d=null"], {"a": 1, "b": True, "c": [1], "d": None}),
+        (["a=007", 'b="1"', "c=", "d=NaN"], {"a": "007", "b": "1", "c": "", "d": "NaN"}),
+        (["title=[bug] x=y", "to=@ada"], {"title": "[bug] x=y", "to": "@ada"}),
+        (["@a=b.json"], {"from": "file"}),
+    ],
+)
+def test_a_payload_is_json_a_file_or_pairs(shop, words, payload):
+    Path("a=b.json").write_text('{"from": "file"}\r\n', encoding="utf-16")
+    assert shop("send", "--json", "echo", *words).json["payload"] == payload
+
+
+def test_a_payload_can_come_from_stdin(process):
+    result = process("send", "--json", "echo", "@-", "--app", "shop:make", stdin="[1]")
+    assert result.json["payload"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["hello"], "'hello' is not a payload. Give key=value pairs"),
+        (["bad.json"], "write @bad.json"),
+        (['{"a": 1,}'], "no trailing comma"),
+        (["name=Ada", "Lovelace"], "'Lovelace' is not a key=value pair"),
+        (["a=1", "a=2"], "'a' is given twice"),
+        (["@missing.json"], "Cannot read missing.json"),
+        (["@bad.json"], "bad.json:2: The key 'a' is a duplicate"),
+        (["@empty.json"], "empty.json is empty"),
+        (["--timeout", "0"], "--timeout must be"),
+        (["--deadline", "nan"], "--deadline must be"),
+        (["--strategy", "gather", "--target-agent", "echo"], "takes no --target-agent"),
+    ],
+)
+def test_a_wrong_call_says_why_and_starts_nothing(shop, write, words, cause):
+    write("bad.json", '{"a": 1,\n"a": 2}')
+    write("empty.json", "")
+    result = shop("send", "echo", *words)
+    assert (result.status, result.out) == (2, "")
+    assert cause in result.err
+    assert not Path("started").exists()
+
+
+def test_the_routing_and_the_tenant_reach_the_agent(shop):
+    options = "--tenant acme --strategy FALLBACK --target-agent echo --fallback-agent inspector"
+    limits = "--timeout 50 --deadline 60 --max-hops 7"
+    assert shop("send", "inspect", "--json", *options.split(), *limits.split()).json["payload"] == {
+        "tenant": "acme",
+        "strategy": "fallback",
+        "target_agent": "echo",
+        "fallback_agents": ["inspector"],
+        "timeout": 50,
+        "deadline": 60,
+        "max_hops": 7,
+    }
+
+
+def test_a_failed_request_exits_with_1(shop):
+    result = shop("send", "refuse", "--json")
+    assert (result.status, result.json["error"]["code"]) == (1, "REFUSED")
+
+
+def test_a_payload_that_json_cannot_hold_is_reported_with_its_path(shop):
+    result = shop("send", "set")
+    assert result.status == 1
+    assert "$.tags: A set" in result.err
+
+
+def test_an_agents_exception_is_on_stderr_with_its_place_and_trace(process):
+    result = process("send", "--json", "crash", "why=\x1b[2Jgone", "--app", "shop:make")
+    assert result.json["metadata"]["traceId"] in result.err
+    assert "in crasher" in result.err
+    assert result.err.endswith("LookupError: \\x1b[2Jgone\n")
+    assert "gone" not in result.out
