@@ -1,0 +1,123 @@
+"""A tool server's tools as agents."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    ConfigError,
+    ErrorCode,
+    ErrorInfo,
+    IntentEnvelope,
+    ShutdownReason,
+    WireError,
+)
+
+from ._endpoint import Endpoint
+from ._names import tools_by_intent
+from ._payloads import sendable
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+    from ._connection import Connection
+
+KIND = "mcp"
+
+
+class ToolAgent(BaseAgent):
+    def __init__(
+        self, definition: AgentDefinition, connection: "Connection", converter: "Converter | None"
+    ) -> None:
+        super().__init__(definition)
+        self._connection = connection
+        self._converter = converter
+
+    def on_start(self) -> None:
+        self._connection.hold()
+
+    def on_stop(self, reason: ShutdownReason) -> None:
+        self._connection.release()
+
+    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        try:
+            arguments = sendable(env.payload, self._converter)
+            if not isinstance(arguments, dict):
+                raise WireError("A tool takes an object of named arguments.")
+        except WireError as error:
+            return AgentResponse.failure(
+                self.error(
+                    f"The payload does not fit {self.definition.name!r}: {error}",
+                    code=ErrorCode.VALIDATION_ERROR,
+                    details={"errors": [{"path": error.path or "$", "message": error.reason}]},
+                )
+            )
+        tool = self.definition.metadata.get("tool")
+        answer = self._connection.call(env.intent.name, tool, arguments, self.context)
+        return AgentResponse.failure(answer) if isinstance(answer, ErrorInfo) else answer
+
+
+def mcp_agents(
+    *,
+    command: Sequence[str | os.PathLike[str]] | None = None,
+    url: str | None = None,
+    prefix: str = "mcp",
+    tools: Sequence[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    connect_timeout: float = 30,
+    node_priority: int = 100,
+    converter: "Converter | None" = None,
+) -> list[BaseAgent]:
+    """One agent for each tool of an MCP server. Its name and its intent are `<prefix>.<tool>`.
+
+    Unless `tools` names them, the server is asked for its tools now, and then hung up on.
+    The agents share one connection, open from the router's start to its close.
+    """
+    from ._connection import Connection  # the SDK is slow to import
+    from ._session import Lost, log
+
+    endpoint = Endpoint(
+        prefix=prefix,
+        command=command,
+        env=env,
+        cwd=cwd,
+        url=url,
+        headers=headers,
+        connect_timeout=connect_timeout,
+    )
+    whole_server = AgentDefinition(
+        prefix, [f"{prefix}.*@1.0"], kind=KIND, timeout=timeout, node_priority=node_priority
+    )
+    connection, listed = Connection(endpoint), {}
+    if tools is None:
+        try:
+            listed = connection.discover()
+        except Lost as lost:
+            problem = f"MCP server {prefix!r} did not list its tools: {lost}."
+            if not lost.is_outage:
+                settings = "url and headers" if url else "command, env and cwd, and its stderr"
+                raise ConfigError(f"{problem} Check its {settings}.") from None
+            log.warning("%s One agent serves all of '%s.*' instead.", problem, prefix)
+            return [ToolAgent(whole_server, connection, converter)]
+    elif not isinstance(tools, list | tuple) or not all(isinstance(one, str) for one in tools):
+        raise TypeError('tools must be a list of names, as in ["search"].')
+
+    agents: list[BaseAgent] = []
+    for intent, name in tools_by_intent(prefix, tools or listed).items():
+        definition = attrs.evolve(
+            whole_server, name=intent, capabilities=[intent], metadata={"tool": name}
+        )
+        if tool := listed.get(name):
+            metadata = {"tool": name, "input_schema": tool.input_schema}
+            description = tool.description or ""
+            definition = attrs.evolve(definition, description=description, metadata=metadata)
+        agents.append(ToolAgent(definition, connection, converter))
+    return agents

@@ -1,0 +1,59 @@
+"""`intentrouter mcp`."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TextIO
+
+import click
+
+from intentrouter import Capability, Router
+
+
+@click.command()
+@click.option(
+    "--expose",
+    metavar="PATTERN",
+    multiple=True,
+    help="Serve only the intents that match, such as 'billing.*'. May be repeated.",
+)
+@click.pass_obj
+def mcp(get_router: Callable[[], Router], expose: tuple[str, ...]) -> None:
+    """Serve the intents as MCP tools, over stdio."""
+    for pattern in expose:
+        try:
+            Capability(pattern)
+        except ValueError as error:
+            raise click.BadParameter(str(error), param_hint="--expose") from None
+    reader, writer = _take_stdio()  # first, since a plugin may print as it is imported
+
+    import asyncio
+
+    from ._server import serve
+    from ._tools import matches, tools_of
+
+    router = get_router()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the agents are stopped
+    with suppress(KeyboardInterrupt):
+        router.start()
+        tools = tools_of(router, expose or ["*"])
+        for pattern in expose:
+            if not any(matches(pattern, tool.intent) for tool in tools.values()):
+                raise click.BadParameter(
+                    f"{pattern!r} matches no exact intent. See `intentrouter agents` for them.",
+                    param_hint="--expose",
+                )
+        asyncio.run(serve(tools, reader, writer))
+
+
+def _take_stdio() -> tuple[TextIO, TextIO]:
+    """Keep the pipes for the protocol. All others read nothing, and write to stderr, for good."""
+    reader = os.fdopen(os.dup(0), encoding="utf-8", errors="replace", closefd=False)
+    writer = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n", closefd=False)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return reader, writer

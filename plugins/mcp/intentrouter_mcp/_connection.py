@@ -1,0 +1,151 @@
+"""The connection that a server's agents share: a thread with an event loop, and a session on it."""
+
+import threading
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+from mcp import MCPError, SessionNotFoundError
+from mcp.types import CallToolResult, Tool
+
+from intentrouter import AgentContext, AgentResponse, ErrorCode, ErrorInfo
+
+from ._endpoint import Endpoint
+from ._names import tools_by_intent
+from ._session import Lost, Session, log
+
+TOOL_ERROR = "TOOL_ERROR"
+
+
+class Connection:
+    _portal: BlockingPortal
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._server = f"MCP server {endpoint.prefix!r}"
+        self._session: Session | None = None
+        self._holders = 0
+        self._lock = threading.Lock()
+        self._closing = ExitStack()
+
+    def discover(self) -> dict[str, Tool]:
+        """List the tools and hang up, so that a router which never starts holds nothing."""
+        try:
+            return self._open()
+        finally:
+            self._closing.close()
+
+    def hold(self) -> None:
+        with self._lock:
+            self._holders += 1
+            if self._holders == 1:
+                try:
+                    self._open()
+                except Lost as lost:
+                    log.warning("%s is down: %s. Each call will try again.", self._server, lost)
+
+    def release(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            if self._holders == 0:
+                self._closing.close()
+
+    def call(
+        self, intent: str, tool: str | None, arguments: dict[str, Any], context: AgentContext
+    ) -> AgentResponse | ErrorInfo:
+        """With no `tool`, the intent's is looked up in the server's own list."""
+        future: Future[AgentResponse | ErrorInfo]
+        try:
+            future = self._portal.start_task_soon(self._answer, intent, tool, arguments, context)
+        except RuntimeError:
+            return ErrorInfo(ErrorCode.CANCELLED, f"The connection to {self._server} is closed.")
+        try:
+            while (left := context.time_left()) != 0:
+                with suppress(TimeoutError):
+                    return future.result(left and min(left, threading.TIMEOUT_MAX))
+        except CancelledError:
+            return ErrorInfo(ErrorCode.CANCELLED, f"{self._server} was closed in mid-call.")
+        finally:
+            future.cancel()  # which tells the server to stop working on it
+        # If it was a timeout that ran out, the router puts its own error in the place of this.
+        return ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, f"The deadline passed in {self._server}.")
+
+    def _open(self) -> dict[str, Tool]:
+        self._session = None
+        portal = start_blocking_portal(name=f"intentrouter-mcp-{self._endpoint.prefix}")
+        self._portal = self._closing.enter_context(portal)
+        self._closing.callback(self._portal.call, self._portal.stop, True)
+        self._tasks: TaskGroup = self._portal.start_task(_hold_tasks)[1]
+        return self._portal.call(self._tools)
+
+    def _live_session(self) -> Session:
+        if self._session is None or self._session.retired:
+            self._session = Session(self._endpoint)
+            self._tasks.start_soon(self._session.run)
+        return self._session
+
+    async def _tools(self) -> dict[str, Tool]:
+        session = self._live_session()
+        await session.connected()
+        return session.tools
+
+    async def _answer(
+        self, intent: str, tool: str | None, arguments: dict[str, Any], context: AgentContext
+    ) -> AgentResponse | ErrorInfo:
+        try:
+            if tool is None:
+                tool = tools_by_intent(self._endpoint.prefix, await self._tools()).get(intent)
+            if tool is None:
+                message = f"{self._server} has no tool for {intent!r}."
+                return ErrorInfo(ErrorCode.CAPABILITY_NOT_FOUND, message)
+            return _outcome(await self._call(tool, arguments), context)
+        except Lost as lost:
+            verdict = "may have run" if lost.may_have_run else "did not run"
+            return ErrorInfo(
+                ErrorCode.TRANSPORT_ERROR,
+                f"{self._server} gave no answer: {lost}. The call {verdict}.",
+                retryable=not lost.may_have_run,
+                details={"may_have_run": lost.may_have_run},
+            )
+        except MCPError as error:
+            return ErrorInfo(TOOL_ERROR, error.message, details={"rpc_code": error.code})
+        except (RuntimeError, ValueError) as error:  # the SDK's text quotes the result
+            message = f"The result of {intent!r} does not fit the protocol or the tool's schema."
+            return ErrorInfo(ErrorCode.INVALID_RESPONSE, message, exception=error)
+
+    async def _call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
+        # A server that has forgotten a session refuses its calls unread, so none can run twice.
+        for _ in range(2):
+            session = self._live_session()
+            try:
+                return await session.call(tool, arguments)
+            except SessionNotFoundError:
+                session.retire()
+        raise Lost("it keeps forgetting its sessions", may_have_run=False)
+
+
+async def _hold_tasks(*, task_status: TaskStatus[TaskGroup]) -> None:
+    """Sessions run here, so that one outlives the call that opened it."""
+    async with anyio.create_task_group() as tasks:
+        task_status.started(tasks)
+        await anyio.sleep_forever()
+
+
+def _outcome(result: CallToolResult, context: AgentContext) -> AgentResponse | ErrorInfo:
+    text = "\n".join(block.text for block in result.content if block.type == "text")
+    if result.is_error:
+        details = {} if result.structured_content is None else {"data": result.structured_content}
+        return ErrorInfo(
+            TOOL_ERROR, text or "The tool failed, and gave no reason.", details=details
+        )
+    blocks = [
+        one.model_dump(mode="json", by_alias=True, exclude_none=True) for one in result.content
+    ]
+    if result.structured_content is None:
+        return AgentResponse.success({"text": text, "content": blocks})
+    if attachments := [block for block in blocks if block["type"] != "text"]:
+        context.add_metadata("content", attachments)
+    return AgentResponse.success(result.structured_content)

@@ -1,0 +1,82 @@
+"""Where a tool server is, and how to get to it."""
+
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+import attrs
+
+from intentrouter import IntentRef
+
+MAX_PREFIX = 100
+
+
+@attrs.frozen(kw_only=True, repr=False)  # it holds secrets
+class Endpoint:
+    """Checks the arguments of `mcp_agents`. No message quotes a value that could be a secret."""
+
+    prefix: str
+    command: Sequence[str | os.PathLike[str]] | None
+    env: Mapping[str, str] | None
+    cwd: str | os.PathLike[str] | None
+    url: str | None
+    headers: Mapping[str, str] | None
+    connect_timeout: float
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.prefix, str):
+            raise TypeError("prefix must be a string.")
+        if IntentRef(self.prefix).name != self.prefix.strip(".")[:MAX_PREFIX] or "@" in self.prefix:
+            raise ValueError(
+                f"prefix must be a name like 'files': at most {MAX_PREFIX} characters, "
+                "with no version and no dot at either end."
+            )
+        seconds: Any = self.connect_timeout
+        if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
+            raise ValueError("connect_timeout must be a finite number of seconds, more than 0.")
+        if (self.command is None) == (self.url is None):
+            raise ValueError("Give either command, to start a server, or url, to reach one.")
+        if self.url is None:
+            self._check_command()
+        else:
+            self._check_url()
+
+    def _check_command(self) -> None:
+        if self.headers is not None:
+            raise ValueError("headers go with url. Give a command its secrets in env.")
+        words = self.command if isinstance(self.command, list | tuple) else ()
+        if not words or not all(isinstance(word, str | os.PathLike) for word in words):
+            raise TypeError('command must be a list of strings, as in ["python", "server.py"].')
+        if not isinstance(self.cwd, str | os.PathLike | None):
+            raise TypeError("cwd must be a path.")
+        _check_table("env", self.env, r"[^=\0]+", r"[^\0]*")
+
+    def _check_url(self) -> None:
+        if self.env is not None or self.cwd is not None:
+            raise ValueError("env and cwd go with command. Give a url its secrets in headers.")
+        parts = urlsplit(self.url if isinstance(self.url, str) else "")
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("url must start with http:// or https://, and name a host.")
+        if "@" in parts.netloc or "${" in parts.geturl():
+            raise ValueError("url takes no password or variable, as URLs get logged. Use headers.")
+        _check_table("headers", self.headers, r"[\w!#$%&'*+.^`|~-]+", r"([!-~]([ -~]*[!-~])?)?")
+
+
+def _check_table(what: str, table: object, names: str, values: str) -> None:
+    if table is None:
+        return
+    if not isinstance(table, Mapping):
+        raise TypeError(f"{what} must map names to strings.")
+    for name, value in table.items():
+        if not (isinstance(name, str) and re.fullmatch(names, name, re.ASCII)):
+            raise ValueError(f"A name in {what} is empty, or has a character that it cannot have.")
+        if not isinstance(value, str):
+            raise TypeError(f"{what}[{name!r}] must be a string. Put it in quotes.")
+        if not re.fullmatch(values, value):
+            raise ValueError(
+                f"{what}[{name!r}] has a character that cannot be sent. "
+                "Look for a line break, or a space at either end."
+            )

@@ -1,0 +1,144 @@
+"""A router's intents as tools."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import attrs
+from mcp.types import CallToolResult, TextContent, Tool
+
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    Capability,
+    ErrorCode,
+    ErrorInfo,
+    IntentEnvelope,
+    IntentRef,
+    Router,
+    RoutingStrategy,
+    WireError,
+)
+
+from ._agents import KIND
+from ._names import intents_by_tool
+from ._payloads import sendable
+from ._schemas import Describer
+
+Offer = tuple[AgentDefinition, Capability]
+
+INPUT_KEY = "input"
+RESULT_KEY = "result"
+
+
+@attrs.frozen
+class IntentTool:
+    router: Router
+    intent: IntentRef
+    listing: Tool
+    wraps_input: bool
+    wraps_output: bool
+    outputs: Mapping[str | None, Any]  # each agent's declared type
+
+    def call(self, arguments: dict[str, Any]) -> CallToolResult:
+        if self.wraps_input and INPUT_KEY not in arguments:
+            message = f"The argument {INPUT_KEY!r} is required."
+            return _failure(ErrorInfo(ErrorCode.VALIDATION_ERROR, message))
+        payload = arguments[INPUT_KEY] if self.wraps_input else arguments
+        # Not `send`, which takes None for no payload and makes it {}.
+        envelope = attrs.evolve(IntentEnvelope.create(self.intent, source="mcp"), payload=payload)
+        response = self.router.route(envelope)
+        if response.error is not None:
+            return _failure(response.error)
+        try:
+            data = sendable(self._json_form(response), self.router.converter)
+        except WireError as error:
+            message = f"The call succeeded, but its result cannot be sent: {error}"
+            return _failure(ErrorInfo(ErrorCode.INVALID_RESPONSE, message))
+        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        if self.wraps_output or not isinstance(data, dict):
+            data = {RESULT_KEY: data}
+        return CallToolResult(content=[TextContent(text=text)], structured_content=data)
+
+    def _json_form(self, response: AgentResponse) -> Any:
+        """Only its type says that a dict's sets are lists and its numeric keys are text."""
+        if (kind := self.outputs.get(response.metadata.agent)) is not None:
+            with suppress(Exception):  # `sendable` says what is wrong, and where
+                return self.router.converter.unstructure(response.payload, kind)
+        return response.payload
+
+
+def _failure(error: ErrorInfo) -> CallToolResult:
+    text = f"{error.code}: {error.message}".encode(errors="backslashreplace").decode()
+    return CallToolResult(content=[TextContent(text=text)], is_error=True)
+
+
+def tools_of(router: Router, patterns: Sequence[str]) -> dict[str, IntentTool]:
+    """The exact intents that `patterns` match, by tool name."""
+    served = [each.intent for one in router.agents.values() for each in one.definition.capabilities]
+    # Named in full, an intent is exact even if only a prefix serves it.
+    intents = {str(intent) for text in (*served, *patterns) if (intent := _exact(text))}
+    tools = {}
+    for name, text in intents_by_tool(intents).items():
+        intent = IntentRef(text)
+        if any(matches(each, intent) for each in patterns) and (offers := _offers(router, intent)):
+            tools[name] = _tool(router, name, intent, offers)
+    return tools
+
+
+def matches(pattern: str, intent: IntentRef) -> bool:
+    """As a capability does."""
+    name, _, version = pattern.partition("@")
+    if not version.endswith("*"):
+        is_any = name.endswith("*") and not version
+        version = "*" if is_any else IntentRef("any", version or "1.0").version
+    return _covers(name, intent.name) and _covers(version, intent.version)
+
+
+def _covers(part: str, text: str) -> bool:
+    is_prefix = part.endswith("*")
+    return len(text) >= len(part) and text.startswith(part[:-1]) if is_prefix else part == text
+
+
+def _exact(pattern: str) -> IntentRef | None:
+    """An exact name that serves many versions stands for the first of them."""
+    name, _, version = pattern.partition("@")
+    first = "1.0" if version in ("", "*") else version.replace("*", "0")
+    return None if "*" in name else IntentRef(name, first)
+
+
+def _offers(router: Router, intent: IntentRef) -> list[Offer]:
+    """The agents that can come to answer, in rank order, each with the capability it would use."""
+    plan, offers = router.explain(intent), []
+    for candidate in plan.candidates[: 1 if plan.strategy is RoutingStrategy.DIRECT else None]:
+        if agent := router.agents.get(candidate.agent):
+            fitting = [one for one in agent.definition.capabilities if matches(one.intent, intent)]
+            offers += [(agent.definition, one) for one in sorted(fitting, key=_vagueness)[:1]]
+    return offers
+
+
+def _vagueness(capability: Capability) -> list[tuple[bool, int]]:
+    name, _, version = capability.intent.partition("@")
+    parts = name, version or ("*" if "*" in name else "1.0")
+    return [("*" in part, -len(part) if "*" in part else 0) for part in parts]
+
+
+def _tool(router: Router, name: str, intent: IntentRef, offers: list[Offer]) -> IntentTool:
+    capabilities = [capability for _, capability in offers]
+    texts = (capability.description or agent.description for agent, capability in offers)
+    listing = Tool(
+        name=name, description=next(filter(None, texts), None), input_schema={"type": "object"}
+    )
+    outputs: dict[str | None, Any] = {agent.name: one.output for agent, one in offers}
+    wraps_input = wraps_output = False
+    if (first := offers[0][0]).kind == KIND and "input_schema" in first.metadata:
+        listing.input_schema = sendable(first.metadata["input_schema"], None)
+    elif typed := next((one for one in capabilities if one.input not in (None, Any)), None):
+        describer = Describer(f"The input of {intent}", router.converter, False, typed.forbid_extra)
+        listing.input_schema, wraps_input = describer.describe([typed.input], INPUT_KEY)
+    # Clients hold a result to this schema, so it has to be true of whichever agent answers.
+    if all(kind not in (None, Any) for kind in outputs.values()):
+        describer = Describer(f"The output of {intent}", router.converter, is_output=True)
+        listing.output_schema, wraps_output = describer.describe(outputs.values(), RESULT_KEY)
+    return IntentTool(router, intent, listing, wraps_input, wraps_output, outputs)

@@ -1,0 +1,169 @@
+"""The router that the tests of `intentrouter mcp` serve."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import subprocess
+import sys
+import threading
+from dataclasses import InitVar, dataclass, field
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path
+from typing import Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
+
+import attrs
+import pydantic
+
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    Capability,
+    ErrorInfo,
+    Router,
+    RoutingOptions,
+    agent,
+    make_converter,
+)
+
+T = TypeVar("T")
+
+
+def shout(when):
+    print(f"print {when}")
+    os.write(1, f"write {when}\n".encode())
+
+
+shout("on import")
+atexit.register(shout, "at exit")
+
+
+class Noisy(BaseAgent):
+    definition = AgentDefinition("noisy", ["noise"])
+
+    def on_start(self):
+        shout("on start")
+
+    def handle_intent(self, env):
+        shout("in a call")
+        subprocess.run([sys.executable, "-c", "print('a child')"], check=True)
+        return AgentResponse.success({"stdin": sys.stdin.read()})
+
+    def on_stop(self, reason):
+        shout("on stop")
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+@dataclass
+class Cat:
+    lives: int
+
+
+@attrs.frozen
+class Dog:
+    _name: str
+    size: Literal["big", "small"] = "big"
+
+
+@dataclass
+class Tree:
+    children: list[Tree]
+
+
+@dataclass
+class Box(Generic[T]):
+    item: T
+
+
+@dataclass
+class Computed:
+    seed: InitVar[int]
+    limit: int = None
+    double: int = field(init=False)
+
+    def __post_init__(self, seed):
+        self.double = 2 * seed
+
+
+class Options(TypedDict):
+    colour: Colour
+    tags: NotRequired[set[str]]
+
+
+class Point(NamedTuple):
+    x: float
+    y: float = 0
+
+
+class Model(pydantic.BaseModel):
+    user_id: int = pydantic.Field(alias="userId", gt=0)
+    friend: Model | None = None
+
+
+@dataclass
+class Mixed:
+    model: Model
+    price: Decimal
+    when: datetime | date
+    path: Path
+
+
+@dataclass
+class Reminder:
+    after: timedelta
+    text: str
+
+
+KINDS = {
+    "pet": Cat | Dog,
+    "tree": Tree,
+    "box": Box[int],
+    "computed": Computed,
+    "options": Options,
+    "point": Point,
+    "model": Model,
+    "mixed": Mixed,
+    "reminder": Reminder,
+    "counts": dict[int, bool],
+    "maybe": int | None,
+}
+
+
+def mirror(capability, name, **fields):
+    return agent(capability, name=name, **fields)(lambda env: env.payload)
+
+
+def namer(intent):
+    return agent(intent, name=f"names-{intent[:50]}")(lambda env: str(env.intent))
+
+
+pair = threading.Barrier(2)
+converter = make_converter()
+converter.register_structure_hook(timedelta, lambda value, _: timedelta(seconds=value))
+converter.register_unstructure_hook(timedelta, timedelta.total_seconds)
+
+router = Router(
+    [
+        Noisy(),
+        *(mirror(f"type.{name}", name, input=kind, output=kind) for name, kind in KINDS.items()),
+        mirror(Capability("type.closed", input=Box[Model], forbid_extra=True), "closed"),
+        *map(namer, ["a", "a@2.0", "a_v2.0", "b@3.*", "c@*", "café/x", "long" * 40, "any.*"]),
+        mirror("direct", "first", output=Cat, description="The first.", node_priority=1),
+        mirror("direct", "second", input=Dog, description="The second."),
+        agent("chain", name="down", output=Cat)(lambda env: ErrorInfo("DOWN", "Not today.")),
+        mirror("chain", "up", input=Dog, output=Dog),
+        agent("refuse", name="refuse")(lambda env: ErrorInfo("NO_TEA", "The pot is empty.")),
+        agent("crash", name="crash")(lambda env: {}["sesame"]),
+        agent("opaque", name="opaque")(lambda env: {"it": object()}),
+        agent("broken_text", name="broken_text")(lambda env: "\ud800"),
+        agent("meet", name="meet")(lambda env: pair.wait(60)),
+    ],
+    routes={"chain": RoutingOptions(strategy="fallback")},
+    converter=converter,
+)

@@ -1,0 +1,221 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from anyio.from_thread import start_blocking_portal
+from jsonschema import Draft202012Validator
+from mcp import Client, MCPError, StdioServerParameters, stdio_client
+
+HERE = Path(__file__).parent
+EVENTS = HERE.parents[3] / "shared/data/github-events.jsonl"
+COMMAND = [sys.executable, "-m", "intentrouter", "mcp"]
+APP = ["--app", "served_app:router"]
+PATIENCE = 60
+
+
+class Assistant:
+    """The SDK's client, which also holds each result to its tool's output schema."""
+
+    def __init__(self, portal, client):
+        self.portal, self.client = portal, client
+        self.tools = {tool.name: tool for tool in portal.call(client.list_tools).tools}
+
+    def begin(self, name, arguments=None):
+        return self.portal.start_task_soon(self.client.call_tool, name, arguments)
+
+    def call(self, name, arguments=None):
+        return self.begin(name, arguments).result(PATIENCE)
+
+    def check_schemas(self):
+        for tool in self.tools.values():
+            for schema in filter(None, (tool.input_schema, tool.output_schema)):
+                Draft202012Validator.check_schema(schema)
+                assert schema["type"] == "object"
+
+    def fits(self, name, arguments):
+        return Draft202012Validator(self.tools[name].input_schema).is_valid(arguments)
+
+
+@contextmanager
+def connect(*options, cwd=HERE, mode="auto", errlog=sys.__stderr__):
+    server = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], *options], cwd=cwd)
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(
+            Client(stdio_client(server, errlog), mode=mode)
+        ) as client,
+    ):
+        yield Assistant(portal, client)
+
+
+@pytest.fixture(scope="module")
+def errlog(tmp_path_factory):
+    return tmp_path_factory.mktemp("served") / "stderr"
+
+
+@pytest.fixture(scope="module")
+def assistant(errlog):
+    with errlog.open("w") as log, connect(*APP, errlog=log) as connected:
+        yield connected
+
+
+@pytest.mark.skipif(not EVENTS.exists(), reason="needs GitHub's sample events")
+def test_the_sdks_client_calls_repobot_with_real_events(tmp_path):
+    events = [json.loads(line) for line in EVENTS.read_bytes().splitlines()]
+    with connect(cwd=tmp_path, mode="legacy") as assistant:
+        assistant.check_schemas()
+        served = [event for event in events if event["intent"] in assistant.tools]
+        assert {"github.push", "github.pull_request.opened"} <= {one["intent"] for one in served}
+        for event in served:
+            assert assistant.fits(event["intent"], event["payload"])
+            assert "actions" in assistant.call(event["intent"], event["payload"]).structured_content
+        assert not assistant.fits("github.pull_request.opened", {"pull_request": {}})
+        assert assistant.call("repobot.size", {"lines": 5}).structured_content == {
+            "result": "size/XS"
+        }
+
+
+def test_every_schema_is_a_valid_one_of_an_object(assistant):
+    assistant.check_schemas()
+
+
+MIXED = {"model": {"userId": 1}, "price": 1.5, "when": "2024-05-01", "path": "a/b"}
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("pet", {"input": {"lives": 9}}, {"lives": 9}),
+        ("pet", {"input": {"_name": "Rex"}}, {"input": {"_name": "Rex", "size": "huge"}}),
+        ("tree", {"children": [{"children": []}], "more": 1}, {"children": [{}]}),
+        ("box", {"item": 3.0}, {"item": "3"}),
+        ("computed", {"seed": 2}, {"double": 4}),
+        ("options", {"colour": "red"}, {"colour": "RED"}),
+        ("options", {"colour": "red", "tags": ["a", "a"]}, {"colour": "red", "tags": "a"}),
+        ("point", {"input": [1]}, {"input": [1, 2, 3]}),
+        ("model", {"userId": 1, "friend": {"userId": 2}}, {"userId": 1, "friend": {"userId": 0}}),
+        ("mixed", MIXED, MIXED | {"model": {"user_id": 1}}),
+        ("reminder", {"after": 90, "text": "Tea"}, {"after": 90, "text": 5}),
+        ("counts", {"7": True}, {"7": 1}),
+        ("maybe", {"input": None}, {"input": True}),
+        ("closed", {"item": {"userId": 1}}, {"item": {"userId": 1, "more": 1}}),
+        ("closed", {"item": {"userId": 1}}, {"item": {"userId": 1}, "more": 1}),
+    ],
+)
+def test_a_schema_agrees_with_the_router(assistant, name, good, bad):
+    tool = f"type.{name}"
+    assert assistant.fits(tool, good)
+    assert not assistant.call(tool, good).is_error
+    assert not assistant.fits(tool, bad)
+    assert assistant.call(tool, bad).content[0].text.startswith("VALIDATION_ERROR: ")
+
+
+def test_a_type_that_only_the_host_knows_is_left_open_with_a_warning(assistant, errlog):
+    tool = assistant.tools["type.reminder"]
+    properties = {"after": {}, "text": {"type": "string"}}
+    assert tool.input_schema["properties"] == tool.output_schema["properties"] == properties
+    warned = re.findall(r"The (\w+) of (\S+): the schema allows anything", errlog.read_text())
+    assert warned == [("input", "type.reminder"), ("output", "type.reminder")]
+
+
+def test_each_exact_intent_has_a_legal_name_of_its_own(assistant):
+    assert all(re.fullmatch(r"[A-Za-z0-9._-]{1,128}", name) for name in assistant.tools)
+    names = [name for name in assistant.tools if re.match(r"[abc]($|_)|caf|long|any", name)]
+    reached = {assistant.call(name).content[0].text: name for name in names}
+    assert re.fullmatch(r"a_v2\.0_[0-9a-f]{8}", reached.pop("a@2.0"))
+    assert reached.pop("long" * 40).startswith("long")
+    assert reached == {
+        "a": "a",
+        "a_v2.0": "a_v2.0",
+        "b@3.0": "b_v3.0",
+        "c": "c",
+        "café/x": "caf__x",
+    }
+
+
+def test_a_tool_describes_the_agents_that_can_come_to_answer(assistant):
+    direct = assistant.tools["direct"]
+    assert (direct.description, direct.input_schema) == ("The first.", {"type": "object"})
+    assert direct.output_schema["required"] == ["lives"]
+    answer = assistant.call("chain", {"_name": "Rex"})
+    assert answer.structured_content == {"result": {"_name": "Rex", "size": "big"}}
+    assert not assistant.fits("chain", {})
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("refuse", "NO_TEA: The pot is empty."),
+        ("crash", "INTERNAL_AGENT_ERROR: Agent 'crash' raised KeyError"),
+        ("opaque", "INVALID_RESPONSE: The call succeeded, but its result cannot be sent: $.it"),
+        ("broken_text", "INVALID_RESPONSE: "),
+    ],
+)
+def test_a_failure_is_a_tool_error_with_its_code_and_message(assistant, name, text):
+    result = assistant.call(name)
+    assert result.is_error
+    assert result.content[0].text.startswith(text)
+    assert "sesame" not in result.content[0].text
+
+
+def test_a_call_that_blocks_holds_up_no_other(assistant):
+    calls = [assistant.begin("meet") for _ in range(2)]
+    assert {call.result(PATIENCE).structured_content["result"] for call in calls} == {0, 1}
+
+
+def test_an_intent_that_is_not_exposed_cannot_be_called():
+    with connect(*APP, "--expose", "type.*", "--expose", "a", "--expose", "any.thing") as assistant:
+        assert {name for name in assistant.tools if "type." not in name} == {"a", "any.thing"}
+        assert assistant.call("any.thing").content[0].text == "any.thing"
+        for name in "refuse", "any.other", "a@2.0", "tree":
+            with pytest.raises(MCPError, match="Unknown tool"):
+                assistant.call(name)
+
+
+@pytest.mark.parametrize(("pattern", "reason"), [("ty*", "misplaces"), ("typo.*", "matches no")])
+def test_a_wrong_pattern_is_a_usage_error(pattern, reason):
+    command = [*COMMAND, *APP, "--expose", pattern]
+    done = subprocess.run(command, cwd=HERE, input="", capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert reason in done.stderr
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT])
+def test_stdout_holds_only_the_protocol_from_import_to_exit(ending):
+    hello = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "test", "version": "1"},
+    }
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, *APP], cwd=HERE, text=True, **pipes) as server:
+
+        def send(**message):
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+            return "id" in message and json.loads(server.stdout.readline())["result"]
+
+        send(id=1, method="initialize", params=hello)
+        send(method="notifications/initialized")
+        result = send(id=2, method="tools/call", params={"name": "noise"})
+        if ending:
+            server.send_signal(ending)
+            server.wait(PATIENCE)
+        out, err = server.communicate(timeout=PATIENCE)
+    assert (server.returncode, out, result["structuredContent"]) == (0, "", {"stdin": ""})
+    for when in "on import", "on start", "in a call", "on stop", "at exit":
+        assert f"print {when}\nwrite {when}\n" in err
+    assert "a child" in err
+    assert "Traceback" not in err
+
+
+def test_a_tool_that_is_served_again_keeps_its_schema(tmp_path):
+    command = json.dumps([sys.executable, str(HERE / "tool_server.py"), "."])
+    (tmp_path / "tools.toml").write_text(f"plugins.mcp.t.command = {command}")
+    with connect("--config", str(tmp_path / "tools.toml")) as assistant:
+        assert not assistant.fits("t.echo", {"n": "1"})
+        assert assistant.call("t.echo", {"n": 1}).structured_content["n"] == 1
