@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from threading import get_ident
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -19,18 +20,18 @@ class Gate(Generic[T]):
         self.forget_threads()
 
     def forget_threads(self) -> None:
-        self.inside: set[T] = set()
+        self.inside: dict[T, int] = {}  # with the thread that does it
         self._changed = threading.Condition()
 
     def enter(self, work: T) -> bool:
-        self.inside.add(work)
+        self.inside[work] = get_ident()
         if self.open:
             return True
         self.leave(work)
         return False
 
     def leave(self, work: T) -> None:
-        self.inside.discard(work)
+        self.inside.pop(work, None)
         if not self.open:
             self.recount()
 
@@ -38,11 +39,23 @@ class Gate(Generic[T]):
         with self._changed:
             self._changed.notify_all()
 
-    def drain(self, timeout: float, counts: Callable[[T], bool]) -> bool:
-        """Shut, and wait for the work that `counts`. Tells whether it has all left."""
+    def on_this_thread(self) -> list[T]:
+        """The work that cannot go on while this thread waits, be it in a hook or a signal."""
+        return [work for work, thread in self.inside.copy().items() if thread == get_ident()]
+
+    def drain(self, timeout: float, counts: Callable[[T], bool]) -> set[T]:
+        """Shut, and wait for the work that `counts`. Returns all that was inside at the end.
+
+        A later look at `inside` could catch work that is only being turned away.
+        """
         self.open = False
+        inside: set[T] = set()
+
+        def drained() -> bool:
+            nonlocal inside
+            inside = set(self.inside.copy())
+            return not any(map(counts, inside))
+
         with self._changed:
-            return self._changed.wait_for(
-                lambda: not any(map(counts, self.inside.copy())),
-                min(timeout, threading.TIMEOUT_MAX),
-            )
+            self._changed.wait_for(drained, min(timeout, threading.TIMEOUT_MAX))
+        return inside

@@ -2,14 +2,15 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from .._values.enums import AgentState, ErrorCode, ShutdownReason
 from .._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
-from .calls import calls_on_this_stack, current_call
+from .calls import Call, calls_on_this_stack, current_call
 from .checkpoints import json_object
-from .logs import describe
+from .logs import FieldLogger, describe
 
 if TYPE_CHECKING:
     from .member import Member
@@ -45,14 +46,24 @@ class Lifecycle:
         self._member = member
         self._phase = INITIALIZING
         self._started = False
+        self._stop_asked = False
+        self._stop_reason: ShutdownReason | None = None
+        self._saves_on_stop = False
         self._stopped = False
-        self.stopping = False
+        self.stopping = False  # what the agent is told, from well before it is stopped
         self.failure = ""
-        self.forget_threads()
+        self._make_locks()
+
+    def _make_locks(self) -> None:
+        self._one_at_a_time = threading.RLock()  # held for a start, pause or resume, and to stop
+        self._moving = threading.Lock()
 
     def forget_threads(self) -> None:
-        self._one_at_a_time = threading.RLock()  # held for a whole start, pause, resume or stop
-        self._moving = threading.Lock()
+        """In a forked child: take back a start or a pause that another thread had under way."""
+        if not self._one_at_a_time.acquire(blocking=False):
+            self._started = self._started and self._phase is not INITIALIZING
+            self._member.gate.open = self._phase is READY
+        self._make_locks()
 
     @property
     def state(self) -> AgentState:
@@ -62,8 +73,9 @@ class Lifecycle:
         return WAITING if all(call.is_waiting() for call in calls) else PROCESSING
 
     def not_ready(self) -> ErrorInfo:
-        # A READY agent refuses calls only while a pause waits for those in flight.
-        phase = SUSPENDED if self._phase is READY else self._phase
+        phase = self._phase
+        if phase is READY:  # it refuses calls only while a pause waits for those in flight
+            phase = SUSPENDED
         return ErrorInfo(
             ErrorCode.AGENT_NOT_READY,
             self._explain(phase),
@@ -79,9 +91,14 @@ class Lifecycle:
             self._started = True
             member = self._member
             self._or_fail(AgentInitializationError, "on_start", member.agent.on_start)
-            load = member.host.checkpoints.load
+            if self.stopping:
+                return  # `on_start` may have given up half-way, so it must not serve or checkpoint
             state = self._or_fail(
-                AgentInitializationError, "loading its checkpoint", load, member.name
+                AgentInitializationError,
+                "loading its checkpoint",
+                member.host.checkpoints.load,
+                member.name,
+                remedy=self._checkpoint_remedy(),
             )
             if state is not None:
                 self._restore(AgentInitializationError, state)
@@ -89,7 +106,7 @@ class Lifecycle:
 
     def pause(self, timeout: float) -> None:
         member = self._member
-        if any(call.member is member for call in calls_on_this_stack()):
+        if self._own_calls():
             raise LifecycleError(
                 f"Agent {member.name!r} cannot be paused from one of its own calls, since a "
                 "pause waits for them. Pause it after the request, or from another thread."
@@ -99,7 +116,10 @@ class Lifecycle:
                 return
             try:
                 self._expect(READY, "pause")
-                if not member.gate.drain(timeout, lambda call: True):
+                in_flight = member.gate.drain(timeout, lambda call: not self._stop_asked)
+                if self._stop_asked:
+                    raise LifecycleError(f"Cannot pause. {self._explain(TERMINATING)}")
+                if in_flight:
                     raise LifecycleError(
                         f"Agent {member.name!r} still has calls in flight after {timeout:g} "
                         "seconds, and keeps serving. Try again, or pass a longer timeout."
@@ -113,6 +133,8 @@ class Lifecycle:
 
     def resume(self) -> None:
         member = self._member
+        if self._phase is READY and self._own_calls():
+            return  # a pause that holds the lock would be waiting for this very call
         with self._one_at_a_time:
             if self._phase is READY:
                 return
@@ -129,32 +151,52 @@ class Lifecycle:
 
     def fail(self, failure: str) -> None:
         """Mark the agent FAILED, unless it is already on its way out."""
-        old = PROCESSING if self._phase is READY else self._phase
+        phase = self._phase
+        old = PROCESSING if phase is READY else phase
         if FAILED in TRANSITIONS[old]:
             self.failure = failure
             self._move(old, FAILED, "failed")
 
     def stop(self, reason: ShutdownReason, timeout: float, *, checkpoint: bool) -> None:
-        member, own = self._member, calls_on_this_stack()
-        self.stopping = True
+        """Of several stops at once, the first gives the reason and the least patient the time."""
+        gate, own = self._member.gate, self._own_calls()
+        self.stopping = self._stop_asked = True
+        gate.recount()  # a pause that waits for calls gives way
         with self._one_at_a_time:
-            if self._stopped:
-                return
-            was_serving = self._phase is READY
+            if self._stop_reason is None:
+                self._stop_reason = reason
+                self._saves_on_stop = checkpoint and self._phase is READY
+            reason = self._stop_reason
             self._move(self.state, TERMINATING, None)
-            member.gate.drain(timeout, lambda call: not (call.abandoned or call in own))
-            self._stopped = True
-            try:
-                if self._phase is FAILED:
-                    reason = ShutdownReason.ERROR
-                elif member.gate.inside.copy().difference(own):
-                    reason = ShutdownReason.TIMEOUT
-                elif checkpoint and was_serving:
-                    self._or_log("Saving the state of", self._save_state)
-            finally:
-                if self._started:
-                    self._or_log("on_stop of", self._run, member.agent.on_stop, reason)
-                self._move(TERMINATING, TERMINATED, f"stopped ({reason})")
+        left = gate.drain(
+            timeout, lambda call: not (self._stopped or call.abandoned or call in own)
+        )
+        with self._one_at_a_time:
+            if not self._stopped:
+                self._stopped = True
+                gate.recount()
+                self._wind_up(reason, cut_short=bool(left - own))
+
+    def _wind_up(self, reason: ShutdownReason, *, cut_short: bool) -> None:
+        with ExitStack() as whatever_happens:  # such as Ctrl-C in a hook
+            if self._phase is FAILED:
+                reason = ShutdownReason.ERROR
+                whatever_happens.callback(self._log, f"stopped ({reason})")
+            else:
+                reason = ShutdownReason.TIMEOUT if cut_short else reason
+                whatever_happens.callback(
+                    self._move, TERMINATING, TERMINATED, f"stopped ({reason})"
+                )
+            if self._started:
+                on_stop = self._member.agent.on_stop
+                whatever_happens.callback(self._or_log, "on_stop of", self._run, on_stop, reason)
+            if self._saves_on_stop and not cut_short and self._phase is not FAILED:
+                self._or_log("Saving the state of", self._save_state)
+
+    def _own_calls(self) -> set[Call]:
+        """The agent's calls that cannot end while this thread waits."""
+        above = (call for call in calls_on_this_stack() if call.member is self._member)
+        return {*above, *self._member.gate.on_this_thread()}
 
     def _move(self, old: AgentState, new: AgentState, event: str | None) -> None:
         """Does nothing if another thread has since made the move illegal."""
@@ -167,8 +209,12 @@ class Lifecycle:
             self._phase = new
             member.gate.open = new is READY
         if event is not None:
-            member.log.info("Agent %r %s", member.name, event, extra={"agent": member.name})
+            self._log(event)
         member.host.state_changed(member.definition, old, new)
+
+    def _log(self, event: str) -> None:
+        name = self._member.name
+        FieldLogger(self._member.log, {"agent": name}).info("Agent %r %s", name, event)
 
     def _expect(self, phase: AgentState, verb: str) -> None:
         if self._phase is not phase:
@@ -193,12 +239,14 @@ class Lifecycle:
             raise LifecycleError(message) from error
 
     def _restore(self, kind: type[LifecycleError], state: dict[str, Any]) -> None:
-        member = self._member
-        remedy = (
+        on_resume = self._member.agent.on_resume
+        self._or_fail(kind, "on_resume", on_resume, state, remedy=self._checkpoint_remedy())
+
+    def _checkpoint_remedy(self) -> str:
+        return (
             " Its checkpoint is kept; to start without it, "
-            f"call router.checkpoints.delete({member.name!r})."
+            f"call router.checkpoints.delete({self._member.name!r})."
         )
-        self._or_fail(kind, "on_resume", member.agent.on_resume, state, remedy=remedy)
 
     def _or_fail(
         self,

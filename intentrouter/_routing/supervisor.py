@@ -4,13 +4,15 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping
+from time import perf_counter
 from typing import Any
 
 from .._agents.base import BaseAgent
-from .._agents.calls import calls_on_this_stack
+from .._agents.calls import Route, calls_on_this_stack
+from .._agents.lifecycle import in_lifecycle_hook
 from .._agents.member import Member
 from .._values.definition import AgentDefinition
-from .._values.enums import ShutdownReason
+from .._values.enums import AgentState, ShutdownReason
 from .._values.errors import AgentInitializationError, LifecycleError, RegistrationError
 from .._values.mappings import read_only
 from .._values.text import did_you_mean, quoted
@@ -35,11 +37,13 @@ class Supervisor:
 
     def _make_locks(self) -> None:
         self.lock = threading.RLock()  # held while agents are added, removed or started
-        self._closing = threading.Lock()
-        self._closer: int | None = None
+        self._closing = threading.RLock()
+        self._mid_close = False
 
     def forget_threads(self) -> None:
         """In a forked child: the other threads are gone, with their work and their locks."""
+        if not self.lock.acquire(blocking=False):
+            self.begun = self.started  # a start that another thread had under way is taken up anew
         self._make_locks()
         dispatcher = self._dispatcher
         dispatcher.gate.forget_threads()
@@ -116,8 +120,9 @@ class Supervisor:
             for member in family:
                 self._withdraw(member)
                 member.lifecycle.stopping = True
+        cutoff = perf_counter() + _UNREGISTER_TIMEOUT
         for member, why in reversed(family.items()):
-            member.lifecycle.stop(why, _UNREGISTER_TIMEOUT, checkpoint=False)
+            member.lifecycle.stop(why, max(0.0, cutoff - perf_counter()), checkpoint=False)
             self._unstopped.pop(member, None)
 
     def undo(self, member: Member) -> None:
@@ -137,6 +142,8 @@ class Supervisor:
         self._dispatcher.table.remove(member)
 
     def start(self) -> None:
+        if any(call.member.host is self._dispatcher for call in calls_on_this_stack()):
+            return  # an `on_start` sent this request, and holds the lock while it waits for it
         with self.lock:
             self.expect_open("start")
             if self.begun:
@@ -145,12 +152,19 @@ class Supervisor:
             try:
                 for member in list(self.members.values()):
                     self._start(member)
-            except BaseException:
+                    self.expect_open("start")
+            except BaseException as error:
                 self.begun = False  # the next start takes up the rest
+                if isinstance(error, AgentInitializationError):
+                    self._refuse_requests()  # before a thread that waits here can go on
                 raise
             self.started = True
 
     def _start(self, member: Member) -> None:
+        if member.lifecycle.state is not AgentState.INITIALIZING:
+            return
+        # An agent that an `on_start` registers starts before others that were registered earlier.
+        self._unstopped[member] = self._unstopped.pop(member, None)
         try:
             member.lifecycle.start()
         except AgentInitializationError:
@@ -159,29 +173,44 @@ class Supervisor:
 
     def close(self, timeout: float, shutdown: Callable[[Hooks], object]) -> None:
         """Each step can be taken twice, so a close that was interrupted can be called again."""
-        own = [call.route for call in calls_on_this_stack()]
-        if self._closer is not None and (own or self._closer == threading.get_ident()):
+        dispatcher, hook_of = self._dispatcher, in_lifecycle_hook.get()
+        calls = [call for call in calls_on_this_stack() if call.member.host is dispatcher]
+        own = {*(call.route for call in calls), *dispatcher.gate.on_this_thread()}
+        awaited = own or (hook_of is not None and hook_of.host is dispatcher)
+        self._refuse_requests()  # before the lock, which a slow `on_start` may hold
+        if not self._closing.acquire(blocking=not awaited):
             return  # the close under way is waiting for this very thread
+        try:
+            if not self._mid_close:
+                self._close(timeout, own, shutdown)
+        finally:
+            self._closing.release()
+
+    def _close(self, timeout: float, own: set[Route], shutdown: Callable[[Hooks], object]) -> None:
         dispatcher = self._dispatcher
-        with self.lock:
-            self.closed = True
-            dispatcher.gate.open = False
-            members = list(self._unstopped)
-        with self._closing:
-            self._closer = threading.get_ident()
-            try:
-                for member in members:
-                    member.lifecycle.stopping = True
-                if not self._shut_down:
-                    dispatcher.gate.drain(timeout, lambda route: route not in own)
-                for member in reversed(members):
-                    member.lifecycle.stop(ShutdownReason.SYSTEM_SHUTDOWN, 0, checkpoint=True)
-                dispatcher.workers.close()
-                hooks, dispatcher.hooks = dispatcher.hooks, Hooks(dispatcher.settings)
-                self._shut_down = True
-                shutdown(hooks)
-            finally:
-                self._closer = None
+        try:
+            self._mid_close = True
+            with self.lock:
+                members = self._refuse_requests()
+            if not self._shut_down:
+                dispatcher.gate.drain(timeout, lambda route: route not in own)
+            for member in reversed(members):
+                member.lifecycle.stop(ShutdownReason.SYSTEM_SHUTDOWN, 0, checkpoint=True)
+            dispatcher.workers.close()
+            hooks, dispatcher.hooks = dispatcher.hooks, Hooks(dispatcher.settings)
+            self._shut_down = True
+            shutdown(hooks)
+        finally:
+            self._mid_close = False
+
+    def _refuse_requests(self) -> list[Member]:
+        """Shut the door and tell the agents, which are returned in starting order."""
+        self._dispatcher.gate.open = False
+        self.closed = True
+        members = list(self._unstopped)
+        for member in members:
+            member.lifecycle.stopping = True
+        return members
 
 
 _supervisors: "weakref.WeakSet[Supervisor]" = weakref.WeakSet()
