@@ -1,8 +1,9 @@
 """Log records: their fields, and tracebacks that cannot forge other records."""
 
 import logging
+import sys
 import traceback
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._values.intents import IntentRef
@@ -20,8 +21,41 @@ else:
 class FieldLogger(_Adapter):
     """Adds its fields to each record, and keeps those that the caller gives as `extra`."""
 
-    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, Any]:
-        return msg, {**kwargs, "extra": {**(self.extra or {}), **(kwargs.get("extra") or {})}}
+    def log(  # type: ignore[override]
+        self,
+        level: int,
+        msg: object,
+        *args: object,
+        exc_info: Any = None,
+        stack_info: bool = False,
+        stacklevel: int = 1,
+        extra: Mapping[str, object] | None = None,
+    ) -> None:
+        # The fields cannot go in as `extra`: that raises KeyError where the host's record factory
+        # has set a `trace_id` of its own.
+        if not self.isEnabledFor(level):
+            return
+        if isinstance(exc_info, BaseException):
+            exc_info = (type(exc_info), exc_info, exc_info.__traceback__)
+        elif exc_info and not isinstance(exc_info, tuple):
+            exc_info = sys.exc_info()
+        logger = self.logger
+        file, line, function, stack = logger.findCaller(stack_info, stacklevel + 1)
+        record = logger.makeRecord(
+            logger.name, level, file, line, msg, args, exc_info, function, extra, stack
+        )
+        vars(record).update({**(self.extra or {}), **(extra or {})})
+        if exc_info:
+            record.exc_text = _as_text(traceback.format_exception(*exc_info))
+        logger.handle(record)
+
+
+def _as_text(parts: list[str]) -> str:
+    """Indent and escape a traceback, so that no line can pass for a record or drive a terminal.
+
+    An exception's text is often a user's, and formatters use `exc_text` as it is.
+    """
+    return "\n".join(f"  {printable(line)}" for line in "".join(parts).rstrip("\n").split("\n"))
 
 
 def request_fields(intent: IntentRef, metadata: IntentMetadata) -> dict[str, Any]:
@@ -35,20 +69,9 @@ def request_fields(intent: IntentRef, metadata: IntentMetadata) -> dict[str, Any
 def log_exception(
     logger: logging.Logger, message: str, error: BaseException, fields: Mapping[str, Any]
 ) -> None:
-    if not logger.isEnabledFor(logging.ERROR):
-        return
     if trace_id := fields.get("trace_id"):
         message = f"{message} (trace {trace_id})"
-    file, line, function, _ = logger.findCaller(stacklevel=2)
-    details = (type(error), error, error.__traceback__)
-    record = logger.makeRecord(
-        logger.name, logging.ERROR, file, line, printable(message), (), details, function, fields
-    )
-    # An exception's text is often a user's. Formatters use `exc_text` as it is, so indent and
-    # escape it here: no line of it can then pass for a record or drive a terminal.
-    lines = "".join(traceback.format_exception(error)).rstrip("\n").split("\n")
-    record.exc_text = "\n".join(f"  {printable(each)}" for each in lines)
-    logger.handle(record)
+    FieldLogger(logger, fields).error(printable(message), exc_info=error, stacklevel=2)
 
 
 def describe(error: BaseException, with_text: bool) -> str:
