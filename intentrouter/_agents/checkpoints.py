@@ -47,16 +47,24 @@ def json_object(state: object) -> dict[str, Any]:
 
 
 def _json(value: object, path: str, depth: int) -> Any:
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, bool):
         return value
+    # A subclass, such as an enum, is kept as the plain value that JSON would give back.
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int.__int__(value)
     if isinstance(value, float) and math.isfinite(value):
-        return value
+        return float.__float__(value)
     if depth >= _MAX_NESTING:
         raise TypeError(f"A checkpoint cannot hold itself, or nest {_MAX_NESTING} levels deep.")
     if isinstance(value, list | tuple):
         return [_json(item, child_path(path, at), depth + 1) for at, item in enumerate(value)]
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: _json(item, child_path(path, key), depth + 1) for key, item in value.items()}
+        return {
+            str.__str__(key): _json(item, child_path(path, key), depth + 1)
+            for key, item in value.items()
+        }
     raise TypeError(
         f"JSON cannot hold the {type_name(value)} at {path} of the checkpoint. "
         "Use text, finite numbers, lists, and dicts with text keys."
