@@ -1,6 +1,5 @@
 """Running calls on workers, and waiting for them no longer than their timeouts."""
 
-import threading
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from functools import partial
@@ -17,6 +16,9 @@ from .workers import Workers
 Run = Callable[[Call], AgentResponse]
 _Outcome = tuple[Call, AgentResponse | BaseException]
 
+# Seconds at a stretch. A Ctrl-C that lands on another thread is raised only when this one wakes.
+_LONGEST_WAIT = 0.5
+
 
 def run_on_workers(
     workers: Workers, calls: Sequence[Call], run: Run, *, until_success: bool = False
@@ -27,24 +29,31 @@ def run_on_workers(
     for call in calls:
         if not workers.submit(call.member, partial(_work, copy_context(), run, call), outcomes.put):
             responses[call] = call.finish(None, _no_worker(call, workers.limit))
+    won = False
     for call in sorted(calls, key=lambda each: each.cutoff):
         while call not in responses:
-            wait = min(max(0.0, call.cutoff - perf_counter()), threading.TIMEOUT_MAX)
+            # After a win, take the outcomes that are in. `call.response` will not do for that:
+            # it is set before the handle hooks have had their say.
+            wait = 0.0 if won else max(0.0, call.cutoff - perf_counter())
             try:
-                ended, outcome = outcomes.get(timeout=wait)
+                ended, outcome = outcomes.get(timeout=min(wait, _LONGEST_WAIT))
             except Empty:
-                responses[call] = call.abandon(call.timeout_error())
-                break
+                if won or perf_counter() >= call.cutoff:
+                    responses[call] = _abandon(call, NOT_AWAITED if won else call.timeout_error())
+                continue
             if ended in responses:
                 continue
             if isinstance(outcome, BaseException):
                 raise outcome
             responses[ended] = outcome
-            if until_success and outcome.ok:
-                for other in calls:
-                    if other not in responses:
-                        responses[other] = other.response or other.abandon(NOT_AWAITED)
+            won = won or (until_success and outcome.ok)
     return responses
+
+
+def _abandon(call: Call, error: ErrorInfo) -> AgentResponse:
+    """If only a hook is still running, the agent's tokens are spent, and so are counted."""
+    answer = call.response
+    return call.abandon(error, None if answer is None else answer.usage)
 
 
 def _work(context: Context, run: Run, call: Call) -> _Outcome:
