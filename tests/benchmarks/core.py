@@ -1,0 +1,138 @@
+"""The core beside its peers, and beside itself at another size."""
+
+import gc
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+
+import peers
+from peers import AGENTS, PAYLOAD
+from rounds import ROUNDS, best_of, report
+
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    ErrorInfo,
+    IntentEnvelope,
+    Router,
+    RoutingOptions,
+    agent,
+)
+
+
+class Link(BaseAgent):
+    def __init__(self, number, capability, follow_ups=0):
+        super().__init__(AgentDefinition(f"a{number}", [capability]))
+        self.next = f"job.{number + 1}" if number < follow_ups else None
+
+    def handle_intent(self, env):
+        payload = self.emit_intent(self.next, env.payload).payload if self.next else env.payload
+        return AgentResponse.success(payload)
+
+
+def ours(follow_ups=0, routing=None):
+    route = Router([Link(n, f"job.{n}", follow_ups) for n in range(AGENTS)]).route
+    create = IntentEnvelope.create
+    return lambda: route(create("job.0", PAYLOAD, routing=routing)).payload == PAYLOAD
+
+
+def batch_of(size, case):
+    return lambda: all([case() for _ in range(size)])  # noqa: C419 (as the peer's loop is)
+
+
+def crowd(size):
+    """Half of the agents serve an exact name, and half a prefix."""
+    return [Link(n, f"area{n}.*" if n % 2 else f"job.{n}") for n in range(size)]
+
+
+def routes_in_a_crowd(size):
+    """Ten intents in turn, from all over the table."""
+    route = Router(crowd(size)).route
+    numbers = [step * (size // 10) + step % 2 * (size > 10) for step in range(10)]
+    intents = [f"area{n}.job" if n % 2 else f"job.{n}" for n in numbers]
+    return lambda: all(route(IntentEnvelope.create(each, PAYLOAD)).ok for each in intents)
+
+
+def speed():
+    times = best_of(
+        {
+            "ours": ours(),
+            "nested": ours(follow_ups=5),
+            "timed": ours(routing=RoutingOptions(timeout=30)),
+            "net": peers.intentusnet(),
+            "net nested": peers.intentusnet(follow_ups=5),
+            "wrapped": peers.wrapped_blinker(),
+            "blinker": peers.bare_blinker(),
+            "dict": peers.bare_dict(),
+        },
+        calls=1000,
+    )
+    report("One route / IntentusNet", times["ours"], times["net"], at_least=3)
+    report("5 nested follow-ups / IntentusNet", times["nested"], times["net nested"], at_least=2.5)
+    report("With a timeout / IntentusNet without", times["timed"], times["net"], at_most=1.5)
+    report("One route / blinker with ids and times", times["ours"], times["wrapped"], at_least=1)
+    report("One route / bare blinker", times["ours"], times["blinker"])
+    report("One route / a bare dict", times["ours"], times["dict"])
+    with ExitStack() as cleanup:
+        times = best_of(
+            {"ours": batch_of(200, ours()), "peer": peers.autogen(cleanup, 200)}, calls=1
+        )
+    report("One route / autogen-core", times["ours"] / 200, times["peer"] / 200, at_least=15)
+
+
+def scale():
+    times = best_of({size: routes_in_a_crowd(size) for size in (10, 10_000)}, calls=100)
+    report("Routing among 10,000 agents / 10", times[10_000] / 10, times[10] / 10, at_most=1.2)
+
+    def registering(size):
+        agents = [agent(f"job.{n}", name=f"a{n}")(lambda env: None) for n in range(size)]
+        # Ten small routers against one large, so that both meet the garbage collector alike.
+        return batch_of(10_000 // size, lambda: len(Router(agents).agents) == size)
+
+    times = best_of({size: registering(size) for size in (1000, 10_000)}, calls=1)
+    many, few = times[10_000] / 1000, times[1000] / 10 / 1000
+    report("Registering 10,000 agents / 1,000", many, few, at_most=12, unit="ms")
+
+
+def memory():
+    """Of ten routes five succeed, four fail in the agent, and one has a new unknown intent."""
+    failing = agent("fail", name="failing")(lambda env: ErrorInfo("NO", "No."))
+    router = Router([*crowd(AGENTS), failing])
+    blocks = {}
+    for number in range(1, 1_000_001):
+        turn = number % 10
+        intent = "job.0" if turn < 5 else "fail" if turn < 9 else f"unknown.{number}"
+        if router.send(intent, PAYLOAD).ok != (turn < 5):
+            raise AssertionError(f"{intent} gave a wrong answer")
+        if number in (200_000, 1_000_000):
+            gc.collect()
+            blocks[number] = sys.getallocatedblocks() / 1000
+    case = "Live blocks after 1,000,000 routes / 200,000"
+    report(case, blocks[1_000_000], blocks[200_000], at_most=1.01, unit="k")
+
+
+def import_time():
+    def measure(modules):
+        code = f"from time import perf_counter as t; s = t(); import {modules}; print(t() - s)"
+        command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", code]
+        return float(subprocess.check_output(command)) * 1000
+
+    with tempfile.TemporaryDirectory() as cache:  # both from bytecode, as after an install
+        rounds = [
+            (measure("intentrouter"), measure("attrs, cattrs, pluggy")) for _ in range(ROUNDS)
+        ]
+    own, needed = map(min, zip(*rounds, strict=True))
+    report("Import / attrs, cattrs and pluggy", own, needed, at_most=1.3, unit="ms")
+
+
+def main():
+    speed()
+    scale()
+    import_time()
+    memory()
+
+
+if __name__ == "__main__":
+    main()
