@@ -81,8 +81,8 @@ class Route:
             return NOT_AWAITED
         if self.depth > self.max_depth:
             return self._limit_error("max_depth", self.max_depth)
-        if self.deadline is not inf and perf_counter() >= self.deadline:
-            return DEADLINE_PASSED
+        if self.expires is not inf and (now := perf_counter()) >= self.expires:
+            return DEADLINE_PASSED if now >= self.deadline else NOT_AWAITED
         return None
 
     def spend_hop(self) -> ErrorInfo | None:

@@ -14,7 +14,7 @@ from .._agents.follow_ups import as_follow_up
 from .._agents.gate import Gate
 from .._agents.host import Settings
 from .._agents.limits import NOT_AWAITED
-from .._agents.logs import request_fields, router_log
+from .._agents.logs import FieldLogger, request_fields, router_log
 from .._agents.member import Member, Offer
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ErrorCode, RoutingStrategy
@@ -269,11 +269,11 @@ def _call(call: Call) -> AgentResponse:
 
 def _log(route: Route, response: AgentResponse) -> None:
     stamp = response.metadata
-    router_log.debug(
+    fields = {"agent": stamp.agent, **request_fields(route.envelope.intent, route.metadata)}
+    FieldLogger(router_log, fields).debug(
         "Routed %s to %s in %.3f ms: %s",
         stamp.intent,
         stamp.agent or "no agent",
         stamp.duration * 1000,
         response.error.code if response.error else "ok",
-        extra={"agent": stamp.agent, **request_fields(route.envelope.intent, route.metadata)},
     )
