@@ -104,8 +104,9 @@ def moves():
 
 
 @pytest.fixture
-def aside():
+def aside(hold):
     """Starts a function on another thread. What it returns waits for the result."""
+    threads = []
 
     def start(function, *args, **kwargs):
         future = Future()
@@ -116,10 +117,14 @@ def aside():
             except BaseException as error:
                 future.set_exception(error)
 
-        threading.Thread(target=run, daemon=True).start()
+        threads.append(thread := threading.Thread(target=run, daemon=True))
+        thread.start()
         return lambda: future.result(PATIENCE)
 
-    return start
+    yield start
+    hold.release()
+    for thread in threads:  # or they would log into the next test
+        thread.join(PATIENCE)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from intentrouter import AgentState, RegistrationError, Router, ShutdownReason
+from intentrouter import AgentState, RegistrationError, Router, ShutdownReason, hookimpl
 
 
 def test_unregister_stops_the_agent_without_a_checkpoint_and_frees_its_name(probe):
@@ -118,3 +118,32 @@ def test_a_router_that_could_not_be_built_leaves_its_agents_usable(probe):
         Router([one, probe()])
     with Router([one]) as router:
         assert router.send("a").ok
+
+
+def test_an_agent_that_unregisters_itself_in_on_start_never_serves(probe):
+    one = probe(on_start=lambda: router.unregister("a"))
+    with Router() as router:
+        router.register(one)
+        assert router.send("a").error.code == "CAPABILITY_NOT_FOUND"
+    assert one.events == ["start", "stop REQUESTED"]
+
+
+def test_an_agent_that_unregisters_itself_in_on_pause_stays_stopped(probe):
+    one = probe(on_pause=lambda: router.unregister("a"))
+    with Router([one]) as router:
+        router.pause("a")
+        assert one.state is AgentState.TERMINATED
+
+
+def test_the_agents_of_a_plugin_that_fails_on_a_started_router_are_stopped(probe):
+    class Broken:
+        @hookimpl
+        def intentrouter_setup(self, router):
+            router.register(one)
+            raise OSError
+
+    one = probe()
+    with Router() as router:
+        assert router.add_plugin(Broken()).error
+        assert not router.agents
+        assert one.events == ["start", "stop ERROR"]
