@@ -1,0 +1,56 @@
+"""`intentrouter journal list`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .._storage import requests
+from .._storage.requests import Filter, Summary
+from . import terminal
+from .options import GetRouter, file_options, filter_options, opened
+from .terminal import say, say_json
+
+_HEADINGS = ("Request", "Trace", "Started (UTC)", "Intent", "Agent", "Outcome", "Took")
+
+
+@click.command("list")
+@filter_options
+@click.option(
+    "--limit", type=click.IntRange(1), default=50, metavar="N", help="At most N.  [default: 50]"
+)
+@file_options
+@click.pass_obj
+def list_requests(
+    get_router: GetRouter, /, db: Path | None, as_json: bool, limit: int, **wanted: Any
+) -> None:
+    """List requests, the newest first."""
+    with opened(db, get_router) as database:
+        found = requests.newest(database, Filter(**wanted), limit + 1)
+    if as_json:
+        say_json([terminal.as_data(request) for request in found[:limit]])
+    elif found:
+        _say_table(found[:limit])
+    else:
+        say("No request matches.")
+    if len(found) > limit:
+        say(f"There are more than these {limit}. Raise --limit to see them.", err=True)
+
+
+def _say_table(found: list[Summary]) -> None:
+    rows = [_HEADINGS, *map(_row, found)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row, failed in zip(rows, [False, *(bool(each.error) for each in found)], strict=True):
+        say("  ".join(map(str.ljust, row, widths)).rstrip(), failed=failed)
+
+
+def _row(request: Summary) -> tuple[str, ...]:
+    return (
+        f"@{request.number}",
+        request.trace_id[:12],
+        terminal.started(request),
+        terminal.intent(request),
+        request.agent or "-",
+        terminal.outcome(request),
+        "-" if request.duration is None else terminal.duration(request.duration),
+    )

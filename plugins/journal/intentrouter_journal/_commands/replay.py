@@ -1,0 +1,139 @@
+"""`intentrouter journal replay`."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from intentrouter import Router
+
+from .. import _replay
+from .._journal import journals_of, mute, redactor_of
+from .._record import Record, read
+from .._recording.documents import Documents
+from .._recording.redaction import SENSITIVE, Redactor
+from .._replay import ABSENT, Difference, Verdict
+from .._storage import requests
+from .._storage.database import Database
+from .._storage.requests import Filter, Summary
+from . import terminal
+from .options import GetRouter, file_options, filter_options, find, opened
+from .terminal import counted, one_line, say, say_json
+
+_MAX_LINES = 10
+
+
+@click.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--execute", is_flag=True, help="Really run the agents, with all their effects.")
+@filter_options
+@file_options
+@click.pass_obj
+def replay(
+    get_router: GetRouter,
+    /,
+    db: Path | None,
+    as_json: bool,
+    ids: tuple[str, ...],
+    execute: bool,
+    **filters: Any,
+) -> None:
+    """Compare recorded requests with today's router.
+
+    By default it runs nothing, and names the requests that today's definitions would send
+    elsewhere. It exits with 1 on a difference.
+    """
+    wanted, router = Filter(**filters), get_router()
+    if ids and wanted != Filter():
+        raise click.UsageError("Ids and filters both choose the requests. Give one or the other.")
+    mute(router)
+    compare = partial(_replay.compare_definitions, router)
+    judge = _executor(router, unfinished=bool(ids) or wanted.unfinished) if execute else compare
+    report = _Report(as_json)
+    with opened(db, get_router) as database:
+        for record in _records(database, ids, wanted):
+            report.add(record.summary, judge(record))
+    report.conclude()
+    if report.counts["different"]:
+        click.get_current_context().exit(1)
+
+
+def _records(database: Database, ids: Iterable[str], wanted: Filter) -> Iterator[Record]:
+    named = dict.fromkeys(find(database, each)[0] for each in ids)
+    for request in named or requests.oldest_first(database, wanted):
+        if record := read(database, request):
+            yield record
+
+
+def _executor(router: Router, *, unfinished: bool) -> Callable[[Record], Verdict]:
+    redactor = next(map(redactor_of, journals_of(router)), None) or Redactor(SENSITIVE)
+    documents = Documents(router.converter, redactor, True, lambda reason: None)
+
+    def judge(record: Record) -> Verdict:
+        if record.response_json is None and not unfinished:  # it may be running at this moment
+            return Verdict(skipped="unfinished")
+        try:
+            with redirect_stdout(sys.stderr):  # what agents print is no part of the report
+                return _replay.execute(router, record, documents)
+        except SystemExit as error:  # its status could pass for a verdict
+            raise click.ClickException(
+                f"An agent or a plugin ended the program during {terminal.brief(record.summary)}."
+            ) from error
+
+    return judge
+
+
+class _Report:
+    def __init__(self, as_json: bool) -> None:
+        self.counts = {"replayed": 0, "different": 0, "inexact": 0, "skipped": 0}
+        self._as_json = as_json
+        self._entries: list[dict[str, Any]] = []
+        self._reasons: Counter[str] = Counter()
+
+    def add(self, request: Summary, verdict: Verdict) -> None:
+        self.counts["skipped" if verdict.skipped else "replayed"] += 1
+        self.counts["different"] += bool(verdict.differences)
+        self.counts["inexact"] += bool(verdict.inexact)
+        if verdict.skipped:
+            self._reasons[verdict.skipped] += 1
+        if self._as_json and any(verdict):
+            differences = [_as_data(each) for each in verdict.differences]
+            found = {**verdict._asdict(), "differences": differences}
+            self._entries.append(terminal.as_data(request) | found)
+        elif verdict.differences:
+            _say_differences(request, verdict)
+
+    def conclude(self) -> None:
+        if self._as_json:
+            say_json({**self.counts, "requests": self._entries})
+            return
+        replayed, different, inexact, _ = self.counts.values()
+        say(f"Replayed {counted(replayed, 'request')}: {different:,} with a difference.")
+        if inexact:
+            say(f"Inexact for {inexact:,}: the journal lacks values that they sent or answered.")
+        for reason, count in self._reasons.items():
+            say(f"Skipped {count:,}: {reason}.")
+
+
+def _as_data(difference: Difference) -> dict[str, Any]:
+    return {name: value for name, value in difference._asdict().items() if value is not ABSENT}
+
+
+def _say_differences(request: Summary, verdict: Verdict) -> None:
+    say(f"{terminal.brief(request)}  {request.trace_id[:12]}  {terminal.started(request)} UTC")
+    for each in verdict.differences[:_MAX_LINES]:
+        where = f"{each.intent} at {each.agent}" if each.agent else each.intent
+        what = " ".join(filter(None, [each.kind.replace("followUps", "follow-ups"), each.path]))
+        then, now = ("absent" if v is ABSENT else one_line(v) for v in (each.recorded, each.now))
+        say(f"  {where}, {what}: was {then}, now {now}")
+    if (more := len(verdict.differences) - _MAX_LINES) > 0:
+        say(f"  and {more:,} more, which --json lists")
+    if verdict.inexact:
+        rest = " and more" if len(verdict.inexact) > 3 else ""
+        say(f"  inexact, since the journal lacks {', '.join(verdict.inexact[:3])}{rest}")
+    say("")

@@ -1,0 +1,105 @@
+"""`intentrouter journal show`."""
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+
+import click
+
+from intentrouter import wire
+
+from .._record import Record, outcome_of, read
+from .._storage.database import Database
+from . import terminal
+from .options import GetRouter, file_options, find, opened
+from .steps import Step, arrival, steps_of
+from .terminal import one_line, say, say_json
+
+
+@click.command()
+@click.argument("id")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Also write the waterfall as one page.",
+)
+@file_options
+@click.pass_obj
+def show(get_router: GetRouter, db: Path | None, as_json: bool, id: str, html: Path | None) -> None:
+    """Show a request, with its attempts and follow-ups.
+
+    ID is a request, trace or correlation id from anywhere in its tree, the start of one, or its
+    number as in @12.
+    """
+    with opened(db, get_router) as database:
+        request, *others = find(database, id)
+        if (record := read(database, request)) is None:
+            raise click.ClickException(f"Request @{request.number} has just been pruned.")
+        if html is not None:
+            _write_page(record, html, database)
+    if as_json:
+        _say_as_json(record)
+    else:
+        _say_tree(record)
+    if others:
+        say(f"The id also finds {', '.join(map(terminal.brief, others))}.", err=True)
+
+
+def _write_page(record: Record, file: Path, database: Database) -> None:
+    from .page import render  # only this option pays for importing Jinja
+
+    if os.path.realpath(file) in [f"{database.path}{suffix}" for suffix in ("", "-wal", "-shm")]:
+        raise click.UsageError("--html names the journal itself. Choose another file.")
+    page = render(record)
+    try:
+        # It has what the journal has, so it is as private.
+        with open(file, "w", encoding="utf-8", opener=partial(os.open, mode=0o600)) as out:
+            out.write(page)
+    except OSError as error:
+        raise click.ClickException(f"Cannot write {str(file)!r}: {error.strerror}.") from error
+
+
+def _say_as_json(record: Record) -> None:
+    documents = {
+        "envelope": json.loads(record.envelope_json),
+        "response": wire.to_dict(record.response),
+        "routes": record.routes,
+    }
+    say_json(terminal.as_data(record.summary) | documents)
+
+
+def _say_tree(record: Record) -> None:
+    request, ids = record.summary, record.envelope.metadata
+    say(f"{terminal.brief(request)}  {terminal.outcome(request)}  {terminal.started(request)} UTC")
+    facts = {
+        "trace": request.trace_id,
+        "request": ids.request_id,
+        "correlation": ids.correlation_id,
+        "tenant": request.tenant,
+    }
+    for name, value in facts.items():
+        if value is not None:
+            say(f"{name:<13}{value}")
+    say("")
+    if record.response is None:
+        say("It has no response: it is still running, or was cut off.")
+        say(f"sent {one_line(arrival(record)['Sent'])}")
+    for step in steps_of(record):
+        _say_step(step)
+
+
+def _say_step(step: Step) -> None:
+    response, margin = step.response, "    " * step.depth
+    title = " ".join(filter(None, [step.intent, step.agent and f"-> {step.agent}"]))
+    took = terminal.duration(response.metadata.duration)
+    say(f"{margin}{title}  {outcome_of(response)}  {took}", failed=not response.ok)
+    if "Sent" in step.details:
+        say(f"{margin}  | sent   {one_line(step.details['Sent'])}")
+    if step.agent is None and response.metadata.agent is not None:
+        return  # one of the attempts below gave the answer
+    if response.error is None:
+        say(f"{margin}  | answer {one_line(response.payload)}")
+    else:
+        say(f"{margin}  | error  {response.error.message}")

@@ -1,0 +1,148 @@
+"""The journal, as a host application meets it."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from intentrouter import LifecycleError, Router, hookimpl, wire
+
+from ._recording.documents import encode
+from ._recording.hooks import Recorder
+from ._recording.redaction import SENSITIVE, Redactor
+from ._recording.writer import Writer, log
+from ._storage.database import Database
+from ._storage.requests import Retention
+from ._text import fold
+
+_journals: WeakKeyDictionary[Router, list["Journal"]] = WeakKeyDictionary()
+
+
+class Journal:
+    """Records a router's requests in a SQLite file, and keeps its agents' checkpoints there.
+
+    The file is made when a router starts. One that is no journal raises `JournalError` here.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        payloads: bool = True,
+        redact: Iterable[str] = SENSITIVE,
+        keep_days: float | None = None,
+        keep_requests: int | None = None,
+        lock_timeout: float = 5,
+    ) -> None:
+        if not isinstance(payloads, bool):
+            raise TypeError(f"payloads must be true or false, not {payloads!r}.")
+        if keep_days is not None:
+            _expect_positive("keep_days", keep_days, int | float, "number")
+        if keep_requests is not None:
+            _expect_positive("keep_requests", keep_requests, int, "whole number")
+        _expect_positive("lock_timeout", lock_timeout, int | float, "number")
+        self._payloads = payloads
+        self._redactor = Redactor(_words(redact))
+        self._database = Database(_file(path), lock_timeout)
+        self._database.check()
+        self._writer = Writer(self._database, Retention(keep_days, keep_requests))
+        self._rehearsed: dict[str, str | None] = {}
+
+    @property
+    def path(self) -> Path:
+        return self._database.path
+
+    @property
+    def failures(self) -> int:
+        """How many writes have failed, or have left out a value that JSON cannot hold."""
+        return self._writer.failures
+
+    def load(self, name: str, /) -> dict[str, Any] | None:
+        """The agent's checkpoint, or None."""
+        if name in self._rehearsed:
+            text = self._rehearsed[name]
+        else:
+            rows = self._database.read("SELECT state FROM checkpoints WHERE agent = ?", [name])
+            text = rows[0][0] if rows else None
+        state: dict[str, Any] | None = None if text is None else json.loads(text)
+        return state
+
+    def save(self, name: str, state: dict[str, Any], /) -> None:
+        """Replace the agent's checkpoint. It is never redacted, and a failure raises."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"A checkpoint must be a dict, not {type(state).__name__}.")
+        text = encode(wire.to_dict(state))
+        if self._writer.muted:
+            self._rehearsed[name] = text
+        else:
+            self._database.write("REPLACE INTO checkpoints VALUES (?, ?)", [name, text])
+
+    def delete(self, name: str, /) -> None:
+        """Forget the agent's checkpoint, if it has one."""
+        if self._writer.muted:
+            self._rehearsed[name] = None
+        elif self.load(name) is not None:
+            self._database.write("DELETE FROM checkpoints WHERE agent = ?", [name])
+
+    def close(self) -> None:
+        """Apply the retention and let go of the file, as closing the router does."""
+        self._writer.close()
+
+    def __repr__(self) -> str:
+        return f"Journal({str(self.path)!r})"
+
+    @hookimpl
+    def intentrouter_setup(self, router: Router) -> None:
+        router.add_plugin(Recorder(router, self._writer, self._redactor, self._payloads))
+        _journals.setdefault(router, []).append(self)
+        if type(router.checkpoints) is type(Router().checkpoints):  # the host chose no store
+            try:
+                router.checkpoints = self
+            except LifecycleError:
+                log.warning("Checkpoints stay in memory. Add the journal before the router starts.")
+
+
+def journals_of(router: Router) -> list[Journal]:
+    """The journals that record this router."""
+    return _journals.get(router, [])
+
+
+def redactor_of(journal: Journal) -> Redactor:
+    return journal._redactor
+
+
+def retention_of(journal: Journal) -> Retention:
+    return journal._writer.retention
+
+
+def mute(router: Router) -> None:
+    """From now on, record nothing of this router, and keep its new checkpoints in memory."""
+    for journal in (*journals_of(router), router.checkpoints):
+        if isinstance(journal, Journal):
+            journal._writer.muted = True
+
+
+def _file(path: str | os.PathLike[str]) -> Path:
+    if os.fspath(path) in ("", ":memory:"):
+        raise ValueError(f"A journal needs a file, such as 'journal.db', not {path!r}.")
+    return Path(path)
+
+
+def _words(redact: Iterable[str]) -> list[str]:
+    if isinstance(redact, str | Mapping) or not isinstance(redact, Iterable):
+        raise TypeError(f"redact must be a list of words, not {redact!r}.")
+    words = list(redact)
+    for word in words:
+        if not isinstance(word, str) or not fold(word):
+            raise ValueError(f"redact must hold parts of keys, such as 'password', not {word!r}.")
+    return words
+
+
+def _expect_positive(what: str, value: Any, kind: Any, called: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, kind):
+        raise TypeError(f"{what} must be a {called}, not {value!r}.")
+    if not 0 < value < math.inf:
+        raise ValueError(f"{what} must be above 0 and finite, not {value!r}.")

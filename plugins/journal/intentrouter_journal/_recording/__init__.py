@@ -1,0 +1,1 @@
+"""From the hooks of a router to redacted JSON documents."""

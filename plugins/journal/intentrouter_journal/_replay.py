@@ -1,0 +1,203 @@
+"""Comparing what was recorded with what today's router would do, or does."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from intentrouter import (
+    AgentResponse,
+    ErrorCode,
+    IntentRef,
+    Router,
+    RoutingOptions,
+    RoutingStrategy,
+)
+
+from ._record import Record, outcome_of
+from ._recording.documents import Documents, load_response
+from ._recording.redaction import NOT_RECORDED, REDACTED
+
+_UNSERVED = (ErrorCode.CAPABILITY_NOT_FOUND, ErrorCode.ROUTING_ERROR)
+_LIMITS = (ErrorCode.HOP_LIMIT_EXCEEDED, ErrorCode.DEADLINE_EXCEEDED)
+_EVERY_AGENT = RoutingOptions(strategy=RoutingStrategy.BROADCAST)
+
+ABSENT = object()
+
+
+class Difference(NamedTuple):
+    """`kind` is agents, outcome, followUps or payload. `agent` is None for a route's answer."""
+
+    intent: str
+    agent: str | None
+    kind: str
+    path: str | None
+    recorded: Any
+    now: Any
+
+
+class Verdict(NamedTuple):
+    """`inexact` lists the values that the journal does not have. `skipped` is a reason."""
+
+    differences: Sequence[Difference] = ()
+    inexact: Sequence[str] = ()
+    skipped: str | None = None
+
+
+def compare_definitions(router: Router, record: Record) -> Verdict:
+    """Runs nothing: it takes each agent to answer as it did."""
+    if record.response is None:
+        return Verdict(skipped="unfinished")
+    if not _was_decided(record.response):
+        return Verdict(skipped="answered or refused before an agent was chosen")
+    differences = []
+    for route in record.all_routes():
+        intent, routing = route.metadata.intent, record.routing_of(route)
+        if intent is not None and routing is not None and _was_decided(route):
+            then, now = _agents(route), _predicted(router, intent, routing, route)
+            if then != now:
+                differences.append(Difference(str(intent), None, "agents", None, then, now))
+    return Verdict(differences)
+
+
+def _was_decided(route: AgentResponse) -> bool:
+    return bool(route.attempts) or outcome_of(route) in _UNSERVED
+
+
+def _agents(route: AgentResponse) -> list[str | None]:
+    return [attempt.metadata.agent for attempt in route.attempts]
+
+
+def _predicted(
+    router: Router, intent: IntentRef, routing: RoutingOptions, route: AgentResponse
+) -> list[str]:
+    plan = router.explain(intent, routing=routing)
+    named = {plan.routing.target_agent, *plan.routing.fallback_agents}
+    recorded = {attempt.metadata.agent: attempt for attempt in route.attempts}
+    path = []
+    for name in (candidate.agent for candidate in plan.candidates):
+        attempt = recorded.get(name)
+        if name in named and not _serves(router, name, intent):
+            if plan.strategy is RoutingStrategy.DIRECT:
+                break
+            as_before = attempt is not None and outcome_of(attempt) == ErrorCode.ROUTING_ERROR
+            path.append(name if as_before else f"{name} (does not serve it)")
+            continue
+        path.append(name)
+        goes_on = attempt is not None and attempt.error is not None and not attempt.error.final
+        if plan.strategy is RoutingStrategy.DIRECT or (
+            plan.strategy is RoutingStrategy.FALLBACK and not goes_on
+        ):
+            break
+    return path[: len(route.attempts)] if _was_cut_short(route) else path
+
+
+def _serves(router: Router, name: str, intent: IntentRef) -> bool:
+    if any(each.agent == name for each in router.explain(intent, routing=_EVERY_AGENT).candidates):
+        return True
+    agent = router.agents.get(name)  # a broadcast leaves out the catch-alls
+    return agent is not None and any(
+        each.intent[0] == "*" for each in agent.definition.capabilities
+    )
+
+
+def _was_cut_short(route: AgentResponse) -> bool:
+    outcome = outcome_of(route)
+    return outcome == ErrorCode.CANCELLED or (outcome in _LIMITS and route.metadata.agent is None)
+
+
+def execute(router: Router, record: Record, documents: Documents) -> Verdict:
+    """Routes the request again. `documents` gives the new response the journal's treatment."""
+    sent = json.loads(record.envelope_json)
+    if any(_gaps(sent["payload"], "$", NOT_RECORDED)):
+        return Verdict(skipped="its payload was not recorded whole")
+    inexact = [
+        *_gaps(sent["payload"], "payload"),
+        *_gaps(sent["context"].get("baggage"), "baggage"),
+        *_gaps(sent["metadata"].get("headers"), "headers"),
+    ]
+    now = load_response(documents.response(router.route(record.envelope)))
+    intent = str(record.envelope.intent)
+    if record.response is None:
+        return Verdict(
+            [Difference(intent, None, "outcome", None, "unfinished", outcome_of(now))], inexact
+        )
+    differences = []
+    for difference in _compare_routes(record.response, now):
+        values = (difference.recorded, difference.now)
+        if ABSENT not in values and any(map(_is_gap, values)):
+            inexact.append(f"the answer to {difference.intent} at {difference.path}")
+        else:
+            differences.append(difference)
+    return Verdict(differences, list(dict.fromkeys(inexact)))
+
+
+def _compare_routes(then: AgentResponse, now: AgentResponse) -> Iterator[Difference]:
+    intent = str(then.metadata.intent)
+    if _agents(then) != _agents(now):
+        yield Difference(intent, None, "agents", None, _agents(then), _agents(now))
+    yield from _compare_answers(intent, None, then, now)
+    attempts = {attempt.metadata.agent: attempt for attempt in now.attempts}
+    for old in then.attempts:
+        agent = old.metadata.agent
+        if (new := attempts.get(agent)) is None:
+            continue
+        if not then.metadata.agent == now.metadata.agent == agent:
+            yield from _compare_answers(intent, agent, old, new)
+        yield from _compare_follow_ups(intent, old, new)
+
+
+def _compare_follow_ups(
+    intent: str, old: AgentResponse, new: AgentResponse
+) -> Iterator[Difference]:
+    then, now = ([str(each.metadata.intent) for each in one.follow_ups] for one in (old, new))
+    if then != now:
+        yield Difference(intent, old.metadata.agent, "followUps", None, then, now)
+    for emitted in dict.fromkeys(then):
+        alike = (
+            [each for each in one.follow_ups if each.metadata.intent == emitted]
+            for one in (old, new)
+        )
+        for pair in zip(*alike, strict=False):
+            yield from _compare_routes(*pair)
+
+
+def _compare_answers(
+    intent: str, agent: str | None, then: AgentResponse, now: AgentResponse
+) -> Iterator[Difference]:
+    if outcome_of(then) != outcome_of(now):
+        yield Difference(intent, agent, "outcome", None, outcome_of(then), outcome_of(now))
+    else:
+        for path, old, new in _changes(then.payload, now.payload, "$"):
+            yield Difference(intent, agent, "payload", path, old, new)
+
+
+def _changes(old: Any, new: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
+    """Where two values differ, and where either is a gap, so that nobody can tell."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from _changes(old.get(key, ABSENT), new.get(key, ABSENT), _below(path, key))
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, (one, other) in enumerate(zip_longest(old, new, fillvalue=ABSENT)):
+            yield from _changes(one, other, f"{path}[{index}]")
+    elif old != new or isinstance(old, bool) != isinstance(new, bool) or _is_gap(old):
+        yield path, old, new
+
+
+def _gaps(data: Any, path: str, mark: str | None = None) -> Iterator[str]:
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from _gaps(value, _below(path, key), mark)
+    elif isinstance(data, list):
+        for index, item in enumerate(data):
+            yield from _gaps(item, f"{path}[{index}]", mark)
+    elif _is_gap(data) and data.startswith(mark or ""):
+        yield path
+
+
+def _is_gap(value: object) -> bool:
+    return isinstance(value, str) and (value == REDACTED or value.startswith(NOT_RECORDED))
+
+
+def _below(path: str, key: str) -> str:
+    return f"{path}.{key}" if key.isidentifier() else f"{path}[{key!r}]"

@@ -1,0 +1,1 @@
+"""The SQLite file: its schema, its connection, and its table of requests."""

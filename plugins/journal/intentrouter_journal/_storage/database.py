@@ -1,0 +1,189 @@
+"""One connection to the file, shared by a process's threads and opened when first needed."""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from time import monotonic, sleep
+from typing import Any, TypeVar
+
+from .._errors import JournalError, LockedError
+from . import schema
+
+T = TypeVar("T")
+Values = Sequence[Any] | Mapping[str, Any]
+
+_OWNER_ONLY = 0o600  # SQLite gives the -wal and -shm files the mode of the main one
+_SETTINGS = (
+    "page_size = 2048",  # a write logs whole pages, and most change a few bytes of each
+    "journal_mode = WAL",
+    "synchronous = NORMAL",  # a commit outlives the process at once, and the machine soon after
+    "wal_autocheckpoint = 4000",
+    "journal_size_limit = 16777216",
+)
+_RETRY_SECONDS = 0.001
+_CONTENDED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+
+
+class Database:
+    _connection: sqlite3.Connection | None = None
+
+    def __init__(self, path: Path, lock_timeout: float) -> None:
+        self.path = Path(os.path.realpath(path))
+        self.lock_timeout = min(lock_timeout, threading.TIMEOUT_MAX)
+        self._lock = threading.RLock()
+        with _registry_lock:
+            _databases.add(self)
+
+    def check(self) -> None:
+        """Raise `JournalError` unless a journal is at the path or can be made there."""
+        folder = self.path.parent
+        if not os.path.exists(self.path) and not (
+            os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
+        ):
+            raise JournalError(
+                f"The journal's folder {str(folder)!r} is missing or cannot be written. "
+                "Make it, or choose another path."
+            )
+        self.exists()
+
+    def exists(self) -> bool:
+        return self._patiently(self._stored_version, None) > 0
+
+    def open(self) -> None:
+        self._patiently(self._open, None)
+
+    def read(self, sql: str, values: Values = ()) -> list[Any]:
+        """The rows. A journal that has not been made yet has none, and stays unmade."""
+
+        def fetch() -> list[Any]:
+            if self._connection is None and not self._stored_version():
+                return []
+            return self._open().execute(sql, values).fetchall()
+
+        return self._patiently(fetch, None)
+
+    def write(self, sql: str, values: Values, wait: float | None = None) -> tuple[int, int]:
+        """Commit one statement. Gives the count of rows changed, and the last one inserted."""
+
+        def commit() -> tuple[int, int]:
+            cursor = self._open().execute(sql, values)
+            return cursor.rowcount, cursor.lastrowid or 0
+
+        return self._patiently(commit, wait)
+
+    def close(self) -> None:
+        with self._lock:
+            connection, self._connection = self._connection, None
+            if connection is not None:
+                connection.close()
+
+    def __del__(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def _patiently(self, work: Callable[[], T], wait: float | None) -> T:
+        """SQLite's own waiting backs off ever longer, so busy writers would starve a slow one."""
+        wait = self.lock_timeout if wait is None else wait
+        give_up = monotonic() + wait
+        if not self._lock.acquire(True, wait):
+            raise self._locked()
+        try:
+            while True:
+                try:
+                    return work()
+                except (sqlite3.Error, OSError) as error:
+                    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                    if code == sqlite3.SQLITE_NOTADB:
+                        raise schema.not_a_journal(self.path) from None
+                    if code not in _CONTENDED:
+                        reason = getattr(error, "strerror", error)
+                        raise JournalError(
+                            f"Cannot use the journal {str(self.path)!r}: {reason}. "
+                            "Check the file, its permissions and the free space."
+                        ) from error
+                if monotonic() >= give_up:
+                    raise self._locked()
+                sleep(_RETRY_SECONDS)
+        finally:
+            self._lock.release()
+
+    def _locked(self) -> LockedError:
+        return LockedError(
+            f"The journal {str(self.path)!r} is locked by another writer. "
+            "End that one's transaction, or raise lock_timeout."
+        )
+
+    def _stored_version(self) -> int:
+        if not self.path.exists():
+            return 0
+        if not self.path.is_file() or self.path.stat().st_size == 1:  # SQLite takes 1 byte for 0
+            raise schema.not_a_journal(self.path)
+        # A writer would fold a stranger's log into the file, and a reader would leave one behind.
+        with closing(self._connect("ro" if os.path.exists(f"{self.path}-wal") else "rw")) as probe:
+            return schema.version_of(probe, self.path)
+
+    def _open(self) -> sqlite3.Connection:
+        if self._connection is not None:
+            return self._connection
+        version = self._stored_version()
+        if version == 0:
+            self._make_private_file()
+        with ExitStack() as on_failure:
+            connection = on_failure.enter_context(closing(self._connect("rw")))
+            for setting in _SETTINGS:
+                connection.execute(f"PRAGMA {setting}")
+            if version < schema.VERSION:
+                schema.migrate(connection, self.path)
+            on_failure.pop_all()
+        self._connection = connection
+        return connection
+
+    def _make_private_file(self) -> None:
+        # Closing any descriptor of a file drops all of the process's locks on it, so only a new
+        # file may be opened here, and no other thread may connect to it meanwhile.
+        with _connecting:
+            try:
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _OWNER_ONLY))
+            except FileExistsError:
+                self.path.chmod(_OWNER_ONLY)
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        with _connecting:
+            return sqlite3.connect(
+                f"{self.path.as_uri()}?mode={mode}",
+                timeout=0,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
+            )
+
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_registry_lock = threading.Lock()
+_connecting = threading.Lock()
+_held_for_fork: list[Database] = []
+
+
+def _before_fork() -> None:
+    """A child inherits SQLite's belief that it holds locks, but not the locks. Close first."""
+    _registry_lock.acquire()
+    for database in list(_databases):
+        database._lock.acquire()
+        _held_for_fork.append(database)
+        database.close()
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop()._lock.release()
+    _registry_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

@@ -1,0 +1,210 @@
+"""The statements on the table of requests."""
+
+import re
+import sys
+from collections.abc import Iterator
+from time import time
+from typing import Any, NamedTuple
+
+from .._text import printable
+from .database import Database
+
+_BATCH = 500  # no statement holds the file for long
+_MAX_KEY = 200
+_LAST_CHARACTER = chr(sys.maxunicode)
+
+
+class Start(NamedTuple):
+    """What is known of a request when it arrives. `ids` maps each id to whether it is shared."""
+
+    started: float
+    intent: str
+    tenant: str | None
+    trace_id: str
+    ids: str
+    envelope: str
+
+
+class End(NamedTuple):
+    """`agents` has every agent in the tree, each between spaces."""
+
+    tenant: str | None
+    trace_id: str
+    ids: str
+    duration: float
+    error: str | None
+    agent: str | None
+    agents: str
+    response: str
+    routes: str | None
+
+
+class Summary(NamedTuple):
+    """A request is unfinished while its `duration` is None."""
+
+    number: int
+    started: float
+    intent: str
+    tenant: str | None
+    trace_id: str
+    duration: float | None
+    error: str | None
+    agent: str | None
+
+
+class Filter(NamedTuple):
+    intent: str | None = None
+    agent: str | None = None
+    outcome: str | None = None
+    tenant: str | None = None
+    since: float | None = None
+    until: float | None = None
+    unfinished: bool = False
+
+
+class Retention(NamedTuple):
+    days: float | None
+    requests: int | None
+
+
+_SUMMARY = f"SELECT {', '.join(Summary._fields)} FROM requests"
+_BEGIN = f"INSERT INTO requests ({', '.join(Start._fields)}) VALUES (?, ?, ?, ?, ?, ?)"
+# A prune may have taken the row meanwhile, and its number gone to another request.
+_FINISH = f"UPDATE requests SET {' = ?, '.join(End._fields)} = ? WHERE number = ? AND started = ?"
+_WHOLE = (
+    f"INSERT INTO requests (started, intent, envelope, {', '.join(End._fields)}) "
+    f"VALUES (?, ?, ?{', ?' * len(End._fields)})"
+)
+
+
+def key(text: str) -> str:
+    """A caller's id or tenant as it is stored for searching. The documents have it whole."""
+    return printable(text[:_MAX_KEY])[:_MAX_KEY]
+
+
+def begin(database: Database, start: Start, wait: float) -> int:
+    return database.write(_BEGIN, start, wait)[1]
+
+
+def finish(database: Database, number: int | None, start: Start, end: End, wait: float) -> int:
+    if number is not None and database.write(_FINISH, (*end, number, start.started), wait)[0]:
+        return number
+    return database.write(_WHOLE, (start.started, start.intent, start.envelope, *end), wait)[1]
+
+
+def newest(database: Database, wanted: Filter, limit: int) -> list[Summary]:
+    where, values = _condition(wanted)
+    sql = f"{_SUMMARY} WHERE {where} ORDER BY number DESC LIMIT :limit"
+    rows = database.read(sql, {**values, "limit": min(limit, sys.maxsize)})
+    return [Summary(*row) for row in rows]
+
+
+def oldest_first(database: Database, wanted: Filter) -> Iterator[Summary]:
+    """The requests that are there now, though others go on writing."""
+    where, values = _condition(wanted)
+    sql = (
+        f"{_SUMMARY} WHERE number > :after AND number <= :last AND {where} "
+        f"ORDER BY number LIMIT {_BATCH}"
+    )
+    values |= {"after": 0, "last": _one(database, "SELECT max(number) FROM requests")}
+    while rows := database.read(sql, values):
+        yield from (Summary(*row) for row in rows)
+        values["after"] = rows[-1][0]
+
+
+def with_id(database: Database, text: str, limit: int) -> list[Summary]:
+    """The requests that own the id, newest first, and then those that are correlated by it."""
+    if re.fullmatch(r"@[0-9]{1,18}", text) and (found := _numbered(database, [int(text[1:])])):
+        return found
+    sql = "SELECT request FROM ids WHERE id = ? ORDER BY shared, request DESC LIMIT ?"
+    return _numbered(database, [row[0] for row in database.read(sql, (key(text), limit))])
+
+
+def ids_starting(database: Database, prefix: str, limit: int) -> list[str]:
+    """One seek for each id, however many requests share it."""
+    found, after, sign = list[str](), key(prefix), ">="
+    while len(found) < limit:
+        sql = f"SELECT min(id) FROM ids WHERE id {sign} ? AND id < ?"
+        if (after := _one(database, sql, after, key(prefix) + _LAST_CHARACTER)) is None:
+            break
+        found.append(after)
+        sign = ">"
+    return found
+
+
+def documents(database: Database, request: Summary) -> tuple[str, str | None, str | None] | None:
+    """The envelope, the response and the routes. None if the request has just been pruned."""
+    sql = "SELECT envelope, response, routes FROM requests WHERE number = ? AND started = ?"
+    rows = database.read(sql, (request.number, request.started))
+    return rows[0] if rows else None
+
+
+def count(database: Database) -> int:
+    return _one(database, "SELECT count(*) FROM requests") or 0
+
+
+def trim(database: Database, keep: Retention, wait: float) -> bool:
+    """Delete what is due among the oldest requests. True if more may be due."""
+    sql = f"""DELETE FROM requests
+        WHERE number IN (SELECT number FROM requests ORDER BY number LIMIT {_BATCH})
+        AND (started < ? OR number <= (SELECT max(number) FROM requests) - ?)"""
+    kept = keep.requests and min(keep.requests, sys.maxsize)
+    return database.write(sql, (_cutoff(keep), kept), wait)[0] == _BATCH
+
+
+def prune(database: Database, keep: Retention) -> Iterator[int]:
+    """Delete all that is due, wherever in the table it is. Yields the size of each batch."""
+    last = None
+    if keep.requests is not None:
+        sql = "SELECT number FROM requests ORDER BY number DESC LIMIT 1 OFFSET ?"
+        last = _one(database, sql, min(keep.requests, sys.maxsize))
+    cutoff, after = _cutoff(keep), 0
+    due = "number > ? AND (started < ? OR number <= ?)"
+    sql = f"SELECT number FROM requests WHERE {due} ORDER BY number LIMIT {_BATCH}"
+    while batch := database.read(sql, (after, cutoff, last)):
+        values = (after, cutoff, last, batch[-1][0])
+        yield database.write(f"DELETE FROM requests WHERE {due} AND number <= ?", values)[0]
+        after = batch[-1][0]
+
+
+def _cutoff(keep: Retention) -> float | None:
+    return None if keep.days is None else time() - keep.days * 86400
+
+
+def _one(database: Database, sql: str, *values: object) -> Any:
+    rows = database.read(sql, values)
+    return rows[0][0] if rows else None
+
+
+def _numbered(database: Database, numbers: list[int]) -> list[Summary]:
+    sql = f"{_SUMMARY} WHERE number = ?"
+    return [Summary(*row) for each in dict.fromkeys(numbers) for row in database.read(sql, [each])]
+
+
+def _condition(wanted: Filter) -> tuple[str, dict[str, Any]]:
+    clauses, values = ["1"], dict[str, Any]()
+
+    def add(clause: str, **given: object) -> None:
+        clauses.append(clause)
+        values.update(given)
+
+    if wanted.intent is not None:
+        # Stored as name@version. Of GLOB's signs, only * may keep its meaning.
+        pattern = re.sub(r"[\[?]", r"[\g<0>]", printable(wanted.intent))
+        pattern = re.sub(r"@[0-9]+$", r"\g<0>.0", pattern) if "@" in pattern else f"{pattern}@*"
+        add("intent GLOB :intent", intent=pattern)
+    if wanted.agent is not None:
+        add("instr(agents, :agent)", agent=f" {printable(wanted.agent)} ")
+    if wanted.outcome is not None:
+        known = {"ok": "duration IS NOT NULL AND error IS NULL", "failed": "error IS NOT NULL"}
+        clause = known.get(wanted.outcome.lower(), "error = :code COLLATE NOCASE")
+        add(clause, code=printable(wanted.outcome))
+    if wanted.tenant is not None:
+        add("tenant = :tenant", tenant=key(wanted.tenant))
+    if wanted.since is not None:
+        add("started >= :since", since=wanted.since)
+    if wanted.until is not None:
+        add("started < :until", until=wanted.until)
+    if wanted.unfinished:
+        add("duration IS NULL")
+    return " AND ".join(clauses), values

@@ -1,0 +1,81 @@
+"""The tables, and how a file of an earlier version comes to have them."""
+
+import sqlite3
+from pathlib import Path
+
+from .._errors import JournalError
+
+APPLICATION_ID = int.from_bytes(b"IRjn")
+
+# Entry n takes a file from version n to n + 1. To change the schema, append an entry.
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        # The columns that filters read come first, so that a scan skips the long documents.
+        """CREATE TABLE requests (
+            number INTEGER PRIMARY KEY,
+            started REAL NOT NULL,
+            intent TEXT NOT NULL,
+            tenant TEXT,
+            trace_id TEXT NOT NULL,
+            duration REAL,
+            error TEXT,
+            agent TEXT,
+            agents TEXT,
+            ids TEXT NOT NULL,
+            envelope TEXT NOT NULL,
+            response TEXT,
+            routes TEXT
+        )""",
+        """CREATE TABLE ids (
+            id TEXT NOT NULL,
+            shared INTEGER NOT NULL,
+            request INTEGER NOT NULL,
+            PRIMARY KEY (id, shared, request DESC)
+        ) WITHOUT ROWID""",
+        "CREATE TABLE checkpoints (agent TEXT PRIMARY KEY, state TEXT NOT NULL)",
+        # Triggers make each write one statement, which holds the file's lock without the GIL.
+        """CREATE TRIGGER index_ids AFTER INSERT ON requests BEGIN
+            INSERT OR IGNORE INTO ids SELECT key, value, new.number FROM json_each(new.ids);
+        END""",
+        """CREATE TRIGGER index_more_ids AFTER UPDATE OF ids ON requests WHEN new.ids != old.ids
+        BEGIN
+            INSERT OR IGNORE INTO ids SELECT key, value, new.number FROM json_each(new.ids);
+        END""",
+        """CREATE TRIGGER forget_ids AFTER DELETE ON requests BEGIN
+            DELETE FROM ids WHERE id IN (SELECT key FROM json_each(old.ids))
+                AND shared IN (0, 1) AND request = old.number;
+        END""",
+    ),
+)
+VERSION = len(MIGRATIONS)
+
+
+def version_of(connection: sqlite3.Connection, path: Path) -> int:
+    """0 for an empty file. Raises `JournalError` for one that we must not touch."""
+    application, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application != APPLICATION_ID and (application or version or tables):
+        raise not_a_journal(path)
+    if version > VERSION:
+        raise JournalError(
+            f"{str(path)!r} has schema {version}, and this intentrouter-journal knows up to "
+            f"{VERSION}. Upgrade it, or choose another file."
+        )
+    return int(version)
+
+
+def migrate(connection: sqlite3.Connection, path: Path) -> None:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        # Read under the lock: another process may have come first.
+        for statements in MIGRATIONS[version_of(connection, path) :]:
+            for statement in statements:
+                connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def not_a_journal(path: Path) -> JournalError:
+    return JournalError(f"{str(path)!r} is no journal, and was left as it is. Choose another file.")

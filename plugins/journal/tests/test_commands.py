@@ -1,0 +1,146 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from intentrouter import IntentContext, IntentEnvelope, Router, agent
+from intentrouter_journal import Journal
+
+
+@agent("order.*")
+def orders(env, context):
+    return context.emit_intent("mail.send", env.payload)
+
+
+@agent("mail.send")
+def mailer(env, context):
+    return context.error(env.payload["fail"], code="BOUNCED") if env.payload else "sent"
+
+
+def record(file, *envelopes):
+    with Router([orders, mailer], plugins=[Journal(file)]) as router:
+        return [router.route(envelope) for envelope in envelopes]
+
+
+@pytest.fixture
+def four(file):
+    create = IntentEnvelope.create
+    responses = record(
+        file,
+        create("order.create", context=IntentContext(tenant_id="acme"), trace_id="abc1"),
+        create("order.create@2.0", {"fail": "No"}, trace_id="abc2"),
+        create("mail.send", trace_id="abc"),
+        create("orders[1]"),
+    )
+    file.sql("UPDATE requests SET started = 946684800 WHERE number = 1")  # 2000 began
+    return responses
+
+
+@pytest.mark.usefixtures("four")
+@pytest.mark.parametrize(
+    ("filters", "numbers"),
+    [
+        ("", [4, 3, 2, 1]),
+        ("--limit 2", [4, 3]),
+        ("--intent order.create", [2, 1]),
+        ("--intent order.create@2", [2]),
+        ("--intent order.*", [2, 1]),
+        ("--intent orders[1]", [4]),
+        ("--agent mailer", [3, 2, 1]),
+        ("--agent mail", []),
+        ("--outcome OK", [3, 1]),
+        ("--outcome failed", [4, 2]),
+        ("--outcome bounced", [2]),
+        ("--tenant acme", [1]),
+        ("--since 2h --agent orders", [2]),
+        ("--until 2000-01-02", [1]),
+        ("--until 2000-01-01T00:30+01:00", []),
+        ("--unfinished", []),
+    ],
+)
+def test_list_filters(file, filters, numbers):
+    assert file.numbers(*filters.split()) == numbers
+
+
+def test_show_takes_any_id_in_the_tree_or_its_start(file, four):
+    root, follow_up = four[0].metadata, four[0].follow_ups[0].metadata
+    ids = [root.trace_id, root.request_id, follow_up.trace_id, follow_up.request_id]
+    for each in [*ids, follow_up.trace_id[:12], root.request_id[:12].upper(), "@1"]:
+        assert file.json("show", each)["number"] == 1
+    assert file.json("show", "abc")["number"] == 3
+
+
+def test_a_requests_own_id_beats_those_that_are_correlated_by_it(file):
+    first = IntentEnvelope.create("mail.send")
+    shared = first.metadata.request_id
+    record(file, first, *(IntentEnvelope.create("order.x", correlation_id=shared) for _ in "ab"))
+    result = file.run("show", shared)
+    assert result.stdout.startswith("@1 mail.send  ok")
+    assert result.stderr == "The id also finds @3 order.x, @2 order.x.\n"
+
+
+@pytest.mark.usefixtures("four")
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["show", "ab"], "Several ids begin with 'ab'"),
+        (["show", "zzz"], "No request has an id"),
+        (["show", ""], "The id is empty"),
+        (["list", "--since", "yesterday"], "is no time"),
+        (["prune"], "Say what to keep"),
+        (["prune", "--keep-days", "nan"], "Give a number"),
+        (["replay", "@1", "--agent", "x"], "one or the other"),
+    ],
+)
+def test_a_wrong_call_says_what_to_do(file, arguments, message):
+    result = file.run(*arguments)
+    assert result.exit_code != 0
+    assert message in result.stderr
+
+
+def test_recorded_text_cannot_drive_the_terminal(file):
+    nasty = "\x1b[2J\n@9 forged\u202e"
+    context = IntentContext(tenant_id=nasty)
+    record(file, IntentEnvelope.create("order.x", {"fail": nasty}, context=context, trace_id=nasty))
+    for arguments in (["list"], ["show", "@1"]):
+        lines = file.run(*arguments).stdout.splitlines()
+        assert any(r"\x1b[2J" in line for line in lines)
+        assert all(line.isprintable() and not line.startswith("@9") for line in lines)
+
+
+@pytest.mark.usefixtures("four")
+def test_prune_by_age_and_by_count(file):
+    assert file.json("prune", "--keep-days", 30) == {"deleted": 1, "kept": 3}
+    assert file.run("prune", "--keep-requests", 2).stdout == "Deleted 1 request and kept 2.\n"
+    assert file.numbers() == [4, 3]
+
+
+@pytest.fixture
+def intentrouter(tmp_path):
+    """The real program, in a folder with a config."""
+    (tmp_path / "intentrouter.toml").write_text(
+        '[router]\nplugins = ["journal"]\n[plugins.journal]\npath = "journal.db"\nkeep_requests = 3'
+    )
+    return lambda *arguments: subprocess.run(
+        [sys.executable, "-m", "intentrouter", "journal", *arguments],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize("command", ["list", "show x --db other.db", "prune", "replay --execute"])
+def test_the_commands_make_no_journal(intentrouter, tmp_path, command):
+    result = intentrouter(*command.split())
+    assert result.returncode == 2
+    assert "There is no journal at" in result.stderr
+    assert os.listdir(tmp_path) == ["intentrouter.toml"]
+
+
+@pytest.mark.usefixtures("four")
+def test_the_commands_use_the_routers_journal_and_only_prune_applies_its_retention(intentrouter):
+    assert intentrouter("replay").returncode == 1
+    assert len(json.loads(intentrouter("list", "--json").stdout)) == 4
+    assert intentrouter("prune").stdout == "Deleted 1 request and kept 3.\n"

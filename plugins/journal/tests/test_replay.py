@@ -1,0 +1,197 @@
+from contextlib import closing
+from pathlib import Path
+
+import attrs
+import pytest
+
+from intentrouter import ErrorInfo, IntentContext, Router, RoutingOptions, agent, hookimpl, wire
+from intentrouter_journal import Journal
+
+EVENTS = Path(__file__).parents[3].parent / "shared/data/github-events.jsonl"
+
+
+def serving(name, rank, answer="fine", intent="job"):
+    return agent(intent, name=name, node_priority=rank)(lambda env: answer)
+
+
+def failing(name, rank, **error):
+    return serving(name, rank, ErrorInfo("DOWN", "Down", **error))
+
+
+def record(file, agents, payload=None, settings=None, plugins=(), router=None, **options):
+    journal = Journal(file, **settings or {})
+    with Router(agents, plugins=[journal, *plugins], **router or {}) as recording:
+        recording.send("job", payload, **options)
+
+
+def replay(file, agents, *arguments, **router):
+    with closing(Router(agents, **router)) as today:
+        return file.json("replay", *arguments, router=today)
+
+
+def differences(report):
+    return [
+        tuple(each.values()) for request in report["requests"] for each in request["differences"]
+    ]
+
+
+A, B, C = serving("a", 1), serving("b", 2), serving("c", 3)
+DOWN, FINAL, ANY = failing("a", 1), failing("a", 1, final=True), serving("z", 1, intent="*")
+FALLBACK, BROADCAST = {"strategy": "fallback"}, {"strategy": "broadcast"}
+
+
+@pytest.mark.parametrize(
+    ("then", "options", "today", "moved"),
+    [
+        ([A, B], {}, [A, C], None),
+        ([A, B], {}, [A, serving("b", 0)], (["a"], ["b"])),
+        ([A], {}, [], (["a"], [])),
+        ([], {}, [], None),
+        ([], {}, [A], ([], ["a"])),
+        ([A, B], FALLBACK, [A, C], None),
+        ([DOWN, B, C], FALLBACK, [DOWN, B, C], None),
+        ([DOWN, B, C], FALLBACK, [DOWN, C], (["a", "b"], ["a", "c"])),
+        ([DOWN], FALLBACK, [DOWN, B], (["a"], ["a", "b"])),
+        ([FINAL, B], FALLBACK, [FINAL, B], None),
+        ([A, B], BROADCAST, [A, B, C], (["a", "b"], ["a", "b", "c"])),
+        ([A, B], {"strategy": "parallel"}, [A, B], None),
+        ([A, B], {"target_agent": "b"}, [A, B, C], None),
+        ([A, B], {"target_agent": "b"}, [A], (["b"], [])),
+        ([A], {"target_agent": "b"}, [A], None),
+        ([A], {"target_agent": "b"}, [A, B], ([], ["b"])),
+        ([A, ANY], {"target_agent": "z"}, [A, ANY], None),
+        ([DOWN, C], {"fallback_agents": ["b", "c"]}, [DOWN, C], None),
+        (
+            [DOWN, B],
+            {"fallback_agents": ["b"]},
+            [DOWN],
+            (["a", "b"], ["a", "b (does not serve it)"]),
+        ),
+    ],
+)
+def test_a_dry_replay_says_where_a_request_would_go_now(file, then, options, today, moved):
+    record(file, then, **options)
+    report = replay(file, today)
+    assert report["replayed"] == 1
+    assert differences(report) == ([("job", None, "agents", None, *moved)] if moved else [])
+
+
+def test_a_dry_replay_starts_and_runs_nothing(file):
+    record(file, [A])
+    ran = []
+    with closing(Router([agent("job", name="spy")(ran.append)])) as router:
+        result = file.run("replay", router=router)
+        assert (ran, router.agents["spy"].state) == ([], "initializing")
+    assert result.exit_code == 1
+    assert 'job, agents: was ["a"], now ["spy"]' in result.stdout
+
+
+def test_a_changed_policy_moves_a_request(file):
+    record(file, [A, B])
+    report = replay(file, [A, B], routes={"job": RoutingOptions(strategy="gather")})
+    assert differences(report) == [("job", None, "agents", None, ["a"], ["a", "b"])]
+
+
+def test_a_request_that_a_limit_cut_short_has_not_moved(file):
+    record(file, [A, B, C], router={"max_hops": 2}, **BROADCAST)
+    assert replay(file, [A, B, C])["different"] == 0
+
+
+def test_a_request_that_a_hook_steered_has_not_moved(file):
+    class Steering:
+        @hookimpl
+        def intentrouter_admit(self, envelope):
+            return attrs.evolve(envelope, routing=RoutingOptions(target_agent="b"))
+
+    record(file, [A, B], plugins=[Steering()])
+    assert replay(file, [A, B])["different"] == 0
+
+
+def test_what_cannot_be_compared_is_skipped_aloud(file):
+    record(file, [A], deadline=0)
+    with closing(Router([B])) as router:
+        result = file.run("replay", router=router)
+    assert result.exit_code == 0
+    assert "Skipped 1: answered or refused before an agent was chosen." in result.stdout
+
+
+def test_execute_shows_what_differs_in_payloads_decisions_and_follow_ups(file):
+    def boss(*intents):
+        @agent("job", name="boss")
+        def emitting(env, context):
+            print("noise")
+            return [context.emit_intent(each).ok for each in intents][:1]
+
+        return emitting
+
+    record(file, [boss("sub"), serving("a", 1, {"n": 1, "old": None, "same": 2}, "sub")])
+    today = [boss("sub", "new"), serving("b", 1, {"n": True, "same": 2}, "sub")]
+    assert differences(replay(file, today, "--execute")) == [
+        ("job", "boss", "followUps", None, ["sub"], ["sub", "new"]),
+        ("sub", None, "agents", None, ["a"], ["b"]),
+        ("sub", None, "payload", "$.n", 1, True),
+        ("sub", None, "payload", "$.old", None),
+    ]
+
+
+def test_execute_shows_that_a_fix_works(file):
+    record(file, [DOWN])
+    record(file, [A])
+    report = replay(file, [A], "--execute", "--outcome", "failed")
+    assert report["replayed"] == 1
+    assert differences(report) == [("job", None, "outcome", None, "DOWN", "ok")]
+
+
+def test_execute_says_where_redaction_makes_it_inexact_and_prints_no_secret(file):
+    context = IntentContext(baggage={"cookie": "c"})
+    record(file, [serving("a", 1, {"token": "t"})], {"password": "p"}, context=context)
+    report = replay(file, [serving("a", 1, {"token": "u", "secret": "s"})], "--execute")
+    assert differences(report) == [("job", None, "payload", "$.secret", "[redacted]")]
+    assert report["requests"][0]["inexact"] == [
+        "payload.password",
+        "baggage.cookie",
+        "the answer to job at $.token",
+    ]
+
+
+def test_without_payloads_a_dry_replay_works_and_execute_skips(file):
+    record(file, [A], settings={"payloads": False})
+    assert replay(file, [B])["different"] == 1
+    report = replay(file, [B], "--execute")
+    assert (report["replayed"], report["skipped"]) == (0, 1)
+
+
+def test_an_unfinished_request_is_executed_only_when_asked_for(schema_1):
+    today = [serving("a", 1, intent="echo")]
+    assert replay(schema_1, today, "--execute", "--intent", "echo")["replayed"] == 0
+    for choice in ("--unfinished", "cut-off"):
+        report = replay(schema_1, today, "--execute", choice)
+        assert differences(report) == [("echo", None, "outcome", None, "unfinished", "ok")]
+
+
+def repobot(config=None, **arguments):
+    router = Router(config=config, strict=True, **arguments)
+    router.load_plugins(["repobot"])
+    return closing(router)
+
+
+@pytest.mark.skipif(not EVENTS.exists(), reason="the GitHub events are not there")
+def test_real_events_replay_alike_until_a_rank_changes(file):
+    envelopes = [wire.load_envelope(line) for line in EVENTS.read_bytes().splitlines()]
+
+    def paths(router):
+        return [[each.metadata.agent for each in router.route(e).walk()] for e in envelopes]
+
+    with repobot(plugins=[Journal(file)]) as router:
+        before = paths(router)
+    for mode in ([], ["--execute"]):
+        with repobot() as router:
+            result = file.run("replay", *mode, router=router)
+        assert result.exit_code == 0
+        assert result.stdout.startswith("Replayed 250 requests: 0 with a difference.")
+
+    with repobot({"agents": {"label_for_humans": {"node_priority": 1}}}) as router:
+        report = file.json("replay", router=router)
+        pairs = enumerate(zip(before, paths(router), strict=True), 1)
+    moved = [number for number, (then, now) in pairs if then != now]
+    assert [request["number"] for request in report["requests"]] == moved != []
