@@ -139,6 +139,14 @@ def test_an_unserved_intent_gets_the_nearest_served_one(make_router, intent, say
     assert router.explain(intent).suggestions == (versions if suggestions is None else suggestions)
 
 
+def test_explain_sees_a_slip_that_a_prefix_would_swallow(make_router):
+    router = make_router(serving("rest", "github.*"), serving("new", "github.issues.opened"))
+
+    assert router.explain("github.issues.opend").suggestions == ("github.issues.opened",)
+    assert router.explain("github.issues.closed").suggestions == ()
+    assert router.explain("github.issues.opened").suggestions == ()
+
+
 def test_explain_shows_the_policy_and_starts_nothing(make_router):
     policy = RoutingOptions(target_agent="b", fallback_agents=["gone", "a"], timeout=3)
     router = make_router(serving("a", "llm.x"), serving("b", "llm.x"), routes={"llm.*": policy})

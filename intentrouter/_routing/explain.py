@@ -42,18 +42,23 @@ def explain(table: Table, intent: IntentRef, asked: RoutingOptions) -> Explanati
         else:
             reason, above = _match(step) + _why_below(table, step, above), step
         candidates.append(Candidate(agent=name, reason=reason))
-    served = any(isinstance(step, str) or step.pattern.name != ANY for step in plan.steps)
     policy = table.policies.find(intent)
     return Explanation(
         intent=intent,
         strategy=plan.strategy,
         candidates=tuple(candidates),
-        suggestions=()
-        if served
-        else tuple(table.other_versions(intent) or table.near_misses(intent.name, 3)),
+        suggestions=tuple(_suggestions(table, intent)),
         policy=policy.text if policy else None,
         routing=plan.options,
     )
+
+
+def _suggestions(table: Table, intent: IntentRef) -> list[str]:
+    best = next(iter(table.candidates(intent).by_name.values()), None)
+    if best is None or best.pattern.name == ANY:
+        return table.other_versions(intent) or table.near_misses(intent.name, 3)
+    # Names under one prefix are all somewhat alike, so only a slip of the finger counts.
+    return [] if best.pattern.name == intent.name else table.near_misses(intent.name, 1, 0.93)
 
 
 def _match(offer: Offer) -> str:

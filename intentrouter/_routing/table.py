@@ -84,10 +84,10 @@ class Table:
         others = {each.version for each in patterns if not each.matches(intent)}
         return [f"{intent.name}@{version}" for version in sorted(others)]
 
-    def near_misses(self, name: str, count: int) -> list[str]:
+    def near_misses(self, name: str, count: int, likeness: float = 0.6) -> list[str]:
         with self._lock:
             names = list(self._offers)
-        return _nearest_patterns(name, names, count)
+        return _nearest_patterns(name, names, count, likeness)
 
     def not_found(self, intent: IntentRef) -> ErrorInfo:
         versions = self.other_versions(intent)
@@ -124,12 +124,14 @@ def _backwards(name: str) -> str:
     return name.lower()[::-1]
 
 
-def _nearest_patterns(name: str, patterns: list[str], count: int) -> list[str]:
+def _nearest_patterns(
+    name: str, patterns: list[str], count: int, likeness: float = 0.6
+) -> list[str]:
     """A prefix is compared with the name's own start, so that `biling.pay` finds `billing.*`."""
     exact = [each for each in patterns if not each.endswith(ANY) and each != name]
-    close = nearest(name, exact, count)
+    close = nearest(name, exact, count, likeness)
     for prefix in sorted({each for each in patterns if each.endswith(".*")}):
         start = ".".join(name.split(".")[: prefix.count(".")])
-        if not covers(prefix, name) and nearest(start, [prefix.removesuffix(".*")]):
+        if not covers(prefix, name) and nearest(start, [prefix.removesuffix(".*")], 1, likeness):
             close.append(prefix)
     return close[:count]

@@ -33,12 +33,12 @@ def fold_key(key: str) -> str:
     return key.replace("_", "").replace("-", "").lower()
 
 
-def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:
+def nearest(word: str, choices: Iterable[str], count: int = 1, likeness: float = 0.6) -> list[str]:
     import difflib  # only mistakes pay for the import
 
     by_lower = {choice.lower(): choice for choice in sorted(choices)}
     word = word[:200].lower()
-    close = difflib.get_close_matches(word, by_lower, count + 2)
+    close = difflib.get_close_matches(word, by_lower, count + 2, likeness)
     close.sort(key=lambda match: sorted(match) != sorted(word))  # difflib underrates a swap
     return [by_lower[match] for match in close[:count]]
 
