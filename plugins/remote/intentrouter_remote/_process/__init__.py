@@ -1,0 +1,1 @@
+"""An agent in child processes."""

@@ -1,0 +1,146 @@
+"""The proxy for an agent in child processes."""
+
+import json
+import os
+from contextlib import suppress
+from functools import partial
+from math import inf
+from time import monotonic
+from typing import Any
+
+from intentrouter import (
+    AgentContext,
+    AgentResponse,
+    ConfigError,
+    IntentEnvelope,
+    LifecycleError,
+    ShutdownReason,
+    UnrecoverableError,
+    wire,
+)
+
+from .. import _arguments as arguments
+from .._proxy import GRACE, OutOfTime, Proxy
+from .._replies import dump_reply
+from . import loading
+from .channel import Frame
+from .child import Child, Gone
+from .logs import log_levels
+from .pool import Pool, held_above
+
+
+class ProcessAgent(Proxy):
+    """Runs the agent at `"module:attr"` in `workers` child processes, one call at a time each.
+
+    The name is of an agent, or of a class or function that makes one. `services` and `converter`
+    name the children's in the same way, since objects cannot cross over.
+    """
+
+    def __init__(
+        self,
+        agent: str,
+        /,
+        *,
+        workers: int = 1,
+        services: str | None = None,
+        converter: str | None = None,
+        include_secrets: bool = False,
+    ) -> None:
+        if os.name != "posix":
+            raise ConfigError("ProcessAgent needs a POSIX system. Use http_agents() here.")
+        self._workers = arguments.count("workers", workers, 1)
+        if services is not None:
+            arguments.imported("services", services)
+        definition = loading.load_definition(agent)
+        super().__init__(definition, include_secrets, loading.load_converter(converter))
+        self._setup: dict[str, Any] = {"agent": agent, "services": services, "converter": converter}
+        self._pools: dict[int, Pool] = {}  # by process id: a fork must not share its parent's
+
+    def __repr__(self) -> str:
+        return f"ProcessAgent({self._setup['agent']!r}, workers={self._workers})"
+
+    def on_start(self) -> None:
+        if loading.importing_in_child:
+            raise LifecycleError(
+                f"Importing {self._setup['agent']!r} starts a ProcessAgent, so each child would "
+                'start another. Put that code under `if __name__ == "__main__":`.'
+            )
+        self._unbound = self.context
+        overrides = {
+            "config": wire.to_dict(self._unbound.config, converter=self._converter),
+            "context_scope": self.definition.context_scope.value,
+        }
+        self._setup |= {"overrides": overrides, "log_levels": log_levels(self.definition.name)}
+        self._pool().await_start()
+
+    def on_pause(self) -> None:
+        """The children save their own states."""
+        pool = self._pool()
+        with pool.all_idle() as children:
+            for at, child in enumerate(children):
+                try:
+                    child.tell("pause")
+                except LifecycleError:
+                    for paused in children[:at]:  # the agent keeps serving
+                        paused.tell("resume", pool.checkpoint or {})
+                    raise
+
+    def on_resume(self, state: dict[str, Any]) -> None:
+        pool = self._pool()
+        pool.checkpoint = state
+        with pool.all_idle() as children:
+            for child in children:
+                child.tell("resume", state)
+
+    def on_stop(self, reason: ShutdownReason) -> None:
+        if pool := self._pools.get(os.getpid()):
+            pool.close(reason)
+
+    def _pool(self) -> Pool:
+        pool = self._pools.get(os.getpid())
+        if pool is None:
+            fresh = Pool(self._workers, self._setup, self._unbound)
+            for earlier in self._pools.copy().values():
+                fresh.checkpoint = earlier.checkpoint
+            pool = self._pools.setdefault(os.getpid(), fresh)
+            pool.start()
+        return pool
+
+    def _call(self, context: AgentContext) -> AgentResponse:
+        pool, frame = self._pool(), None
+        while frame is None:
+            child = pool.take(context.time_left())
+            try:
+                with suppress(Gone):  # it got nothing, so another may take the call
+                    frame = self._call_child(child, context)
+            finally:
+                pool.give_back(child)
+        response = self._load(frame.body)
+        if frame.kind == "failed":
+            context.adopt(response)
+            raise UnrecoverableError("The agent has failed for good in its child process.")
+        return response
+
+    def _call_child(self, child: Child, context: AgentContext) -> Frame:
+        if context.is_stopping() and not self._unbound.is_stopping():
+            raise OutOfTime("its caller stopped waiting before a worker came free")
+        envelope = context.forward()
+        seconds = envelope.routing.deadline
+        expires = inf if seconds is None else monotonic() + seconds + GRACE
+        held = (*held_above.get(), child)
+        answerer = partial(self._answer, context, envelope, held)
+        return child.call(self._dump(envelope), expires, answerer)
+
+    def _answer(
+        self, context: AgentContext, call: IntentEnvelope, held: tuple[Child, ...], question: Frame
+    ) -> str:
+        if question.kind == "feature":
+            return json.dumps(context.has_feature(json.loads(question.body)))
+        follow_up = wire.load_envelope(question.body)
+        if follow_up.metadata.causation_id != call.metadata.request_id:
+            return "null"  # from a thread of an earlier call
+        outside = held_above.set(held)
+        try:
+            return dump_reply(context.route(follow_up), self._converter)
+        finally:
+            held_above.reset(outside)

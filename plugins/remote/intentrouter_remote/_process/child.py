@@ -1,0 +1,189 @@
+"""One child process, as its parent sees it."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from math import inf
+from time import monotonic
+from typing import Any
+
+from intentrouter import LifecycleError, ShutdownReason
+
+from .._proxy import OutOfTime, TransportError
+from .channel import Channel, Frame
+from .logs import log_here
+
+TICK = 0.05
+_STOP_SECONDS = 30
+
+# Not multiprocessing: it pickles, and runs the parent's script again.
+_PROGRAM = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
+    "from intentrouter_remote._process.guest import main; main(*map(int, sys.argv[1:]))"
+)
+
+Answerer = Callable[[Frame], str]
+
+
+class Gone(Exception):
+    """The child had ended before it got the order."""
+
+
+class Child:
+    """One thread at a time holds it and gives orders, while the thread that made it watches."""
+
+    def __init__(self) -> None:
+        with ExitStack() as theirs, ExitStack() as ours:
+            ends, channels = [], []
+            for _ in range(2):
+                near, far = socket.socketpair()
+                channels.append(Channel(ours.enter_context(near)))
+                ends.append(theirs.enter_context(far).fileno())
+            path = json.dumps([each for each in sys.path if isinstance(each, str)])
+            self._process = subprocess.Popen(
+                [sys.executable, "-Puc", _PROGRAM, *map(str, [os.getpid(), *ends]), path],
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # the parent's standard output may be a protocol
+                pass_fds=ends,
+                start_new_session=True,  # Ctrl-C is for the parent, which then stops it in order
+            )
+            ours.pop_all()
+        self._calls, self._side = channels
+        self._lock = threading.Lock()
+        self._answerer: Answerer | None = None
+        self._ended = threading.Event()
+        self._timed_out = False
+        self.expires = inf
+        self.retiring = False
+        self.has_served = False
+
+    @property
+    def ended(self) -> bool:
+        return self._ended.is_set()
+
+    def call(self, message: str, expires: float, answerer: Answerer) -> Frame:
+        """Have it handle an envelope. `answerer` answers its questions meanwhile."""
+        self.expires, self._answerer = expires, answerer
+        try:
+            self._send("call", message)
+            while (frame := self._receive()).kind not in ("done", "failed"):
+                reply = answerer(frame)
+                with suppress(OSError):  # the next receive says why
+                    self._calls.send("reply", reply)
+        except BaseException:
+            self.retiring = True
+            self.expires = 0  # it is out of step with its caller
+            raise
+        finally:
+            with self._lock:
+                self._answerer = None
+        self.expires, self.has_served = inf, True
+        return frame
+
+    def tell(self, kind: str, value: Any = None) -> None:
+        """Run a step of the lifecycle in it. Raises `LifecycleError` if that fails."""
+        try:
+            self._send(kind, json.dumps(value))
+            frame = self._receive()
+        except (Gone, TransportError):
+            raise LifecycleError(f"Cannot {kind}: {self.cause_of_death()}.") from None
+        if frame.kind == "failed":
+            raise LifecycleError(f"In the child process: {json.loads(frame.body)}")
+
+    def stop(self, reason: ShutdownReason) -> None:
+        """Ask it to run `on_stop` and end."""
+        self.expires = min(self.expires, monotonic() + _STOP_SECONDS)
+        with suppress(OSError):
+            self._calls.send("stop", json.dumps(reason.value))
+
+    def hurry(self, seconds_for_a_call: float) -> None:
+        """Bound whatever it is doing."""
+        allowed = _STOP_SECONDS if self._answerer is None else seconds_for_a_call
+        self.expires = min(self.expires, monotonic() + allowed)
+
+    def close(self) -> None:
+        self._calls.close()
+
+    def _send(self, kind: str, body: str) -> None:
+        try:
+            self._calls.send(kind, body)
+        except OSError:
+            raise Gone from None
+
+    def _receive(self) -> Frame:
+        try:
+            return self._calls.receive()
+        except OSError:
+            cause = self.cause_of_death()
+        raise (OutOfTime if self._timed_out else TransportError)(cause, may_have_run=True)
+
+    def cause_of_death(self) -> str:
+        if not self._ended.wait(1):  # it lives on without its channel
+            self.expires = 0
+            return "its process closed the link to its parent"
+        if self._timed_out:
+            return "its time ran out, and its process was killed"
+        code = self._process.returncode
+        how = f"status {code}" if code >= 0 else f"signal {-code}"
+        return f"its process ended with {how}"
+
+    def watch(self, save: Callable[[bytes], str], is_stopping: Callable[[], bool]) -> None:
+        """Serve the side channel until the child ends, and kill it if its time runs out.
+
+        Call it on the thread that made the child: on Linux, the child dies with that thread.
+        """
+        try:
+            with suppress(OSError, ValueError):  # it has gone, or garbled the channel
+                while not self._is_late():
+                    if frame := self._side.poll(TICK):
+                        self._hear(frame, save)
+                    elif self._process.poll() is not None:
+                        break
+                    if not self.retiring and is_stopping():
+                        self._wrap_up()
+            if not self._timed_out:
+                with suppress(subprocess.TimeoutExpired):  # its links close just before it ends
+                    self._process.wait(0.5)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)  # and whatever it has started
+            self._process.wait()
+            self._side.close()
+            self._calls.cut()
+            self._ended.set()
+
+    def _is_late(self) -> bool:
+        self._timed_out = monotonic() >= self.expires
+        return self._timed_out
+
+    def _hear(self, frame: Frame, save: Callable[[bytes], str]) -> None:
+        if frame.kind == "log":
+            log_here(frame.body)
+        elif frame.kind == "save":
+            self._side.send("reply", save(frame.body), frame.number)
+        else:
+            arguments = (frame, self._answerer)
+            threading.Thread(None, self._answer, "intentrouter-ask", arguments, daemon=True).start()
+
+    def _answer(self, frame: Frame, answerer: Answerer | None) -> None:
+        """For the agent's own threads. The child reads null as "that call is over"."""
+        reply = "null"
+        try:
+            reply = answerer(frame) if answerer else reply
+        finally:
+            with suppress(OSError):
+                self._side.send("reply", reply, frame.number)
+
+    def _wrap_up(self) -> None:
+        """Let a call under way see `is_stopping()`. The child takes no other after that."""
+        with self._lock:
+            if self._answerer is None:
+                return
+            self.retiring = True
+        self._side.send("wrap_up")

@@ -1,0 +1,213 @@
+"""The child's program: a router with one agent, which leaves everything else to the parent."""
+
+import itertools
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
+from types import SimpleNamespace
+from typing import Any
+
+import attrs
+
+from intentrouter import (
+    AgentProtocol,
+    AgentResponse,
+    AgentState,
+    BaseAgent,
+    ErrorCode,
+    ErrorInfo,
+    IntentContext,
+    IntentEnvelope,
+    LifecycleError,
+    Router,
+    WireError,
+    hookimpl,
+    wire,
+)
+
+from .._proxy import TransportError
+from .._replies import dump_reply
+from . import loading
+from .channel import Channel, Frame
+from .logs import ForwardingHandler
+
+_PR_SET_PDEATHSIG = 1
+_AGENT_METHODS = ("handle_intent", "on_start", "on_pause", "on_resume", "on_error", "on_stop")
+_CALL_OVER = AgentResponse.failure(
+    ErrorInfo(ErrorCode.CANCELLED, "Cancelled: the call that emitted this has ended.")
+)
+
+
+def main(parent: int, call_descriptor: int, side_descriptor: int) -> None:
+    _die_with(parent)
+    calls = Channel(socket.socket(fileno=call_descriptor))
+    side = Channel(socket.socket(fileno=side_descriptor))
+    with suppress(ConnectionError):
+        setup = json.loads(calls.receive().body)
+        ForwardingHandler(side).install(setup["log_levels"])
+        try:
+            guest = Guest(calls, side, setup)
+        except Exception as error:
+            logging.getLogger("intentrouter").exception("Loading %r failed", setup["agent"])
+            calls.send("failed", json.dumps(f"Loading the agent raised {type(error).__name__}."))
+        else:
+            threading.Thread(target=guest.listen, args=(parent,), daemon=True).start()
+            guest.serve()
+    calls.close()
+
+
+def _die_with(parent: int) -> None:
+    """Have Linux do it, since `Guest.listen` cannot while the agent holds the GIL."""
+    if sys.platform == "linux":
+        with suppress(ImportError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+class Guest:
+    """It is its router's only plugin, and its checkpoint store."""
+
+    def __init__(self, calls: Channel, side: Channel, setup: dict[str, Any]) -> None:
+        self._calls = calls
+        self._side = side
+        self._numbers = itertools.count(1)
+        self._asking: dict[int, SimpleQueue[bytes]] = {}
+        self._order: Frame | None = None
+        self._context: IntentContext | None = None
+        self._wrapping_up = False
+
+        loading.importing_in_child = True
+        agent = loading.load_agent(setup["agent"])
+        self._converter = loading.load_converter(setup["converter"])
+        services = loading.built("services", setup["services"])
+        loading.importing_in_child = False
+        self._name, self._feature = agent.definition.name, agent.definition.feature
+        self._router = Router(
+            [_without_the_parents_guards(agent)],
+            plugins=[self],
+            config={"agents": {self._name: setup["overrides"]}},
+            services=services,
+            has_feature=self._has_feature,
+            checkpoints=self,
+            converter=self._converter,
+            max_depth=sys.maxsize,
+            max_hops=sys.maxsize,
+        )
+
+    def serve(self) -> None:
+        router = self._router
+        router.start()
+        if self._order is None:  # on_start raised, so `load` was never asked
+            failures = [each.message for each in router.check() if each.kind == "failed_agent"]
+            router.close()
+            self._calls.send("failed", json.dumps(" ".join(failures)))
+            return
+        while self._order.kind != "stop":
+            self._calls.send(*self._obey(self._order))
+            self._order = self._calls.receive()
+        if not self._wrapping_up:
+            router.unregister(self._name, reason=json.loads(self._order.body))
+        router.close()
+
+    def _obey(self, order: Frame) -> tuple[str, str]:
+        router = self._router
+        if order.kind == "call":
+            envelope = wire.load_envelope(order.body)
+            self._context = envelope.context
+            response = router.route(envelope)
+            if response.ok and not (response.follow_ups or response.metadata.extra):
+                # The parent stamps it anew, and the stamps are most of the wire's work.
+                response = AgentResponse.success(response.payload, usage=response.usage)
+            failed = not response.ok and router.agents[self._name].state is AgentState.FAILED
+            return "failed" if failed else "done", dump_reply(response, self._converter)
+        try:
+            (router.pause if order.kind == "pause" else router.resume)(self._name)
+        except LifecycleError as error:
+            if order.kind == "pause":
+                logging.getLogger("intentrouter").exception("%s", error)
+            return "failed", json.dumps(str(error))
+        return "done", "null"
+
+    def listen(self, parent: int) -> None:
+        """Read the side channel for as long as the parent lives."""
+        with suppress(OSError):
+            while os.getppid() == parent:
+                if (frame := self._side.poll(1)) is None:
+                    continue
+                if frame.kind == "wrap_up":  # closing is what makes `is_stopping()` true
+                    self._wrapping_up = True
+                    threading.Thread(target=self._router.close, daemon=True).start()
+                else:
+                    self._asking.pop(frame.number).put(frame.body)
+        os._exit(1)
+
+    @hookimpl
+    def intentrouter_route(self, envelope: IntentEnvelope, is_root: bool) -> AgentResponse | None:
+        if is_root:
+            return None
+        # With no context of its own it inherits the parent's, which was never cut.
+        bare = IntentEnvelope(
+            intent=envelope.intent,
+            payload=envelope.payload,
+            metadata=envelope.metadata,
+            routing=envelope.routing,
+        )
+        try:
+            message = wire.dump_envelope(bare, converter=self._converter)
+        except WireError as error:
+            unsent = TransportError(f"its follow-up cannot be sent. {error}", retryable=False)
+            return AgentResponse.failure(unsent.info(self._name))
+        reply = self._ask_caller("route", message)
+        return _CALL_OVER if reply == b"null" else wire.load_response(reply)
+
+    def _has_feature(self, name: str, context: IntentContext) -> bool:
+        if name == self._feature:  # the parent would not have sent the call otherwise
+            return True
+        # A thread left over from an earlier call must not be answered for this one's tenant.
+        return context is self._context and self._ask_caller("feature", json.dumps(name)) == b"true"
+
+    def load(self, name: str) -> dict[str, Any] | None:
+        """First asked right after `on_start`. The parent's next order says if there is a state."""
+        if self._order is None:
+            self._calls.send("done")
+            self._order = self._calls.receive()
+        return json.loads(self._order.body) if self._order.kind == "resume" else None
+
+    def save(self, name: str, state: dict[str, Any]) -> None:
+        if fault := json.loads(self._ask("save", json.dumps(state))):
+            raise LifecycleError(f"The parent's checkpoint store raised {fault}.")
+
+    def delete(self, name: str) -> None:
+        raise LifecycleError("Delete a checkpoint through the parent's router.")
+
+    def _ask_caller(self, kind: str, body: str) -> bytes:
+        """The handler's own questions go to the caller's thread, and so into its transaction."""
+        if threading.current_thread() is not threading.main_thread():
+            return self._ask(kind, body)
+        self._calls.send(kind, body)
+        return self._calls.receive().body
+
+    def _ask(self, kind: str, body: str) -> bytes:
+        number = next(self._numbers)
+        reply = self._asking[number] = SimpleQueue()
+        self._side.send(kind, body, number)
+        return reply.get()
+
+
+def _without_the_parents_guards(agent: AgentProtocol) -> Any:
+    """The parent checks `emits`, and enforces `timeout` by killing this process."""
+    definition = attrs.evolve(agent.definition, timeout=None, emits=None)
+    if isinstance(agent, BaseAgent):
+        vars(agent)["definition"] = definition
+        return agent
+    methods = {name: getattr(agent, name) for name in _AGENT_METHODS if hasattr(agent, name)}
+    return SimpleNamespace(definition=definition, **methods)

@@ -1,0 +1,50 @@
+"""Finding what a `ProcessAgent` names. The parent and its children do it alike."""
+
+from typing import TYPE_CHECKING, Any
+
+from intentrouter import AgentDefinition, AgentProtocol
+
+from .. import _arguments as arguments
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+importing_in_child = False
+
+
+def load_definition(target: str) -> AgentDefinition:
+    """Without building the agent, if its class has the definition."""
+    definition = getattr(arguments.imported("The agent", target), "definition", None)
+    return definition if isinstance(definition, AgentDefinition) else load_agent(target).definition
+
+
+def load_agent(target: str) -> AgentProtocol:
+    found = arguments.imported("The agent", target)
+    if isinstance(found, type) or (callable(found) and not hasattr(found, "definition")):
+        try:
+            found = found()
+        except TypeError as error:
+            raise TypeError(f"{_not_an_agent(target)} Calling it raised: {error}") from error
+    if not (isinstance(found, AgentProtocol) and isinstance(found.definition, AgentDefinition)):
+        raise TypeError(_not_an_agent(target))
+    return found
+
+
+def load_converter(target: str | None) -> "Converter | None":
+    converter: Converter | None = built("converter", target)
+    if target is not None and not hasattr(converter, "get_structure_hook"):
+        raise TypeError(f"{target!r} is not a converter. Build one with make_converter().")
+    return converter
+
+
+def built(what: str, target: str | None) -> Any:
+    """The value that `target` names, or what the function of that name returns."""
+    found = None if target is None else arguments.imported(what, target)
+    return found() if callable(found) else found
+
+
+def _not_an_agent(target: str) -> str:
+    return (
+        f"{target!r} is not an agent. Name one, or a class or function that makes one "
+        "without arguments."
+    )

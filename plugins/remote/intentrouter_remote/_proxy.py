@@ -1,0 +1,92 @@
+"""The local agent that stands for one elsewhere."""
+
+from typing import TYPE_CHECKING
+
+from intentrouter import (
+    AgentContext,
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    ErrorCode,
+    ErrorInfo,
+    IntentEnvelope,
+    IntentRouterError,
+    WireError,
+    wire,
+)
+
+from . import _arguments as arguments
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+# A deadline is cooperative: an agent that wraps up when its time is out must still be heard.
+GRACE = 0.25
+
+
+class TransportError(IntentRouterError):
+    """No answer came. The text goes on from "Agent 'x' gave no answer:", and holds no secret."""
+
+    code = ErrorCode.TRANSPORT_ERROR
+
+    def __init__(self, reason: str, *, may_have_run: bool = False, retryable: bool = True) -> None:
+        super().__init__(reason)
+        self.may_have_run = may_have_run
+        self.retryable = retryable
+
+    def info(self, agent: str) -> ErrorInfo:
+        outcome = "The call may have run." if self.may_have_run else "The call did not run."
+        return ErrorInfo(
+            self.code,
+            f"Agent {agent!r} gave no answer: {str(self).removesuffix('.')}. {outcome}",
+            retryable=self.retryable,
+            details={"may_have_run": self.may_have_run},
+            exception=self,
+        )
+
+
+class OutOfTime(TransportError):
+    code = ErrorCode.AGENT_TIMEOUT
+
+
+class Proxy(BaseAgent):
+    """Carries an agent's definition, and makes the remote attempt its own."""
+
+    def __init__(
+        self, definition: AgentDefinition, include_secrets: bool, converter: "Converter | None"
+    ) -> None:
+        super().__init__(definition)
+        self._include_secrets = arguments.instance("include_secrets", include_secrets, bool)
+        self._converter = converter
+
+    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        context = self.context
+        try:
+            return context.adopt(self._call(context))
+        except TransportError as error:
+            failure = error.info(self.definition.name)
+            context.logger.warning("%s", failure)
+            return AgentResponse.failure(failure)
+
+    def _call(self, context: AgentContext) -> AgentResponse:
+        """Get the remote response, or raise `TransportError`."""
+        raise NotImplementedError
+
+    def _dump(self, envelope: IntentEnvelope) -> str:
+        try:
+            return wire.dump_envelope(
+                envelope, include_secrets=self._include_secrets, converter=self._converter
+            )
+        except WireError as error:
+            raise TransportError(f"the request cannot be sent. {error}", retryable=False) from error
+
+    def _load(self, reply: bytes) -> AgentResponse:
+        try:
+            response = wire.load_response(reply)
+        except WireError as error:
+            reason = f"its reply cannot be read. {error}"
+            raise TransportError(reason, may_have_run=True, retryable=False) from error
+        # CANCELLED is final, and another router's closing must not end this one's fallback.
+        if response.error and response.error.code is ErrorCode.CANCELLED and not response.attempts:
+            raise TransportError("its router is closing")
+        return response
