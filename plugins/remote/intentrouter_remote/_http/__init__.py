@@ -1,0 +1,1 @@
+"""Agents behind an HTTP server."""

@@ -1,0 +1,179 @@
+"""The agents of another router, whatever carries the calls to it."""
+
+import json
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
+
+import attrs
+
+from intentrouter import (
+    AgentContext,
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    ConfigError,
+    IntentEnvelope,
+    LifecycleError,
+    RegistrationError,
+    ShutdownReason,
+    WireError,
+    wire,
+)
+
+from . import _arguments as arguments
+from ._proxy import GRACE, OutOfTime, Proxy, TransportError
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+_START_UP_PATIENCE, _LATER_PATIENCE = 3.0, 60.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+
+
+class Peer(Protocol):
+    """A way to another router. Its calls raise `TransportError`."""
+
+    label: str  # for messages and `node_id`; it holds no secret
+
+    def describe(self, seconds: float) -> bytes:
+        """The listing of its agents."""
+
+    def send(self, message: str, seconds: float) -> bytes:
+        """The response to an envelope."""
+
+    def hang_up(self) -> None:
+        """Close the connections: the idle ones now, the others when their calls end."""
+
+
+class Refused(TransportError):
+    """The peer is up, and will not have us. Waiting does not mend that."""
+
+
+class PeerAgent(Proxy):
+    def __init__(
+        self,
+        definition: AgentDefinition,
+        *,
+        peer: Peer,
+        prefix: str,
+        timeout: float,
+        include_secrets: bool,
+        converter: "Converter | None",
+    ) -> None:
+        # With a node_id, it ranks behind a local agent that is as specific.
+        node_id = definition.node_id or peer.label
+        own = attrs.evolve(definition, name=prefix + definition.name, node_id=node_id)
+        super().__init__(own, include_secrets, converter)
+        self._peer = peer
+        self._remote_name = definition.name
+        self._timeout = timeout
+
+    def __repr__(self) -> str:
+        return f"<agent {self.definition.name!r} at {self._peer.label}>"
+
+    def on_stop(self, reason: ShutdownReason) -> None:
+        self._peer.hang_up()
+
+    def _call(self, context: AgentContext) -> AgentResponse:
+        envelope = context.forward()
+        routing = envelope.routing
+        if routing.target_agent != self._remote_name:
+            routing = attrs.evolve(routing, target_agent=self._remote_name)
+            envelope = attrs.evolve(envelope, routing=routing)
+        message = self._dump(envelope)
+        if routing.deadline is not None:
+            seconds = min(routing.deadline + GRACE, arguments.LONGEST_WAIT)
+            return self._load(self._peer.send(message, seconds))
+        try:
+            return self._load(self._peer.send(message, self._timeout))
+        except OutOfTime as error:
+            remedy = f"For more than timeout={self._timeout:g} seconds, give the call a deadline"
+            raise OutOfTime(f"{error}. {remedy}", may_have_run=error.may_have_run) from error
+
+
+class Scout(BaseAgent):
+    """Stands in for a peer that was down, and registers its agents when it is back."""
+
+    def __init__(self, name: str, peer: Peer, proxy: Callable[[AgentDefinition], Proxy]) -> None:
+        description = f"Registers the agents at {peer.label}, which was down at start-up."
+        super().__init__(AgentDefinition(name, [], description=description))
+        self._peer = peer
+        self._proxy = proxy
+        self._done = threading.Event()
+
+    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        return AgentResponse.failure(self.error(f"{self.definition.name!r} serves no intent."))
+
+    def on_start(self) -> None:
+        threading.Thread(None, self._search, "intentrouter-scout", daemon=True).start()
+
+    def on_stop(self, reason: ShutdownReason) -> None:
+        self._done.set()
+        self._peer.hang_up()
+
+    def _search(self) -> None:
+        context, pause, last_complaint = self.context, _FIRST_PAUSE, None
+        while not self._done.wait(pause):
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            try:
+                found = _discover(self._peer, _LATER_PATIENCE)
+            except TransportError as error:
+                if isinstance(error, Refused) and str(error) != last_complaint:
+                    context.logger.error("Cannot list the peer's agents: %s", error)
+                    last_complaint = str(error)
+                continue
+            for definition in found:
+                try:
+                    context.register(self._proxy(definition))
+                except (RegistrationError, LifecycleError, ValueError) as error:
+                    if not context.is_stopping():
+                        context.logger.error("Leaving out %r: %s", definition.name, error)
+            self._done.set()
+
+
+def peer_agents(
+    peer: Peer,
+    *,
+    definitions: Iterable[AgentDefinition] | None,
+    prefix: str,
+    timeout: float,
+    include_secrets: bool,
+    converter: "Converter | None",
+) -> list[BaseAgent]:
+    """A proxy for each of the peer's agents, or a scout if it does not say which it has."""
+    scout_name = f"{arguments.instance('prefix', prefix, str)}peer:{peer.label}"[:200]
+    proxy = partial(
+        PeerAgent,
+        peer=peer,
+        prefix=prefix,
+        timeout=arguments.seconds("timeout", timeout),
+        include_secrets=arguments.instance("include_secrets", include_secrets, bool),
+        converter=converter,
+    )
+    if definitions is not None:
+        return [
+            proxy(arguments.instance("Each definition", each, AgentDefinition))
+            for each in definitions
+        ]
+    try:
+        return [proxy(each) for each in _discover(peer, _START_UP_PATIENCE)]
+    except Refused as error:
+        raise ConfigError(f"Cannot list the peer's agents: {error}") from error
+    except TransportError as error:
+        logging.getLogger("intentrouter").warning(
+            "A peer is down: %s. Its agents will be registered when it is back.", error
+        )
+        return [Scout(scout_name, peer, proxy)]
+    finally:
+        peer.hang_up()  # these agents may never be started, and so never stopped
+
+
+def _discover(peer: Peer, seconds: float) -> list[AgentDefinition]:
+    listing = peer.describe(seconds)
+    try:
+        return [wire.load_definition(each) for each in json.loads(listing)["agents"]]
+    except (WireError, ValueError, TypeError, KeyError, RecursionError) as error:
+        raise Refused(f"{peer.label} sent no list of agents. Is it an intentrouter?") from error

@@ -1,0 +1,39 @@
+"""What a router does for other routers, over HTTP and Celery alike."""
+
+import json
+
+import attrs
+
+from intentrouter import IntentEnvelope, Router, RoutingMetadata, WireError, wire
+
+from ._peers import PeerAgent
+from ._replies import dump_reply
+
+
+def listing(router: Router) -> str:
+    """The agents that run here. Two routers that list each other must not get their own back."""
+    forms = []
+    for agent in router.agents.values():
+        definition = agent.definition
+        if definition.capabilities and not isinstance(agent, PeerAgent):
+            try:
+                forms.append(wire.to_dict(definition, converter=router.converter))
+            except WireError:  # ranking needs neither, and they are used only where it runs
+                forms.append(wire.to_dict(attrs.evolve(definition, metadata={}, permissions=())))
+    return json.dumps({"agents": forms})
+
+
+def answer(router: Router, envelope: IntentEnvelope) -> str:
+    target = envelope.routing.target_agent
+    if target is not None and isinstance(router.agents.get(target), PeerAgent):
+        envelope = _relayed(envelope, target)
+    return dump_reply(router.route(envelope), router.converter)
+
+
+def _relayed(envelope: IntentEnvelope, proxy: str) -> IntentEnvelope:
+    """Forwarding is free, so a ring of proxies would never end. Passing on adds to the depth."""
+    so_far = envelope.routing_metadata
+    path = RoutingMetadata(
+        decision_path=so_far.decision_path, call_chain=(*so_far.call_chain, proxy)
+    )
+    return attrs.evolve(envelope, routing_metadata=path)
