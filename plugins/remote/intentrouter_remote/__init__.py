@@ -1,7 +1,20 @@
-"""The same agent in another process or on another machine."""
+"""The same agent in another process, on another machine or on a Celery cluster."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from intentrouter import Router, hookimpl
+
+from ._celery.agents import celery_agents, serve_celery
+from ._config import configured_agents
 from ._http.agents import http_agents
 from ._http.app import wsgi_app
 from ._process.agent import ProcessAgent
 
-__all__ = ["ProcessAgent", "http_agents", "wsgi_app"]
+__all__ = ["ProcessAgent", "celery_agents", "http_agents", "serve_celery", "wsgi_app"]
+
+
+@hookimpl
+def intentrouter_setup(router: Router, config: Mapping[str, Any]) -> None:
+    for agent in configured_agents(router, config):
+        router.register(agent)

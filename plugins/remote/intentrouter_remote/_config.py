@@ -1,0 +1,93 @@
+"""Reading `[plugins.remote]`."""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from intentrouter import BaseAgent, ConfigError, Router
+
+from . import _arguments as arguments
+from ._celery.agents import celery_agents
+from ._http.agents import http_agents
+from ._http.tokens import token_from
+from ._process.agent import ProcessAgent
+
+_PEER_KEYS = ("prefix", "timeout", "include_secrets")
+
+
+class _Transport(NamedTuple):
+    build: Callable[..., list[BaseAgent]]
+    required: str
+    optional: tuple[str, ...]
+
+
+def configured_agents(router: Router, config: Mapping[str, Any]) -> Iterator[BaseAgent]:
+    entries = list(_entries(config))  # every key is checked before anything is imported or asked
+    for where, transport, options in entries:
+        try:
+            yield from transport.build(router, **options)
+        except (TypeError, ValueError, ConfigError) as error:
+            raise ConfigError(f"In {where}: {error}") from error
+
+
+def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, _Transport, dict[str, Any]]]:
+    for kind, tables in _known("[plugins.remote]", config, _TRANSPORTS).items():
+        where, transport = f"[[plugins.remote.{kind}]]", _TRANSPORTS[kind]
+        for table in tables if isinstance(tables, list | tuple) else [tables]:
+            if not isinstance(table, Mapping):
+                raise ConfigError(f"Write {where} as a table, with {transport.required} = ...")
+            options = _known(where, table, (transport.required, *transport.optional))
+            if transport.required not in options:
+                raise ConfigError(f"{where} needs the key {transport.required!r}.")
+            yield where, transport, options
+
+
+def _known(where: str, table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """The table under the keys' own spellings. As in the router's tables, any case will do."""
+    spellings = {key.replace("_", ""): key for key in keys}
+    known = {}
+    for written, value in table.items():
+        key = spellings.get(str(written).replace("_", "").replace("-", "").lower())
+        if key is None:
+            import difflib
+
+            close = difflib.get_close_matches(str(written).lower(), keys, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(keys)}."
+            raise ConfigError(f"Unknown key {written!r} in {where}. {hint}")
+        if key in known:
+            raise ConfigError(f"{key!r} is given twice in {where}. Keep one.")
+        known[key] = value
+    return known
+
+
+def _process(router: Router, agent: str, **options: Any) -> list[BaseAgent]:
+    _import_from_base_dir(router)
+    return [ProcessAgent(agent, **options)]
+
+
+def _http(router: Router, token_env: str | None = None, **options: Any) -> list[BaseAgent]:
+    token = None
+    if token_env is not None:
+        token = token_from(arguments.instance("token_env", token_env, str))
+        if token is None:  # no name in the message: it may be the token itself, by mistake
+            raise ConfigError("The environment variable that token_env names is not set.")
+    return http_agents(token=token, converter=router.converter, **options)
+
+
+def _celery(router: Router, app: str, **options: Any) -> list[BaseAgent]:
+    _import_from_base_dir(router)
+    return celery_agents(arguments.imported("app", app), converter=router.converter, **options)
+
+
+def _import_from_base_dir(router: Router) -> None:
+    if (folder := str(router.base_dir)) not in sys.path:
+        sys.path.append(folder)
+
+
+_TRANSPORTS = {
+    "process": _Transport(
+        _process, "agent", ("workers", "services", "converter", "include_secrets")
+    ),
+    "http": _Transport(_http, "url", ("token_env", *_PEER_KEYS)),
+    "celery": _Transport(_celery, "app", ("queue", "retries", *_PEER_KEYS)),
+}
