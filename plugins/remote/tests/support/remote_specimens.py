@@ -1,0 +1,249 @@
+"""The agents that the tests move elsewhere. None of them knows where it runs."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from pathlib import Path
+
+import attrs
+
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    Router,
+    RoutingOptions,
+    TokenUsage,
+    UnrecoverableError,
+    agent,
+    make_converter,
+    wire,
+)
+
+
+def note(path, text):
+    with open(path, "a") as file:
+        file.write(f"{text}\n")
+
+
+@agent("do.*", context_scope="full")
+def doer(env, context):
+    """Does what the intent's last word says."""
+    return DEEDS[env.intent.name.removeprefix("do.")](env, context)
+
+
+def look(env, context):
+    seen = wire.to_dict(env, include_secrets=True)
+    return {**seen, "time": context.time_left(), "hops": context.hops_left(), "pid": os.getpid()}
+
+
+def plan(env, context):
+    hops = [context.hops_left()]
+    for intent, options in [("price", {"strategy": "fallback"}), ("nobody", {}), ("nest", {})]:
+        context.emit_intent(intent, **options)
+        hops.append(context.hops_left())
+    context.add_metadata("model", "small")
+    return AgentResponse.success(hops, usage=TokenUsage(input_tokens=100))
+
+
+def hold(env, context):
+    """Says that it has begun, and waits until the file is gone."""
+    path = Path(env.payload)
+    note(path, os.getpid())
+    while path.exists():
+        time.sleep(0.01)
+    return "released"
+
+
+def until_stopping(env, context):
+    if env.payload:
+        note(env.payload, os.getpid())
+    while not context.is_stopping():
+        time.sleep(0.001)
+    return "wrapped up"
+
+
+def hog(env, context):
+    note(env.payload, os.getpid())
+    return re.fullmatch("(a+)+", "a" * 64 + "b")  # holds the GIL for good
+
+
+def shell_out(env, context):
+    sleeper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    note(env.payload, sleeper.pid)
+    return sleeper.wait()
+
+
+def chatter(env, context):
+    print("done 0 null")
+    os.write(1, b"x" * 200_000)
+    return sys.stdin.read()
+
+
+def fan_out(env, context):
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(lambda n: context.emit_intent("meet", n).unwrap(), [1, 2]))
+
+
+def crash(env, context):
+    raise RuntimeError("the password is hunter2")
+
+
+def break_down(env, context):
+    raise UnrecoverableError
+
+
+DEEDS = {
+    "echo": lambda env, context: env.payload,
+    "emit": lambda env, context: context.emit_intent(*env.payload).unwrap(),
+    "emit_set": lambda env, context: context.emit_intent("price", {1}).error.code,
+    "ask_for_set": lambda env, context: context.emit_intent("set").ok,
+    "set": lambda env, context: AgentResponse.success({1}, usage=TokenUsage(input_tokens=3)),
+    "refuse": lambda env, context: context.error("No.", code="NOPE", final=True, details={"n": 1}),
+    "note": lambda env, context: note(env.payload, os.getpid()),
+    "crunch": lambda env, context: sum(n * n for n in range(env.payload)),
+    "feature": lambda env, context: context.has_feature(env.payload),
+    "settings": lambda env, context: [dict(context.config), context.service("db")],
+    "log": lambda env, context: context.logger.info("Got %s", env.payload),
+    **{
+        deed.__name__: deed
+        for deed in (look, plan, hold, until_stopping, hog, shell_out, chatter, fan_out)
+    },
+    **{deed.__name__: deed for deed in (crash, break_down)},
+}
+
+
+@agent("price", node_priority=1)
+def sold_out(env, context):
+    return AgentResponse.failure(context.error("Sold out."), usage=TokenUsage(input_tokens=1))
+
+
+@agent("price", node_priority=2)
+def in_stock(env):
+    return AgentResponse.success(5, usage=TokenUsage(output_tokens=10))
+
+
+@agent("nest")
+def nester(env, context):
+    return [context.emit_intent("price", target_agent="in_stock").unwrap(), env.routing_metadata]
+
+
+@agent("loop")
+def looper(env, context):
+    return context.emit_intent("loop").unwrap()
+
+
+@agent("set")
+def setter(env):
+    return {1}
+
+
+@attrs.frozen
+class Order:
+    quantity: int
+
+
+@agent("order", input=Order, output=Order, emits=["price"], feature="shop", timeout=60)
+def orderer(env, context):
+    if env.payload.quantity == 0:
+        context.emit_intent("nest").unwrap()
+    return Order(env.payload.quantity * 2)
+
+
+@agent("slow", timeout=0.2)
+def dawdler(env):
+    time.sleep(600)
+
+
+@agent("relay", name="left")
+def left(env, context):
+    return context.emit_intent("gate", "right").unwrap()
+
+
+@agent("relay", name="right")
+def right(env, context):
+    return context.emit_intent("gate", "left").unwrap()
+
+
+@agent("halve", input=Fraction)
+def halver(env):
+    return env.payload / 2
+
+
+def fraction_converter():
+    converter = make_converter()
+    converter.register_structure_hook(Fraction, lambda value, _: Fraction(value))
+    converter.register_unstructure_hook(Fraction, str)
+    return converter
+
+
+def services():
+    return {"db": f"opened by {os.getpid()}"}
+
+
+class Counter(BaseAgent):
+    """Writes each lifecycle hook to its diary, and fails in the one that a file names."""
+
+    definition = AgentDefinition("counter", ["count"])
+    count = 0
+
+    def _note(self, hook, detail=""):
+        diary = Path(self.context.config["diary"])
+        note(diary, f"{os.getpid()} {hook} {detail}".strip())
+        if diary.with_name(f"fail-{hook}").exists():
+            raise RuntimeError(hook)
+
+    def on_start(self):
+        self._note("start")
+
+    def on_pause(self):
+        self._note("pause")
+        return {"count": self.count}
+
+    def on_resume(self, state):
+        self._note("resume", state["count"])
+        self.count = state["count"]
+
+    def on_error(self, error, env):
+        self._note("error", type(error).__name__)
+
+    def on_stop(self, reason):
+        self._note("stop", reason)
+
+    def handle_intent(self, env):
+        self.count += 1
+        if env.payload == "save":
+            self.context.checkpoint({"count": self.count})
+        elif env.payload == "exit":
+            os._exit(3)
+        elif env.payload == "raise":
+            raise KeyError
+        elif env.payload == "linger":
+            self._note("linger")
+            while not self.context.is_stopping():
+                threading.Event().wait(0.01)
+        return AgentResponse.success(self.count)
+
+
+HELPERS = [sold_out, in_stock, nester, looper, setter]
+
+
+def grant_shop(feature, context):
+    return feature == "shop"
+
+
+def make_router():
+    """What a server or a worker serves."""
+    router = Router(
+        [doer, orderer, *HELPERS, Counter()],
+        has_feature=grant_shop,
+        routes={"price": RoutingOptions(strategy="fallback")},
+        config={"agents": {"counter": {"config": {"diary": os.environ["RIG_DIARY"]}}}},
+    )
+    router.load_plugins(["repobot"])
+    return router

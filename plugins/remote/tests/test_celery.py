@@ -1,0 +1,144 @@
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis
+import remote_specimens as specimens
+from celery import Celery, signals
+from remote_rigs import CeleryRig, eventually, lines, pid_in
+
+from intentrouter import ConfigError, Router
+from intentrouter_remote import celery_agents, serve_celery
+
+DOER = [specimens.doer.definition]
+
+
+@pytest.fixture
+def store(redis_server):
+    with redis.Redis.from_url(redis_server.url) as client:
+        yield client
+
+
+@pytest.fixture
+def published():
+    messages = []
+
+    def record(body, headers, **_):
+        messages.append((body[0], headers))
+
+    signals.before_task_publish.connect(record)
+    yield messages
+    signals.before_task_publish.disconnect(record)
+
+
+def test_nothing_of_a_call_stays_in_redis_or_the_workers_log(celery_rig, store, published):
+    with Router(celery_rig.connect(definitions=DOER)) as router:
+        assert router.send("do.echo", "a private matter").ok
+
+    (((call, _), _),) = published
+    eventually(lambda: f"{call}] succeeded" in celery_rig.log.read_text())
+    assert store.keys(f"*{call}*") == store.pubsub_channels(f"*{call}*") == []
+    assert "private" not in celery_rig.log.read_text()
+
+
+def test_a_message_is_json_and_expires_whatever_the_app_prefers(redis_server, store):
+    app = Celery(broker=redis_server.url, set_as_current=False)
+    app.conf.task_serializer = "pickle"
+
+    with Router(celery_agents(app, queue="unserved", definitions=DOER)) as router:
+        error = router.send("do.echo", deadline=0.2).error
+
+    message = store.rpop("unserved")
+    assert (error.code, error.details) == ("AGENT_TIMEOUT", {"may_have_run": False})
+    assert b'"content-type": "application/json"' in message
+    assert b'"expires": "2' in message
+
+
+def test_a_message_that_is_delivered_twice_runs_once(celery_rig, published, tmp_path):
+    with Router(celery_rig.connect(definitions=DOER)) as router:
+        assert router.send("do.note", str(tmp_path / "runs")).ok
+    ((arguments, headers),) = published
+
+    again = celery_rig.app.send_task(headers["task"], arguments, queue=celery_rig.queue)
+    celery_rig.app.pool.force_close_all(close_pool=False)
+
+    eventually(lambda: f"{again.id}] succeeded" in celery_rig.log.read_text())
+    assert len(lines(tmp_path / "runs")) == 1
+
+
+def test_time_in_the_queue_counts_against_the_deadline(celery_rig, tmp_path, published):
+    marks = [tmp_path / "one", tmp_path / "two"]
+    with Router(celery_rig.connect(definitions=DOER)) as router, ThreadPoolExecutor(3) as threads:
+        for mark in marks:
+            threads.submit(router.send, "do.hold", str(mark))
+            pid_in(mark)
+        queued = threads.submit(router.send, "do.look", deadline=100)
+        eventually(lambda: len(published) == 3)
+        expired = router.send("do.note", str(tmp_path / "ran"), deadline=0.5)
+        for mark in marks:
+            mark.unlink()
+
+    assert queued.result().payload["time"] < 99.5
+    assert expired.error.details == {"may_have_run": False}
+    call = published[-1][0][0]
+    eventually(lambda: celery_rig.log.read_text().count(call) > 1)  # received, then dealt with
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_call_whose_process_dies_runs_again_only_if_the_host_opts_in(
+    celery_rig, tmp_path, retries
+):
+    mark = tmp_path / "mark"
+    agents = celery_rig.connect(definitions=DOER, retries=retries)
+
+    with Router(agents) as router, ThreadPoolExecutor(1) as threads:
+        call = threads.submit(router.send, "do.hold", str(mark))
+        os.kill(pid_in(mark), signal.SIGKILL)
+        eventually(lambda: call.done() or len(lines(mark)) > 1)
+        runs = len(lines(mark))
+        mark.unlink()
+
+    assert runs == 1 + retries
+    assert call.result().ok == bool(retries)
+
+
+@pytest.mark.parametrize(("pool", "routers"), [("prefork", 2), ("threads", 1)])
+def test_each_worker_process_starts_its_router_and_closes_it(redis_server, tmp_path, pool, routers):
+    with CeleryRig(tmp_path, redis_server, pool, f"--pool={pool}", "--concurrency=2") as rig:
+        with Router(rig.agents("counter")) as router:
+            assert router.send("count").payload == 1
+        eventually(lambda: len(lines(rig.diary)) == routers)
+        assert rig.terminate() == 0
+
+    diaries = {}
+    for pid, _, hook in (line.partition(" ") for line in lines(rig.diary)):
+        diaries.setdefault(int(pid), []).append(hook)
+    assert list(diaries.values()) == [["start", "pause", "stop system_shutdown"]] * routers
+    assert (rig.process.pid in diaries) == (pool == "threads")
+
+
+def test_a_worker_whose_router_does_not_start_says_so(redis_server, tmp_path):
+    rig = CeleryRig(tmp_path, redis_server, "broken", "--pool=solo")
+    del rig.variables["RIG_DIARY"]
+
+    with rig, Router(rig.connect(definitions=DOER)) as router:
+        error = router.send("do.echo").error
+
+    assert "starting it raised KeyError. The call did not run." in error.message
+
+
+def test_a_broker_other_than_redis_is_refused():
+    with pytest.raises(ConfigError, match="must be Redis"):
+        celery_agents(Celery(broker="memory://", set_as_current=False))
+
+
+def test_an_app_serves_one_router_made_by_a_function():
+    app = Celery(broker="memory://", set_as_current=False)
+
+    with pytest.raises(TypeError, match="must be a function"):
+        serve_celery(app, Router())
+    serve_celery(app, Router)
+    with pytest.raises(ConfigError, match="twice"):
+        serve_celery(app, Router)
