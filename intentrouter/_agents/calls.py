@@ -107,8 +107,7 @@ class Route:
         """The route's response: what `chosen` says, with every attempt."""
         stamp = chosen.metadata
         if len(attempts) != 1 or attempts[0] is not chosen:
-            path = tuple(name for each in attempts for name in each.metadata.decision_path)
-            stamp = self.stamp(stamp.agent, path, self.started, stamp.extra)
+            stamp = self.stamp(stamp.agent, agents_of(attempts), self.started, stamp.extra)
         return build_response(
             chosen.payload, chosen.error, chosen.usage, stamp, attempts, chosen.follow_ups
         )
@@ -213,6 +212,10 @@ class Call:
             ErrorCode.AGENT_TIMEOUT,
             f"Agent {self.member.name!r} did not answer within timeout={self.timeout:g} seconds.",
         )
+
+
+def agents_of(attempts: tuple[AgentResponse, ...]) -> tuple[str, ...]:
+    return tuple(name for each in attempts for name in each.metadata.decision_path)
 
 
 def calls_on_this_stack() -> list[Call]:

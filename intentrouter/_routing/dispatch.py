@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from .._agents.base import BaseAgent
-from .._agents.calls import Call, Route, current_call
+from .._agents.calls import Call, Route, agents_of, current_call
 from .._agents.checkpoints import CheckpointStore, MemoryCheckpoints
 from .._agents.follow_ups import as_follow_up
 from .._agents.gate import Gate
@@ -101,7 +101,8 @@ class Dispatcher:
                 response = self._run_with_hooks(route, refusal, hooks)
             else:
                 plan = self._plan(route, only)
-                refusal = refusal or _refuse_emit(route)
+                if route.is_follow_up:
+                    refusal = refusal or _refuse_emit(route)
                 response = route.refuse(refusal) if refusal else self._follow(route, plan, only)
         except BaseException:
             route.response = route.cut_off()
@@ -172,7 +173,7 @@ class Dispatcher:
             elif obstacle := route.spend_hop():
                 return route.refuse(obstacle)
             else:
-                call = _prepare(route, plan, step, route.attempts)
+                call = _prepare(route, plan, step)
                 route.running = (call,)
                 timed = call.timeout is not None
                 attempt = run_on_workers(self.workers, [call], run)[call] if timed else run(call)
@@ -190,7 +191,7 @@ class Dispatcher:
             if isinstance(step, Offer) and step.member.registered:
                 if obstacle := route.spend_hop():
                     break
-                calls.append(_prepare(route, plan, step, ()))
+                calls.append(_prepare(route, plan, step))
         route.running = tuple(calls)
         racing = plan.strategy is PARALLEL
         run = self._hooked_call if self.hooks.handle else _call
@@ -236,20 +237,23 @@ def _refuse_emit(route: Route) -> ErrorInfo | None:
     return None
 
 
-def _prepare(route: Route, plan: Plan, offer: Offer, earlier: tuple[AgentResponse, ...]) -> Call:
+def _prepare(route: Route, plan: Plan, offer: Offer) -> Call:
     envelope = route.envelope
-    timeout = lesser(plan.options.timeout, offer.member.definition.timeout)
+    timeout = offer.member.definition.timeout
+    if plan.options.timeout is not None:
+        timeout = lesser(timeout, plan.options.timeout)
     # An abandoned call runs on beside its caller, so a timed one gets its own payload too.
     if len(plan.steps) > 1 or plan.strategy is not DIRECT or timeout is not None:
         path = envelope.routing_metadata
-        tried = tuple(name for each in earlier for name in each.metadata.decision_path)
+        if route.attempts:
+            path = build_path(path.decision_path + agents_of(route.attempts), path.call_chain)
         envelope = build_envelope(
             envelope.intent,
             copy_containers(envelope.payload),
             envelope.context,
             route.metadata,
             envelope.routing,
-            build_path(path.decision_path + tried, path.call_chain) if tried else path,
+            path,
         )
     call = Call(route, offer, envelope)
     if timeout is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from functools import partial
+from operator import attrgetter
 from queue import Empty, SimpleQueue
 from time import perf_counter
 
@@ -19,6 +20,8 @@ _Outcome = tuple[Call, AgentResponse | BaseException]
 # Seconds at a stretch. A Ctrl-C that lands on another thread is raised only when this one wakes.
 _LONGEST_WAIT = 0.5
 
+_cutoff = attrgetter("cutoff")
+
 
 def run_on_workers(
     workers: Workers, calls: Sequence[Call], run: Run, *, until_success: bool = False
@@ -26,11 +29,12 @@ def run_on_workers(
     """Every call's response, in the order in which they ended."""
     outcomes: SimpleQueue[_Outcome] = SimpleQueue()
     responses: dict[Call, AgentResponse] = {}
+    by_cutoff = sorted(calls, key=_cutoff)
     for call in calls:
         if not workers.submit(call.member, partial(_work, copy_context(), run, call), outcomes.put):
             responses[call] = call.finish(None, _no_worker(call, workers.limit))
     won = False
-    for call in sorted(calls, key=lambda each: each.cutoff):
+    for call in by_cutoff:
         while call not in responses:
             # After a win, take the outcomes that are in. `call.response` will not do for that:
             # it is set before the handle hooks have had their say.

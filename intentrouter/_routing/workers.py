@@ -5,7 +5,6 @@ its threads at exit, so a hung agent would keep the process alive.
 """
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Hashable
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -25,7 +24,7 @@ class Workers:
     def forget_threads(self) -> None:
         self._lock = threading.Lock()
         self._idle: dict[_Inbox, threading.Thread] = {}
-        self._held: Counter[Hashable] = Counter()
+        self._held: dict[Hashable, int] = {}
         self._free = self.limit
 
     def submit(self, owner: Hashable, work: Callable[[], Any], done: Callable[[Any], None]) -> bool:
@@ -35,9 +34,10 @@ class Workers:
         half of them to the others.
         """
         with self._lock:
-            if self._held[owner] >= self._free:
+            held = self._held.get(owner, 0)
+            if held >= self._free:
                 return False
-            self._held[owner] += 1
+            self._held[owner] = held + 1
             self._free -= 1
             inbox = self._idle.popitem()[0] if self._idle else None
         if inbox is not None:
@@ -65,7 +65,9 @@ class Workers:
             thread.join()
 
     def _serve(self, inbox: _Inbox) -> None:
-        while self._run(self._next_job(inbox), inbox):
+        thread = threading.current_thread()
+        # A job lives only as long as `_run`, so that an idle worker keeps no request alive.
+        while self._run(self._next_job(inbox), inbox, thread):
             pass
 
     def _next_job(self, inbox: _Inbox) -> _Job | None:
@@ -77,7 +79,7 @@ class Workers:
                     return None
             return inbox.get()  # picked in this very moment
 
-    def _run(self, job: _Job | None, inbox: _Inbox) -> bool:
+    def _run(self, job: _Job | None, inbox: _Inbox, thread: threading.Thread) -> bool:
         if job is None:
             return False
         owner, work, done = job
@@ -87,7 +89,7 @@ class Workers:
             self._release(owner)
             stays = not self._closed
             if stays:
-                self._idle[inbox] = threading.current_thread()
+                self._idle[inbox] = thread
         done(result)
         return stays
 
