@@ -29,8 +29,6 @@ def mcp(get_router: Callable[[], Router], expose: tuple[str, ...]) -> None:
             raise click.BadParameter(str(error), param_hint="--expose") from None
     reader, writer = _take_stdio()  # first, since a plugin may print as it is imported
 
-    import asyncio
-
     from ._server import serve
     from ._tools import matches, tools_of
 
@@ -45,7 +43,7 @@ def mcp(get_router: Callable[[], Router], expose: tuple[str, ...]) -> None:
                     f"{pattern!r} matches no exact intent. See `intentrouter agents` for them.",
                     param_hint="--expose",
                 )
-        asyncio.run(serve(tools, reader, writer))
+        serve(tools, reader, writer)
 
 
 def _take_stdio() -> tuple[TextIO, TextIO]:

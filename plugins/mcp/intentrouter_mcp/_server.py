@@ -1,11 +1,10 @@
 """Serving tools over a pair of pipes."""
 
-import asyncio
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from importlib.metadata import version
-from typing import Any, TextIO, TypeVar
+from typing import Any, TextIO
 
 import anyio
 from mcp import MCPError, stdio_server
@@ -14,14 +13,29 @@ from mcp.types import INVALID_PARAMS, CallToolRequestParams, CallToolResult, Lis
 
 from ._tools import IntentTool
 
-T = TypeVar("T")
-
 MAX_CALLS = 64
 
 
-async def serve(tools: Mapping[str, IntentTool], reader: TextIO, writer: TextIO) -> None:
-    """Returns when the client closes its end."""
-    slots = anyio.Semaphore(MAX_CALLS)
+def serve(tools: Mapping[str, IntentTool], reader: TextIO, writer: TextIO) -> None:
+    """Returns when the client closes its end.
+
+    The loop has a thread of its own, so that a signal interrupts only the wait for it. That is a
+    daemon, as the workers it starts then are, so no hung agent or silent client holds up the exit.
+    """
+    done: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(anyio.run(_serve, tools, reader, writer))
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, name="intentrouter-mcp", daemon=True).start()
+    done.result()
+
+
+async def _serve(tools: Mapping[str, IntentTool], reader: TextIO, writer: TextIO) -> None:
+    slots = anyio.CapacityLimiter(MAX_CALLS)  # not the default one, which the pipes need
 
     async def list_tools(context: Any, params: Any) -> ListToolsResult:
         return ListToolsResult(tools=[tool.listing for tool in tools.values()])
@@ -29,8 +43,9 @@ async def serve(tools: Mapping[str, IntentTool], reader: TextIO, writer: TextIO)
     async def call_tool(context: Any, params: CallToolRequestParams) -> CallToolResult:
         if (tool := tools.get(params.name)) is None:
             raise MCPError(INVALID_PARAMS, f"Unknown tool {params.name[:200]!r}.")
-        async with slots:
-            return await _off_the_loop(tool.call, params.arguments or {})
+        return await anyio.to_thread.run_sync(
+            tool.call, params.arguments or {}, abandon_on_cancel=True, limiter=slots
+        )
 
     server: Server[Any] = Server(
         "intentrouter",
@@ -38,25 +53,6 @@ async def serve(tools: Mapping[str, IntentTool], reader: TextIO, writer: TextIO)
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
-    async with stdio_server(_Lines(reader), anyio.wrap_file(writer)) as (incoming, outgoing):
+    stdin, stdout = anyio.wrap_file(reader), anyio.wrap_file(writer)
+    async with stdio_server(stdin, stdout) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
-
-
-class _Lines(anyio.AsyncFile[str]):
-    async def readline(self) -> str:
-        return await _off_the_loop(self.wrapped.readline)
-
-
-async def _off_the_loop(function: Callable[..., T], *args: Any) -> T:
-    """On a daemon thread, so that neither a hung agent nor a silent client holds up the exit."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function(*args))
-            except BaseException as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, name="intentrouter-mcp", daemon=True).start()
-    return await asyncio.wrap_future(future)
