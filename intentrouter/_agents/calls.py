@@ -105,12 +105,10 @@ class Route:
 
     def answer(self, chosen: AgentResponse, attempts: tuple[AgentResponse, ...]) -> AgentResponse:
         """The route's response: what `chosen` says, with every attempt."""
-        stamp = chosen.metadata
+        payload, error, usage, stamp, _, follow_ups = chosen._parts
         if len(attempts) != 1 or attempts[0] is not chosen:
             stamp = self.stamp(stamp.agent, agents_of(attempts), self.started, stamp.extra)
-        return build_response(
-            chosen.payload, chosen.error, chosen.usage, stamp, attempts, chosen.follow_ups
-        )
+        return build_response(payload, error, usage, stamp, attempts, follow_ups)
 
     def refuse(self, error: ErrorInfo) -> AgentResponse:
         """A failure that no agent gave. The work done so far stays in it."""

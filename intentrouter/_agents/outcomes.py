@@ -17,8 +17,8 @@ from .payloads import Misfit
 def returned(call: Call, answer: object) -> AgentResponse:
     if not isinstance(answer, AgentResponse):
         return call.finish(None, call.refusal or _not_a_response(call.member.name, answer))
-    payload, error, usage = answer.payload, answer.error, answer.usage
-    if usage is not None and answer.metadata is not UNSTAMPED and _is_counted(call, answer):
+    payload, error, usage, stamp, _, _ = answer._parts
+    if usage is not None and stamp is not UNSTAMPED and _is_counted(call, answer):
         usage = None
     if call.refusal is not None:
         payload, error = None, call.refusal

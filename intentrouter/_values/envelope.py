@@ -20,7 +20,7 @@ from .request import (
     RoutingMetadata,
     RoutingOptions,
 )
-from .slots import blank, fill, setters
+from .slots import blank, fill, pack, setters
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -92,7 +92,6 @@ class IntentEnvelope(Generic[P]):
 
 
 _intent, _payload, _context, _metadata, _routing, _routing_metadata = setters(IntentEnvelope)
-_parts = vars(IntentMetadata)["_parts"].__set__
 _decision_path, _call_chain = setters(RoutingMetadata)
 
 
@@ -124,7 +123,7 @@ def build_metadata(
     headers: Mapping[str, str],
 ) -> IntentMetadata:
     new = blank(IntentMetadata)
-    _parts(new, (request_id, trace_id, correlation_id, causation_id, source, created_at, headers))
+    pack(new, (request_id, trace_id, correlation_id, causation_id, source, created_at, headers))
     return new
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import Any
 
 import attrs
 
@@ -11,7 +11,7 @@ from .enums import MessageRole, Priority, RoutingStrategy
 from .ids import id_text, new_id
 from .mappings import masked_repr
 from .moments import as_datetime
-from .slots import fill, packed
+from .slots import Packed, fill, pack, packed
 
 FAN_OUT = frozenset({RoutingStrategy.BROADCAST, RoutingStrategy.GATHER, RoutingStrategy.PARALLEL})
 
@@ -81,11 +81,10 @@ ID_READERS = dict.fromkeys(("request_id", "trace_id", "correlation_id", "causati
 
 @packed(**ID_READERS, created_at=as_datetime)
 @attrs.frozen(init=False, slots=False)
-class IntentMetadata:
+class IntentMetadata(Packed):
     """A request's ids. `headers` is for plumbing such as `traceparent`."""
 
-    __slots__ = ("_parts",)
-    _parts: ClassVar[tuple[Any, ...]]  # ClassVar keeps attrs from taking the slot for a field
+    __slots__ = ()
 
     request_id: str
     trace_id: str | None
@@ -116,7 +115,7 @@ class IntentMetadata:
             _moment_or_now("created_at", created_at),
             checks.mapping("headers", headers, of=str),
         )
-        fill(self, _parts=parts)
+        pack(self, parts)
 
 
 @attrs.frozen(init=False)

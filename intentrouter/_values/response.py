@@ -11,7 +11,7 @@ from .errors import ErrorInfo, IntentError
 from .intents import IntentRef, as_intent
 from .moments import Moment, as_datetime
 from .request import ID_READERS, IntentMetadata
-from .slots import blank, fill, packed, setters
+from .slots import Packed, blank, fill, pack, packed
 
 
 @attrs.frozen(init=False)
@@ -54,10 +54,10 @@ class TokenUsage:
 
 @packed(**ID_READERS, started_at=as_datetime)
 @attrs.frozen(init=False, slots=False)
-class ResponseMetadata:
+class ResponseMetadata(Packed):
     """Who answered which request, and when. `agent` is None where no agent gave the answer."""
 
-    __slots__ = ("_parts",)
+    __slots__ = ()
 
     agent: str | None
     intent: IntentRef | None
@@ -96,15 +96,18 @@ class ResponseMetadata:
             checks.seconds("duration", duration, zero=True),
             checks.mapping("extra", extra),
         )
-        fill(self, _parts=parts)
+        pack(self, parts)
 
 
 UNSTAMPED = ResponseMetadata()
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class AgentResponse:
+@packed()
+@attrs.frozen(init=False, eq=False, repr=False, slots=False)
+class AgentResponse(Packed):
     """The outcome of a request. An agent builds one with `success` or `failure`."""
+
+    __slots__ = ()
 
     payload: Any
     error: ErrorInfo | None
@@ -123,15 +126,15 @@ class AgentResponse:
         attempts: Iterable["AgentResponse"] = (),
         follow_ups: Iterable["AgentResponse"] = (),
     ) -> None:
-        fill(
-            self,
-            payload=payload,
-            error=checks.optional("error", error, ErrorInfo),
-            usage=checks.optional("usage", usage, TokenUsage),
-            metadata=checks.instance("metadata", metadata, ResponseMetadata),
-            attempts=checks.instances("attempts", attempts, AgentResponse),
-            follow_ups=checks.instances("follow_ups", follow_ups, AgentResponse),
+        parts = (
+            payload,
+            checks.optional("error", error, ErrorInfo),
+            checks.optional("usage", usage, TokenUsage),
+            checks.instance("metadata", metadata, ResponseMetadata),
+            checks.instances("attempts", attempts, AgentResponse),
+            checks.instances("follow_ups", follow_ups, AgentResponse),
         )
+        pack(self, parts)
 
     @staticmethod
     def success(payload: Any = None, *, usage: TokenUsage | None = None) -> "AgentResponse":
@@ -216,9 +219,10 @@ def flatten(root: AgentResponse) -> list[Node]:
     pending = [(-1, False, root)]
     while pending:
         parent, is_attempt, each = pending.pop()
-        for child in reversed(each.attempts or each.follow_ups):
-            pending.append((len(nodes), bool(each.attempts), child))
-        nodes.append(Node(parent, is_attempt, each.payload, each.error, each.usage, each.metadata))
+        payload, error, usage, metadata, attempts, follow_ups = each._parts
+        for child in reversed(attempts or follow_ups):
+            pending.append((len(nodes), bool(attempts), child))
+        nodes.append(Node(parent, is_attempt, payload, error, usage, metadata))
     return nodes
 
 
@@ -235,10 +239,6 @@ def unflatten(nodes: list[Node]) -> AgentResponse:
     return response
 
 
-_payload, _error, _usage, _metadata, _attempts, _follow_ups = setters(AgentResponse)
-_parts = vars(ResponseMetadata)["_parts"].__set__
-
-
 def build_response(
     payload: Any,
     error: ErrorInfo | None,
@@ -248,12 +248,7 @@ def build_response(
     follow_ups: tuple[AgentResponse, ...],
 ) -> AgentResponse:
     new = blank(AgentResponse)
-    _payload(new, payload)
-    _error(new, error)
-    _usage(new, usage)
-    _metadata(new, metadata)
-    _attempts(new, attempts)
-    _follow_ups(new, follow_ups)
+    pack(new, (payload, error, usage, metadata, attempts, follow_ups))
     return new
 
 
@@ -268,7 +263,7 @@ def build_stamp(
 ) -> ResponseMetadata:
     request, trace, correlation, cause, _, _, _ = ids._parts
     new = blank(ResponseMetadata)
-    _parts(
+    pack(
         new, (agent, intent, request, trace, correlation, cause, path, started_at, duration, extra)
     )
     return new

@@ -24,8 +24,24 @@ def fill(instance: object, **fields: object) -> None:
         object.__setattr__(instance, name, value)
 
 
+class Packed:
+    """Keeps its fields in one tuple, which is quicker to build and slower to read than slots."""
+
+    __slots__ = ("__weakref__", "_parts")
+    _parts: tuple[Any, ...]
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._parts
+
+    def __setstate__(self, parts: tuple[Any, ...]) -> None:
+        pack(self, parts)
+
+
+pack: Callable[[Packed, tuple[Any, ...]], None] = vars(Packed)["_parts"].__set__
+
+
 def packed(**readers: Callable[[Any], Any]) -> Callable[[type[T]], type[T]]:
-    """For a class whose fields are seldom read: keep them in one tuple, in the slot `_parts`.
+    """Give a `Packed` attrs class a property for each field.
 
     A field with a reader may be stored in a cheaper form, which the reader turns into its value.
     """
@@ -38,8 +54,6 @@ def packed(**readers: Callable[[Any], Any]) -> Callable[[type[T]], type[T]]:
     def decorate(cls: Any) -> Any:
         for index, each in enumerate(attrs.fields(cls)):
             setattr(cls, each.name, field(index, readers.get(each.name)))
-        cls.__getstate__ = lambda self: self._parts
-        cls.__setstate__ = lambda self, parts: fill(self, _parts=parts)
         return cls
 
     return decorate
