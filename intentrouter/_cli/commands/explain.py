@@ -29,7 +29,7 @@ _WHO_RUNS = {
 @routing_options
 @json_option
 @click.pass_obj
-def explain(get_router: RouterSource, intent: str, as_json: bool, **options: Any) -> None:
+def explain(get_router: RouterSource, /, intent: str, as_json: bool, **options: Any) -> None:
     """Show where an intent would go, and why.
 
     Nothing runs. Exits with 1 if no agent would get it.

@@ -28,6 +28,7 @@ from ..terminal import Output, json_option, say
 @click.pass_obj
 def send(
     get_router: RouterSource,
+    /,
     intent: str,
     payload: tuple[str, ...],
     tenant: str | None,
