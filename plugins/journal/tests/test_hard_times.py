@@ -106,6 +106,18 @@ def test_four_processes_of_eight_threads_make_and_share_one_file(file):
     assert file.sql("PRAGMA integrity_check") == [("ok",)]
 
 
+def test_a_log_that_has_grown_long_is_started_anew(file):
+    log = file.path.with_name("journal.db-wal")
+    with Router([echo], plugins=[Journal(file)]) as router:
+        with closing(sqlite3.connect(file.path)) as reader:
+            reader.executescript("BEGIN; SELECT * FROM requests")  # it holds up checkpoints
+            while log.stat().st_size < 20_000_000:
+                router.send("echo", "x" * 1_000_000)
+        for _ in range(20):
+            router.send("echo")
+        assert log.stat().st_size <= 16 * 1024 * 1024
+
+
 FORKING = """
 import warnings
 warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside a thread

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any, TypeVar
@@ -17,12 +17,14 @@ T = TypeVar("T")
 Values = Sequence[Any] | Mapping[str, Any]
 
 _OWNER_ONLY = 0o600  # SQLite gives the -wal and -shm files the mode of the main one
+_MAX_LOG_BYTES = 16 * 1024 * 1024
+_CHECK_LOG_EVERY = 16
 _SETTINGS = (
     "page_size = 2048",  # a write logs whole pages, and most change a few bytes of each
     "journal_mode = WAL",
     "synchronous = NORMAL",  # a commit outlives the process at once, and the machine soon after
     "wal_autocheckpoint = 4000",
-    "journal_size_limit = 16777216",
+    f"journal_size_limit = {_MAX_LOG_BYTES}",
 )
 _RETRY_SECONDS = 0.001
 _CONTENDED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
@@ -30,6 +32,7 @@ _CONTENDED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
 class Database:
     _connection: sqlite3.Connection | None = None
+    _writes = 0
 
     def __init__(self, path: Path, lock_timeout: float) -> None:
         self.path = Path(os.path.realpath(path))
@@ -71,6 +74,9 @@ class Database:
 
         def commit() -> tuple[int, int]:
             cursor = self._open().execute(sql, values)
+            self._writes += 1
+            if self._writes % _CHECK_LOG_EVERY == 0:
+                self._restart_long_log()
             return cursor.rowcount, cursor.lastrowid or 0
 
         return self._patiently(commit, wait)
@@ -110,6 +116,12 @@ class Database:
                 sleep(_RETRY_SECONDS)
         finally:
             self._lock.release()
+
+    def _restart_long_log(self) -> None:
+        """SQLite restarts its log only in a lull, and several busy processes never leave one."""
+        with suppress(sqlite3.Error, OSError):  # the write is committed, and a later one retries
+            if os.path.getsize(f"{self.path}-wal") > _MAX_LOG_BYTES:
+                self._open().execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
 
     def _locked(self) -> LockedError:
         return LockedError(
