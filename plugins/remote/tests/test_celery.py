@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis
 import remote_specimens as specimens
-from celery import Celery, signals
+from celery import Celery
 from remote_rigs import CeleryRig, eventually, lines, pid_in
 
 from intentrouter import ConfigError, Router
@@ -21,22 +21,24 @@ def store(redis_server):
 
 
 @pytest.fixture
-def published():
-    messages = []
+def published(celery_rig, monkeypatch):
+    """The task's name and arguments, for each message that a host has sent."""
+    messages, send = [], celery_rig.app.send_task
 
-    def record(body, headers, **_):
-        messages.append((body[0], headers))
+    def record(name, args, **options):
+        result = send(name, args, **options)
+        messages.append((name, args))
+        return result
 
-    signals.before_task_publish.connect(record)
-    yield messages
-    signals.before_task_publish.disconnect(record)
+    monkeypatch.setattr(celery_rig.app, "send_task", record)
+    return messages
 
 
 def test_nothing_of_a_call_stays_in_redis_or_the_workers_log(celery_rig, store, published):
     with Router(celery_rig.connect(definitions=DOER)) as router:
         assert router.send("do.echo", "a private matter").ok
 
-    (((call, _), _),) = published
+    ((_, (call, _)),) = published
     eventually(lambda: f"{call}] succeeded" in celery_rig.log.read_text())
     assert store.keys(f"*{call}*") == store.pubsub_channels(f"*{call}*") == []
     assert "private" not in celery_rig.log.read_text()
@@ -58,10 +60,10 @@ def test_a_message_is_json_and_expires_whatever_the_app_prefers(redis_server, st
 def test_a_message_that_is_delivered_twice_runs_once(celery_rig, published, tmp_path):
     with Router(celery_rig.connect(definitions=DOER)) as router:
         assert router.send("do.note", str(tmp_path / "runs")).ok
-    ((arguments, headers),) = published
+    ((name, arguments),) = published
 
-    again = celery_rig.app.send_task(headers["task"], arguments, queue=celery_rig.queue)
-    celery_rig.app.pool.force_close_all(close_pool=False)
+    with celery_rig.app.connection_for_write() as link:
+        again = celery_rig.app.send_task(name, arguments, queue=celery_rig.queue, connection=link)
 
     eventually(lambda: f"{again.id}] succeeded" in celery_rig.log.read_text())
     assert len(lines(tmp_path / "runs")) == 1
@@ -81,7 +83,7 @@ def test_time_in_the_queue_counts_against_the_deadline(celery_rig, tmp_path, pub
 
     assert queued.result().payload["time"] < 99.5
     assert expired.error.details == {"may_have_run": False}
-    call = published[-1][0][0]
+    call = published[-1][1][0]
     eventually(lambda: celery_rig.log.read_text().count(call) > 1)  # received, then dealt with
     assert not (tmp_path / "ran").exists()
 

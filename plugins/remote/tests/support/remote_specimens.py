@@ -55,7 +55,8 @@ def hold(env, context):
     """Says that it has begun, and waits until the file is gone."""
     path = Path(env.payload)
     note(path, os.getpid())
-    while path.exists():
+    expires = time.monotonic() + 90  # a test that fails must not keep a shared worker for good
+    while path.exists() and time.monotonic() < expires:
         time.sleep(0.01)
     return "released"
 
