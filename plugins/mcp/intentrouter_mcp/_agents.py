@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 KIND = "mcp"
 
+_CHECK_COMMAND = "Check its command (one word to an item), env and cwd, and its stderr."
+_CHECK_URL = "Check its headers, and that url is for Streamable HTTP: most end in /mcp, not /sse."
+
 
 class ToolAgent(BaseAgent):
     def __init__(
@@ -103,8 +106,7 @@ def mcp_agents(
         except Lost as lost:
             problem = f"MCP server {prefix!r} did not list its tools: {lost}."
             if not lost.is_outage:
-                settings = "url and headers" if url else "command, env and cwd, and its stderr"
-                raise ConfigError(f"{problem} Check its {settings}.") from None
+                raise ConfigError(f"{problem} {_CHECK_URL if url else _CHECK_COMMAND}") from None
             log.warning("%s One agent serves all of '%s.*' instead.", problem, prefix)
             return [ToolAgent(whole_server, connection, converter)]
     elif not isinstance(tools, list | tuple) or not all(isinstance(one, str) for one in tools):

@@ -11,6 +11,8 @@ import click
 
 from intentrouter import Capability, Router
 
+SECONDS_AFTER_SIGNAL = 1  # for calls in flight; an assistant's SIGKILL is about two seconds behind
+
 
 @click.command()
 @click.option(
@@ -30,20 +32,27 @@ def mcp(get_router: Callable[[], Router], expose: tuple[str, ...]) -> None:
     reader, writer = _take_stdio()  # first, since a plugin may print as it is imported
 
     from ._server import serve
-    from ._tools import matches, tools_of
+    from ._tools import best_match, tools_of
 
     router = get_router()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the agents are stopped
     with suppress(KeyboardInterrupt):
         router.start()
-        tools = tools_of(router, expose or ["*"])
+        tools = tools_of(router, expose or ("*",))
         for pattern in expose:
-            if not any(matches(pattern, tool.intent) for tool in tools.values()):
+            if not any(best_match((pattern,), tool.intent) for tool in tools.values()):
                 raise click.BadParameter(
                     f"{pattern!r} matches no exact intent. See `intentrouter agents` for them.",
                     param_hint="--expose",
                 )
+        if not tools:
+            raise click.UsageError(
+                "The router has no exact intent to serve. Give --config the full path of your "
+                "config, or --app your router, or --expose an intent that a prefix serves."
+            )
         serve(tools, reader, writer)
+        router.close()
+    router.close(timeout=SECONDS_AFTER_SIGNAL)
 
 
 def _take_stdio() -> tuple[TextIO, TextIO]:

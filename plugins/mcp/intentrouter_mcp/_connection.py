@@ -1,5 +1,6 @@
 """The connection that a server's agents share: a thread with an event loop, and a session on it."""
 
+import os
 import threading
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, suppress
@@ -14,8 +15,7 @@ from mcp.types import CallToolResult, Tool
 from intentrouter import AgentContext, AgentResponse, ErrorCode, ErrorInfo
 
 from ._endpoint import Endpoint
-from ._names import tools_by_intent
-from ._session import Lost, Session, log
+from ._session import Lost, NoSuchTool, Session, log
 
 TOOL_ERROR = "TOOL_ERROR"
 
@@ -48,6 +48,8 @@ class Connection:
                     log.warning("%s is down: %s. Each call will try again.", self._server, lost)
 
     def release(self) -> None:
+        if self._pid != os.getpid():
+            return  # the connection is the parent's, and its thread is not in this process
         with self._lock:
             self._holders -= 1
             if self._holders == 0:
@@ -56,7 +58,9 @@ class Connection:
     def call(
         self, intent: str, tool: str | None, arguments: dict[str, Any], context: AgentContext
     ) -> AgentResponse | ErrorInfo:
-        """With no `tool`, the intent's is looked up in the server's own list."""
+        if self._pid != os.getpid():
+            reason = "its connection belongs to the parent process. Start the router after the fork"
+            return self._transport_error(Lost(reason, may_have_run=False))
         future: Future[AgentResponse | ErrorInfo]
         try:
             future = self._portal.start_task_soon(self._answer, intent, tool, arguments, context)
@@ -74,7 +78,7 @@ class Connection:
         return ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, f"The deadline passed in {self._server}.")
 
     def _open(self) -> dict[str, Tool]:
-        self._session = None
+        self._session, self._pid = None, os.getpid()
         portal = start_blocking_portal(name=f"intentrouter-mcp-{self._endpoint.prefix}")
         self._portal = self._closing.enter_context(portal)
         self._closing.callback(self._portal.call, self._portal.stop, True)
@@ -96,35 +100,38 @@ class Connection:
         self, intent: str, tool: str | None, arguments: dict[str, Any], context: AgentContext
     ) -> AgentResponse | ErrorInfo:
         try:
-            if tool is None:
-                tool = tools_by_intent(self._endpoint.prefix, await self._tools()).get(intent)
-            if tool is None:
-                message = f"{self._server} has no tool for {intent!r}."
-                return ErrorInfo(ErrorCode.CAPABILITY_NOT_FOUND, message)
-            return _outcome(await self._call(tool, arguments), context)
+            return _outcome(await self._call(intent, tool, arguments), context)
+        except NoSuchTool as hint:
+            message = f"{self._server} has no tool for {intent!r}.{hint}"
+            return ErrorInfo(ErrorCode.CAPABILITY_NOT_FOUND, message)
         except Lost as lost:
-            verdict = "may have run" if lost.may_have_run else "did not run"
-            return ErrorInfo(
-                ErrorCode.TRANSPORT_ERROR,
-                f"{self._server} gave no answer: {lost}. The call {verdict}.",
-                retryable=not lost.may_have_run,
-                details={"may_have_run": lost.may_have_run},
-            )
+            return self._transport_error(lost)
         except MCPError as error:
             return ErrorInfo(TOOL_ERROR, error.message, details={"rpc_code": error.code})
         except (RuntimeError, ValueError) as error:  # the SDK's text quotes the result
             message = f"The result of {intent!r} does not fit the protocol or the tool's schema."
             return ErrorInfo(ErrorCode.INVALID_RESPONSE, message, exception=error)
 
-    async def _call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
+    async def _call(
+        self, intent: str, tool: str | None, arguments: dict[str, Any]
+    ) -> CallToolResult:
         # A server that has forgotten a session refuses its calls unread, so none can run twice.
         for _ in range(2):
             session = self._live_session()
             try:
-                return await session.call(tool, arguments)
+                return await session.call(intent, tool, arguments)
             except SessionNotFoundError:
                 session.retire()
         raise Lost("it keeps forgetting its sessions", may_have_run=False)
+
+    def _transport_error(self, lost: Lost) -> ErrorInfo:
+        verdict = "may have run" if lost.may_have_run else "did not run"
+        return ErrorInfo(
+            ErrorCode.TRANSPORT_ERROR,
+            f"{self._server} gave no answer: {lost}. The call {verdict}.",
+            retryable=not lost.may_have_run,
+            details={"may_have_run": lost.may_have_run},
+        )
 
 
 async def _hold_tasks(*, task_status: TaskStatus[TaskGroup]) -> None:

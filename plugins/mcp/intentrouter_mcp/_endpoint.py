@@ -60,6 +60,8 @@ class Endpoint:
         parts = urlsplit(self.url if isinstance(self.url, str) else "")
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("url must start with http:// or https://, and name a host.")
+        if re.search(r"\s", str(self.url)):
+            raise ValueError("url has white space in it. Look for a line break at its end.")
         if "@" in parts.netloc or "${" in parts.geturl():
             raise ValueError("url takes no password or variable, as URLs get logged. Use headers.")
         _check_table("headers", self.headers, r"[\w!#$%&'*+.^`|~-]+", r"([!-~]([ -~]*[!-~])?)?")

@@ -33,11 +33,9 @@ def _servers(config: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
 
 
 def _agents(table: Mapping[str, Any], router: Router) -> list[BaseAgent]:
-    for key in table:
+    for key, value in table.items():
         if key not in KEYS:
-            close = difflib.get_close_matches(key.lower(), KEYS, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(KEYS)}."
-            raise ValueError(f"Unknown key {key!r}. {hint}")
+            raise ValueError(f"Unknown key {key!r}. {_hint(key, value)}")
     arguments = dict(table)
     for key in ("env", "headers"):
         if isinstance(table.get(key), Mapping):
@@ -45,6 +43,16 @@ def _agents(table: Mapping[str, Any], router: Router) -> list[BaseAgent]:
     if "command" in table and isinstance(cwd := table.get("cwd", ""), str):
         arguments["cwd"] = router.base_dir / os.path.expanduser(cwd)
     return mcp_agents(**arguments, converter=router.converter)
+
+
+def _hint(key: str, value: object) -> str:
+    if key == "args":  # as assistants' own settings have it
+        return 'Put them in command, as in ["python", "server.py"].'
+    if close := difflib.get_close_matches(key.lower(), KEYS, 1):
+        return f"Did you mean {close[0]!r}?"
+    if isinstance(value, Mapping):
+        return f"If it is a server, its table is [plugins.mcp.{key}], and no key stands above that."
+    return f"Choose from: {', '.join(KEYS)}."
 
 
 def _expanded(value: object) -> object:

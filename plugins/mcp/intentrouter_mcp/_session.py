@@ -1,5 +1,6 @@
 """One MCP session, from its handshake to its end. All of it runs on the event loop."""
 
+import difflib
 import logging
 import os
 import sys
@@ -15,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult, Tool
 
 from ._endpoint import Endpoint
+from ._names import tools_by_intent
 
 MAX_PAGES = 1000
 MAX_EVENT_BYTES = 16 * 2**20
@@ -34,6 +36,10 @@ class Lost(Exception):
         super().__init__(reason)
         self.may_have_run = may_have_run
         self.is_outage = is_outage
+
+
+class NoSuchTool(Exception):
+    """Its text says what the server has instead."""
 
 
 class Session:
@@ -75,16 +81,35 @@ class Session:
             raise self._lost(self._failure, is_sent=False)
         return self._client
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
+    async def call(
+        self, intent: str, tool: str | None, arguments: dict[str, Any]
+    ) -> CallToolResult:
+        """With no `tool`, the intent's is looked up in the server's own list."""
         self._calls += 1
+        is_sent = False
         try:
-            return await (await self.connected()).call_tool(tool, arguments)
+            client = await self.connected()
+            tool = await self._listed(client, intent, tool)
+            is_sent = True
+            return await client.call_tool(tool, arguments)
         except ConnectionClosedError as error:
             self.retire()
-            raise self._lost(error, is_sent=True) from None
+            raise self._lost(error, is_sent=is_sent) from None
         finally:
             self._calls -= 1
             self._changed.set()
+
+    async def _listed(self, client: Client, intent: str, tool: str | None) -> str:
+        """Left to itself the SDK lists after the call, and a failure then looks like a refusal."""
+        prefix = self._endpoint.prefix
+        for is_stale in (False, True):
+            if is_stale:
+                await self._list_tools(client)
+            name = tool or tools_by_intent(prefix, self.tools).get(intent)
+            if name in self.tools:
+                return name
+        close = difflib.get_close_matches(intent.removeprefix(f"{prefix}."), self.tools, 1)
+        raise NoSuchTool(f" Did you mean its tool {close[0]!r}?" if close else "")
 
     async def _list_tools(self, client: Client) -> None:
         cursor = None
@@ -125,12 +150,14 @@ class Session:
         if isinstance(error, ConnectionClosedError):
             error = error.__cause__ or error
         is_outage = self._endpoint.url is not None
+        # Calls are POSTs. What fails on a GET is the attempt to resume one that was under way.
         match error:
             case _Status(status=status):
                 reason, is_outage = f"it answered HTTP {status}", status not in (401, 403, 407)
-                is_sent = is_sent and status not in _TURNED_AWAY
+                is_sent = is_sent and (status in _UNAVAILABLE or error.request.method == "GET")
             case httpx2.ConnectError() | httpx2.ConnectTimeout():
-                reason, is_sent = f"it could not be reached ({error or 'timed out'})", False
+                reason = f"it could not be reached ({str(error) or 'timed out'})"
+                is_sent = is_sent and error.request.method == "GET"
             case httpx2.RequestError() | ConnectionClosedError():
                 reason = "the connection broke" if is_outage else "its process ended"
             case TimeoutError():
@@ -182,11 +209,11 @@ async def _over_http(endpoint: Endpoint) -> AsyncIterator[Any]:
 class _Status(httpx2.RequestError):
     """The SDK would pass these off as the tool's own errors, without the status."""
 
-    def __init__(self, status: int) -> None:
-        super().__init__(f"HTTP {status}")
-        self.status = status
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(f"HTTP {response.status_code}", request=response.request)
+        self.status = response.status_code
 
 
 async def _check_status(response: httpx2.Response) -> None:
     if response.status_code in _TURNED_AWAY + _UNAVAILABLE:
-        raise _Status(response.status_code)
+        raise _Status(response)

@@ -1,8 +1,9 @@
 """A router's intents as tools."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import attrs
@@ -19,6 +20,7 @@ from intentrouter import (
     Router,
     RoutingStrategy,
     WireError,
+    agent,
 )
 
 from ._agents import KIND
@@ -74,7 +76,7 @@ def _failure(error: ErrorInfo) -> CallToolResult:
     return CallToolResult(content=[TextContent(text=text)], is_error=True)
 
 
-def tools_of(router: Router, patterns: Sequence[str]) -> dict[str, IntentTool]:
+def tools_of(router: Router, patterns: tuple[str, ...]) -> dict[str, IntentTool]:
     """The exact intents that `patterns` match, by tool name."""
     served = [each.intent for one in router.agents.values() for each in one.definition.capabilities]
     # Named in full, an intent is exact even if only a prefix serves it.
@@ -82,23 +84,20 @@ def tools_of(router: Router, patterns: Sequence[str]) -> dict[str, IntentTool]:
     tools = {}
     for name, text in intents_by_tool(intents).items():
         intent = IntentRef(text)
-        if any(matches(each, intent) for each in patterns) and (offers := _offers(router, intent)):
+        if best_match(patterns, intent) and (offers := _offers(router, intent)):
             tools[name] = _tool(router, name, intent, offers)
     return tools
 
 
-def matches(pattern: str, intent: IntentRef) -> bool:
-    """As a capability does."""
-    name, _, version = pattern.partition("@")
-    if not version.endswith("*"):
-        is_any = name.endswith("*") and not version
-        version = "*" if is_any else IntentRef("any", version or "1.0").version
-    return _covers(name, intent.name) and _covers(version, intent.version)
+def best_match(patterns: tuple[str, ...], intent: IntentRef) -> str | None:
+    """By the router's own rules, so that they are written once."""
+    candidates = _matcher(patterns).explain(intent).candidates
+    return patterns[int(candidates[0].agent)] if candidates else None
 
 
-def _covers(part: str, text: str) -> bool:
-    is_prefix = part.endswith("*")
-    return len(text) >= len(part) and text.startswith(part[:-1]) if is_prefix else part == text
+@cache
+def _matcher(patterns: tuple[str, ...]) -> Router:
+    return Router(agent(one, name=str(at))(lambda env: None) for at, one in enumerate(patterns))
 
 
 def _exact(pattern: str) -> IntentRef | None:
@@ -112,25 +111,20 @@ def _offers(router: Router, intent: IntentRef) -> list[Offer]:
     """The agents that can come to answer, in rank order, each with the capability it would use."""
     plan, offers = router.explain(intent), []
     for candidate in plan.candidates[: 1 if plan.strategy is RoutingStrategy.DIRECT else None]:
-        if agent := router.agents.get(candidate.agent):
-            fitting = [one for one in agent.definition.capabilities if matches(one.intent, intent)]
-            offers += [(agent.definition, one) for one in sorted(fitting, key=_vagueness)[:1]]
+        if serving := router.agents.get(candidate.agent):
+            served = {one.intent: one for one in serving.definition.capabilities}
+            if pattern := best_match(tuple(served), intent):
+                offers.append((serving.definition, served[pattern]))
     return offers
-
-
-def _vagueness(capability: Capability) -> list[tuple[bool, int]]:
-    name, _, version = capability.intent.partition("@")
-    parts = name, version or ("*" if "*" in name else "1.0")
-    return [("*" in part, -len(part) if "*" in part else 0) for part in parts]
 
 
 def _tool(router: Router, name: str, intent: IntentRef, offers: list[Offer]) -> IntentTool:
     capabilities = [capability for _, capability in offers]
-    texts = (capability.description or agent.description for agent, capability in offers)
+    texts = (one.description or definition.description for definition, one in offers)
     listing = Tool(
         name=name, description=next(filter(None, texts), None), input_schema={"type": "object"}
     )
-    outputs: dict[str | None, Any] = {agent.name: one.output for agent, one in offers}
+    outputs: dict[str | None, Any] = {definition.name: one.output for definition, one in offers}
     wraps_input = wraps_output = False
     if (first := offers[0][0]).kind == KIND and "input_schema" in first.metadata:
         listing.input_schema = sendable(first.metadata["input_schema"], None)

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import InitVar, dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -43,11 +44,20 @@ atexit.register(shout, "at exit")
 
 class Noisy(BaseAgent):
     definition = AgentDefinition("noisy", ["noise"])
+    stuck = threading.Event()
 
     def on_start(self):
         shout("on start")
 
     def handle_intent(self, env):
+        if env.payload.get("hang"):
+            self.stuck.set()
+            while not self.context.is_stopping():
+                time.sleep(0.01)
+            os.write(1, b"told to stop\n")
+            threading.Event().wait()
+        if env.payload.get("after_hang"):
+            self.stuck.wait(60)
         shout("in a call")
         subprocess.run([sys.executable, "-c", "print('a child')"], check=True)
         return AgentResponse.success({"stdin": sys.stdin.read()})
@@ -143,6 +153,7 @@ def namer(intent):
     return agent(intent, name=f"names-{intent[:50]}")(lambda env: str(env.intent))
 
 
+empty = Router()
 pair = threading.Barrier(2)
 converter = make_converter()
 converter.register_structure_hook(timedelta, lambda value, _: timedelta(seconds=value))

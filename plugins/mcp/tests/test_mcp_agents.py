@@ -1,5 +1,6 @@
 import json
 import logging
+import multiprocessing
 import os
 import re
 import signal
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 
@@ -24,11 +26,18 @@ TOOLS = ["echo", "meet", "die", "hang", "await_cancel"]
 PATIENCE = 60
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _http_servers():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(SERVER, text=True, **pipes) as ToolServer.parent:
+        yield
+
+
 class ToolServer:
     """Over HTTP the port stays ours while the server is down, and refuses connections."""
 
     def __init__(self, folder, transport):
-        self.folder, self.transport, self.process = folder, transport, None
+        self.folder, self.transport, self.pid = folder, transport, None
         self.command = [*SERVER, str(folder)]
         self.socket = socket.socket()
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
@@ -43,16 +52,17 @@ class ToolServer:
     def start(self):
         self.kill()
         if self.transport != "stdio":
-            command = [*self.command, str(self.port), self.transport]
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
-            assert self.process.stdout.readline() == b"listening\n"
+            order = json.dumps([str(self.folder), self.port, self.transport])
+            print(order, file=self.parent.stdin, flush=True)
+            self.pid = int(self.parent.stdout.readline())
         return self
 
     def kill(self):
-        if self.process:
-            self.process.kill()
-            self.process.communicate()
-            self.process = None
+        if self.pid:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+            eventually(lambda: not self.living())
+            self.pid = None
 
     def noted(self, file):
         return (self.folder / file).read_text().splitlines()
@@ -137,7 +147,7 @@ def test_a_payload_that_cannot_be_sent_is_refused_and_the_connection_lives(route
     ("limit", "code"), [("timeout", "AGENT_TIMEOUT"), ("deadline", "DEADLINE_EXCEEDED")]
 )
 def test_a_call_that_runs_out_of_time_is_cancelled_at_the_server(router, limit, code):
-    assert router.send("t.hang", **{limit: 1}).error.code == code
+    assert router.send("t.hang", **{limit: 0.5}).error.code == code
     assert router.send("t.await_cancel", timeout=PATIENCE).ok
 
 
@@ -150,7 +160,10 @@ def local(env):
 def test_eight_threads_share_a_server_that_is_killed_and_comes_back(tmp_path, transport):
     threads = set(threading.enumerate())
     with ToolServer(tmp_path, transport).start() as server:
-        with Router([*server.agents(), local]) as router, ThreadPoolExecutor(8) as pool:
+        router = Router([*server.agents(), local])
+        if transport == "stdio":
+            assert server.living() == []  # a router that is only inspected holds no process
+        with router, ThreadPoolExecutor(8) as pool:
 
             def meet(n):
                 return router.send("t.meet", {"n": n}, deadline=PATIENCE).unwrap()
@@ -184,6 +197,46 @@ def test_a_session_that_the_server_forgot_costs_no_call(tmp_path):
         server.start()
         assert router.send("t.echo").ok
         assert server.noted("calls") == ["echo"]
+
+
+def test_a_call_whose_stream_cannot_be_resumed_may_have_run(tmp_path):
+    with (
+        ToolServer(tmp_path, "resumable").start() as server,
+        Router(server.agents()) as router,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        call = pool.submit(router.send, "t.hang")
+        eventually((tmp_path / "calls").exists)
+        assert router.send("t.echo").ok  # by now the first call's stream has begun
+        server.kill()
+        error = call.result(PATIENCE).error
+    assert (error.code, error.retryable) == ("TRANSPORT_ERROR", False)
+
+
+def test_a_named_tool_is_called_only_once_the_server_lists_it(tmp_path):
+    with (
+        ToolServer(tmp_path, "http").start() as server,
+        Router(server.agents(tools=["ecko", "late"])) as router,
+    ):
+        assert "Did you mean its tool 'echo'?" in router.send("t.ecko").error.message
+        assert router.send("t.late").error.code == "CAPABILITY_NOT_FOUND"
+        (tmp_path / "late").touch()
+        assert router.send("t.late").ok
+        assert server.noted("calls") == ["late"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_after_the_start_is_told_so_and_leaves_the_connection_alone(router):
+    def in_child():
+        assert "after the fork" in router.send("t.echo").error.message
+        router.close()
+
+    pid = router.send("t.echo").unwrap()["pid"]
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    child.start()
+    child.join(PATIENCE)
+    assert child.exitcode == 0
+    assert router.send("t.echo").unwrap()["pid"] == pid
 
 
 def test_close_ends_a_call_in_flight_and_its_process(tmp_path):
@@ -261,16 +314,12 @@ def test_headers_reach_the_server_and_no_log_or_error(tmp_path, monkeypatch, cap
     assert "sesame" not in caplog.text + repr(refused) + problem.message
 
 
-@pytest.mark.parametrize("subcommand", ["agents", "check"])
-def test_inspecting_a_config_leaves_no_process(tmp_path, subcommand):
-    config = tmp_path / "intentrouter.toml"
-    with ToolServer(tmp_path, "stdio") as server:
-        command = json.dumps(server.command)
-        config.write_text(f'router.plugins = ["mcp"]\nplugins.mcp.t.command = {command}')
-        subprocess.run(
-            [sys.executable, "-m", "intentrouter", subcommand, "--config", config], check=True
-        )
-        assert server.living() == []
+def test_a_url_with_the_wrong_path_is_a_config_error(tmp_path):
+    with (
+        ToolServer(tmp_path, "http").start() as server,
+        pytest.raises(ConfigError, match=r"Not Found.*most end in /mcp"),
+    ):
+        mcp_agents(url=server.url.removesuffix("/mcp"))
 
 
 URL = "http://127.0.0.1:{port}/mcp"
@@ -280,6 +329,8 @@ URL = "http://127.0.0.1:{port}/mcp"
     ("table", "message"),
     [
         ({"comand": ["x"]}, "Unknown key 'comand'. Did you mean 'command'?"),
+        ({"command": "python", "args": ["x"]}, "Put them in command"),
+        ({"files": {"command": ["x"]}}, "its table is [plugins.mcp.files]"),
         ({}, "Give either command"),
         ({"command": ["x"], "url": URL}, "Give either command"),
         ({"command": "python server.py"}, "command must be a list"),
@@ -290,6 +341,7 @@ URL = "http://127.0.0.1:{port}/mcp"
         ({"command": ["x"], "prefix": "t."}, "prefix must be a name"),
         ({"command": ["x"], "timeout": 0}, "timeout must be"),
         ({"command": ["x"], "connect_timeout": "5"}, "connect_timeout must be"),
+        ({"url": URL + "\n"}, "url has white space"),
         ({"url": URL, "cwd": "."}, "env and cwd go with command"),
         ({"url": URL.removeprefix("http://")}, "url must start with http"),
         ({"url": URL.replace("//", "//me:sesame@")}, "url takes no password"),

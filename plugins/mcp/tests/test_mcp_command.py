@@ -1,9 +1,9 @@
 import json
 import re
-import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -177,16 +177,23 @@ def test_an_intent_that_is_not_exposed_cannot_be_called():
                 assistant.call(name)
 
 
-@pytest.mark.parametrize(("pattern", "reason"), [("ty*", "misplaces"), ("typo.*", "matches no")])
-def test_a_wrong_pattern_is_a_usage_error(pattern, reason):
-    command = [*COMMAND, *APP, "--expose", pattern]
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ([*APP, "--expose", "ty*"], "misplaces"),
+        ([*APP, "--expose", "typo.*"], "matches no"),
+        (["--app", "served_app:empty"], "no exact intent to serve"),
+    ],
+)
+def test_nothing_to_serve_is_a_usage_error(options, reason):
+    command = [*COMMAND, *options]
     done = subprocess.run(command, cwd=HERE, input="", capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     assert reason in done.stderr
 
 
-@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT])
-def test_stdout_holds_only_the_protocol_from_import_to_exit(ending):
+@pytest.mark.parametrize(("hangs_up", "signals"), [(True, False), (False, True), (True, True)])
+def test_stdout_holds_only_the_protocol_and_every_ending_stops_the_agents(hangs_up, signals):
     hello = {
         "protocolVersion": "2025-06-18",
         "capabilities": {},
@@ -197,18 +204,31 @@ def test_stdout_holds_only_the_protocol_from_import_to_exit(ending):
 
         def send(**message):
             print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
-            return "id" in message and json.loads(server.stdout.readline())["result"]
+
+        def answer():
+            return json.loads(server.stdout.readline())["result"]
 
         send(id=1, method="initialize", params=hello)
+        answer()
         send(method="notifications/initialized")
-        result = send(id=2, method="tools/call", params={"name": "noise"})
-        if ending:
-            server.send_signal(ending)
-            server.wait(PATIENCE)
-        out, err = server.communicate(timeout=PATIENCE)
-    assert (server.returncode, out, result["structuredContent"]) == (0, "", {"stdin": ""})
+        if signals:  # as an assistant does when a stuck call holds up the exit
+            send(id=2, method="tools/call", params={"name": "noise", "arguments": {"hang": True}})
+        noise = {"name": "noise", "arguments": {"after_hang": signals}}
+        send(id=3, method="tools/call", params=noise)
+        result, err = answer(), ""
+        if hangs_up:
+            server.stdin.close()
+        if hangs_up and signals:
+            err = "".join(takewhile(lambda line: "told to stop" not in line, server.stderr))
+        if signals:
+            server.terminate()
+        server.wait(PATIENCE)
+        out, err = server.stdout.read(), err + server.stderr.read()
+    assert (server.returncode, result["structuredContent"]) == (0, {"stdin": ""})
+    assert all(json.loads(line)["id"] == 2 for line in out.splitlines())
     for when in "on import", "on start", "in a call", "on stop", "at exit":
-        assert f"print {when}\nwrite {when}\n" in err
+        assert f"print {when}" in err
+        assert f"write {when}" in err
     assert "a child" in err
     assert "Traceback" not in err
 

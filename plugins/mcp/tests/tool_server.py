@@ -1,9 +1,12 @@
-"""A tool server on the SDK, with paged tools: `tool_server.py FOLDER [PORT [sessions]]`.
+"""A tool server on the SDK, with paged tools. `tool_server.py FOLDER` serves over stdio.
 
-It appends its process id to FOLDER/pids, and the name of each tool called to FOLDER/calls.
+With no argument it forks an HTTP server for each line `[folder, port, mode]` on its stdin, as the
+SDK takes a second to import. A server appends its process id to FOLDER/pids, and the name of each
+tool called to FOLDER/calls.
 """
 
 import asyncio
+import json
 import os
 import signal
 import socket
@@ -13,14 +16,14 @@ from pathlib import Path
 import uvicorn
 from mcp import MCPError, stdio_server, types
 from mcp.server import Server
+from mcp.server.streamable_http import EventStore
 from starlette.responses import Response
 
 NAMES = ["echo", "meet", "die", "hang", "await_cancel", "fail", "reject", "prose", "lie", "place"]
 NAMES += ["odd name", "odd_name", "odd@name", "a*b", "x" * 300]
 PAGE = 4
 
-folder = Path(sys.argv[1])
-eight, cancelled = asyncio.Barrier(8), asyncio.Event()
+eight, hanging = asyncio.Barrier(8), asyncio.Lock()
 
 
 def note(file, line):
@@ -30,6 +33,7 @@ def note(file, line):
 
 async def list_tools(context, params):
     start = int(params.cursor or 0) if params else 0
+    names = NAMES + ["late"] * (folder / "late").exists()
     tools = [
         types.Tool(
             name=name,
@@ -37,9 +41,9 @@ async def list_tools(context, params):
             input_schema={"type": "object", "properties": {"n": {"type": "integer"}}},
             output_schema={"type": "object", "required": ["truth"]} if name == "lie" else None,
         )
-        for name in NAMES[start : start + PAGE]
+        for name in names[start : start + PAGE]
     ]
-    more = start + PAGE < len(NAMES)
+    more = start + PAGE < len(names)
     return types.ListToolsResult(tools=tools, next_cursor=str(start + PAGE) if more else None)
 
 
@@ -53,13 +57,11 @@ async def call_tool(context, params):
         case "die":
             os.kill(os.getpid(), signal.SIGKILL)
         case "hang":
-            try:
+            async with hanging:
                 await asyncio.Event().wait()
-            finally:
-                cancelled.set()
         case "await_cancel":
-            await cancelled.wait()
-            cancelled.clear()
+            async with hanging:
+                pass
         case "fail":
             return types.CallToolResult(content=[types.TextContent(text="No tea.")], is_error=True)
         case "reject":
@@ -79,26 +81,45 @@ async def over_stdio():
         await server.run(*streams, server.create_initialization_options())
 
 
-def over_http(port, has_sessions):
-    app = server.streamable_http_app()
+class Numbering(EventStore):
+    """Events with ids, which a client tries to resume from."""
+
+    async def store_event(self, stream_id, message):
+        return os.urandom(4).hex()
+
+    async def replay_events_after(self, last_event_id, send_callback):
+        return None
+
+
+def over_http(port, mode):
+    resuming = {"event_store": Numbering(), "retry_interval": 1} if mode == "resumable" else {}
+    app = server.streamable_http_app(**resuming)
 
     async def gate(scope, receive, send):
         headers = dict(scope.get("headers", ()))
         token = folder / "token"
         if headers and token.exists() and headers.get(b"authorization") != token.read_bytes():
             await Response(status_code=401)(scope, receive, send)
-        elif has_sessions and headers.get(b"mcp-protocol-version", b"") >= b"2026":
+        elif mode != "http" and headers.get(b"mcp-protocol-version", b"") >= b"2026":
             await Response(status_code=400)(scope, receive, send)
         else:
             await app(scope, receive, send)
 
     listener = socket.create_server(("127.0.0.1", port), reuse_port=True)
-    print("listening", flush=True)
+    print(os.getpid(), flush=True)
     uvicorn.Server(uvicorn.Config(gate, log_level="critical")).run([listener])
 
 
-note("pids", os.getpid())
-if len(sys.argv) > 2:
-    over_http(int(sys.argv[2]), "sessions" in sys.argv[3:])
-else:
+if len(sys.argv) > 1:
+    folder = Path(sys.argv[1])
+    note("pids", os.getpid())
     asyncio.run(over_stdio())
+else:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps them
+    for line in sys.stdin:
+        if os.fork() == 0:
+            path, port, mode = json.loads(line)
+            folder = Path(path)
+            note("pids", os.getpid())
+            over_http(port, mode)
+            os._exit(0)
