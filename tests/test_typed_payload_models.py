@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from datetime import date
 from typing import (
     TYPE_CHECKING,
@@ -159,3 +159,9 @@ def test_an_unfinished_pydantic_model_is_refused_at_registration():
 
     with pytest.raises(RegistrationError, match=r"Fraction.*model_rebuild"):
         send(Share, {})
+
+
+def test_an_instance_with_no_field_in_common_is_no_all_defaults_instance():
+    options = make_dataclass("Options", [("verbose", bool, False)])
+
+    assert list(faults(send(options, Item("a", 2)))) == ["$"]

@@ -16,7 +16,7 @@ from ._source import CHUNK, Source
 Outcome = tuple[int, IntentEnvelope[Any] | WireError]
 
 _NO_MESSAGE = 'Expected a message: a JSON object such as {"intent": "greet"}.'
-_STRAY_TEXT = "Stray text follows the message. Remove it, or check the brackets before it."
+_STRAY_TEXT = "Stray text follows the message. Remove it (a comma too), or check the brackets."
 _MISSING_COMMA = "A comma is missing before this item of the array. Add it."
 _OPEN_ARRAY = "The array that starts here is never closed. Check that the file is complete."
 

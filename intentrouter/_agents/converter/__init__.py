@@ -17,6 +17,16 @@ def make_converter() -> "cattrs.Converter":
     return strict_converter()
 
 
+def check_converter(converter: object) -> None:
+    from .strict import StrictConverter
+
+    if not isinstance(converter, StrictConverter):
+        raise TypeError(
+            "converter must come from make_converter(), since a plain one coerces silently. "
+            "Register your hooks on the one that it returns."
+        )
+
+
 @cache
 def default_converter() -> "cattrs.Converter":
     """Shared by every router that was given none, so nothing may be registered on it."""

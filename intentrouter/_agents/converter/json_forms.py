@@ -18,7 +18,10 @@ from types import NoneType
 from typing import TYPE_CHECKING, Any, get_args
 from uuid import UUID
 
-from ..._values.errors import RegistrationError
+from ..._values.errors import ErrorInfo, RegistrationError
+from ..._values.intents import IntentRef
+from ..._values.mappings import without_secrets
+from ..._values.request import IntentContext, IntentMetadata
 from . import kinds
 from .containers import ORDERED
 from .fields import as_mapping, fields_of
@@ -76,8 +79,20 @@ def _record_hook(kind: Any, converter: "Converter") -> Dump:
         declared = {field.name: field.kind for field in fields_of(kind)}
     return lambda value: {
         name: _dump(converter, declared.get(name, Any), item)
-        for name, item in as_mapping(value).items()
+        for name, item in _fields_to_write(value).items()
     }
+
+
+def _fields_to_write(value: Any) -> Mapping[str, Any]:
+    """The package's own values keep their secrets inside a user's class too."""
+    fields = as_mapping(value)
+    if isinstance(value, IntentContext):
+        return {**fields, "baggage": without_secrets(value.baggage)}
+    if isinstance(value, IntentMetadata):
+        return {**fields, "headers": without_secrets(value.headers)}
+    if isinstance(value, ErrorInfo | IntentRef):
+        return {name: item for name, item in fields.items() if name not in ("exception", "_text")}
+    return fields
 
 
 def _mapping_hook(kind: Any, converter: "Converter") -> Dump:

@@ -8,7 +8,7 @@ import attrs
 
 from ..._values.errors import RegistrationError
 from . import kinds
-from .faults import MISSING, UNKNOWN_KEY, Fault, Misfit, collect, misfit
+from .faults import MISSING, UNKNOWN_KEY, Fault, Misfit, collect, expected, misfit
 from .fields import ABSENT, Field, as_mapping, field_names, fields_of
 from .hooks import Hook, hook_for
 from .instances import checker
@@ -44,6 +44,8 @@ def record_hook(kind: Any, converter: "Converter") -> Hook:
                     raise misfit(MISSING)
             except Exception as error:
                 collect(faults, error, field.name)
+        if data is not value and fields and not (arguments or faults):
+            raise expected(cls.__name__, value)  # a stranger's instance, with no field in common
         if forbid_extra:
             for key in data:
                 if key not in known:
