@@ -1,12 +1,14 @@
 """Test an agent by itself, with stubs in place of the agents behind it."""
 
-import copy
 from collections.abc import Callable, Mapping
 from typing import Any, Self
+
+import attrs
 
 from ._agents.adapters import AgentProtocol
 from ._host.plugin_rules import hookimpl
 from ._host.router import Router
+from ._routing.copies import copy_containers
 from ._values import checks
 from ._values.enums import ErrorCode
 from ._values.envelope import IntentEnvelope
@@ -36,6 +38,8 @@ class Harness:
         `answer` is a payload, an `ErrorInfo`, an `AgentResponse`, or a function of the envelope
         that returns one of those.
         """
+        if isinstance(answer, BaseException):
+            raise TypeError("A stub fails with an ErrorInfo(code, message), not an exception.")
         if callable(answer):
             checks.synchronous("A stub", answer)
         self._stubs.answers[Pattern.parse(str(intent), ANY)] = answer
@@ -53,7 +57,14 @@ class Harness:
         return self._run(lambda: self.router.route(envelope, services=services))
 
     def close(self) -> None:
+        """Close the router, and raise what an `on_pause` or `on_stop` raised."""
+        __tracebackhide__ = True
+        members = list(self.router._supervisor.members.values())
         self.router.close()
+        for member in members:
+            errors, member.lifecycle.stop_errors = member.lifecycle.stop_errors, []
+            if errors:
+                raise errors[0]
 
     def __enter__(self) -> Self:
         self.router.start()
@@ -92,7 +103,7 @@ class _Stubs:
     @hookimpl(tryfirst=True)
     def intentrouter_admit(self, envelope: IntentEnvelope, is_root: bool) -> None:
         if not is_root:
-            self.emitted.append(envelope)
+            self.emitted.append(attrs.evolve(envelope, payload=copy_containers(envelope.payload)))
 
     @hookimpl(trylast=True)
     def intentrouter_route(self, envelope: IntentEnvelope, is_root: bool) -> AgentResponse | None:
@@ -100,10 +111,8 @@ class _Stubs:
         if is_root or not matching:
             return None
         answer = self.answers[min(matching, key=lambda pattern: pattern.vagueness)]
-        if callable(answer):
-            answer = answer(envelope)
-        elif isinstance(answer, dict | list):
-            answer = copy.deepcopy(answer)  # the agent may edit what it gets
+        # A copy, since the agent may edit what it gets.
+        answer = answer(envelope) if callable(answer) else copy_containers(answer)
         if isinstance(answer, ErrorInfo):
             answer = AgentResponse.failure(answer)
         response = answer if isinstance(answer, AgentResponse) else AgentResponse.success(answer)

@@ -11,6 +11,7 @@ from intentrouter import (
     Capability,
     ErrorInfo,
     IntentEnvelope,
+    IntentError,
     LifecycleError,
     RegistrationError,
     Router,
@@ -228,6 +229,13 @@ def generator(env):
         (lambda: Router([generator]), "@agent"),
         (lambda: Router([BaseAgent()]), "definition ="),
         (lambda: Router([BaseAgent(Echo.definition)]), "handle_intent(env)"),
+        (lambda: Router([[echo]]), "one by one"),
+        (lambda: Router([type("A", (Echo,), {"on_stop": lambda self: 1})()]), "(self, reason)"),
+        (
+            lambda: Router([type("A", (Echo,), {"handle_intent": lambda s, e, c: 1})()]),
+            "(self, env)",
+        ),
+        (lambda: IntentError("Out of stock"), "return an error"),
         (lambda: Router(echo), "must be a list"),
     ],
 )

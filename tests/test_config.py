@@ -148,3 +148,12 @@ def test_check_finds_each_kind_of_problem_with_the_nearest_right_name(make_route
         "unknown_setting: The route 'llm.*' names 'primari', which does not serve it. "
         "Did you mean 'primary'?",
     ]
+
+
+def test_a_table_for_no_agent_is_warned_of_at_the_start(make_router, caplog):
+    router = make_router(llm("adviser"), config={"agents": {"advisor": {"enabled": False}}})
+
+    router.send("llm.chat")
+    router.send("llm.chat")
+
+    assert caplog.messages == ["[agents] has 'advisor', which is no agent. Did you mean 'adviser'?"]

@@ -1,6 +1,7 @@
 import contextvars
 import gc
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import attrs
@@ -150,7 +151,7 @@ def test_two_agents_that_each_emit_twice_under_broadcast_stop_at_the_hop_limit(m
     response = router.send("storm")
 
     assert response.error.code == "HOP_LIMIT_EXCEEDED"
-    assert "max_hops=1000" in response.error.message
+    assert re.match(r"Stopped at max_hops=1000\. The chain .* repeats", response.error.message)
     assert max(len(each.error.message) for each in response.failures) < 120
     assert len(ran) == sum(each.ok for each in response.walk()) == 1000
 
@@ -296,3 +297,13 @@ def test_routing_leaves_nothing_for_the_garbage_collector(make_router):
         assert gc.collect() < 200
     finally:
         gc.enable()
+
+
+def test_an_agent_that_routes_its_own_envelope_on_passes_the_uncut_context(make_router):
+    @agent("a", context_scope="none")
+    def blind(env):
+        return router.route(attrs.evolve(env, intent="echo"))
+
+    router = make_router(blind, echo)
+
+    assert router.send("a", context=IntentContext(tenant_id="t")).payload.context.tenant_id == "t"

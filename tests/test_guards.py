@@ -1,3 +1,4 @@
+import asyncio
 import logging
 
 import attrs
@@ -5,6 +6,7 @@ import pytest
 
 from intentrouter import (
     AgentMessage,
+    ErrorInfo,
     IntentContext,
     IntentEnvelope,
     IntentError,
@@ -119,6 +121,7 @@ def test_hooks_and_has_feature_see_the_context_uncut(make_router):
         (lambda feature, context: (feature, context.tenant_id) == ("pro", "acme"), True),
         (lambda feature, context: False, False),
         (lambda feature, context: 1 / 0, False),
+        (lambda feature, context: asyncio.sleep(0), False),
         (None, False),
     ],
 )
@@ -149,7 +152,8 @@ def test_a_propagated_exception_passes_through_has_feature(make_router):
         (("database", "orders"), True),
         (("database", "order"), False),
         (("database", ""), False),
-        (("database",), True),
+        (("database",), False),
+        (("queue",), True),
         (("queue", "anything"), True),
         (("vault", "anything"), False),
         (("files",), False),
@@ -232,3 +236,27 @@ def test_secrets_reach_no_message_log_or_default_dump(make_router, caplog):
     assert not any(mark in shown for mark in ("hunter2", "in-the-payload", "in-the-exception"))
     assert "hunter2" not in dump_envelope(envelope) + caplog.text
     assert "in-the-payload" not in caplog.text
+
+
+def test_secrets_stay_out_of_a_dump_inside_a_users_own_class():
+    @attrs.frozen
+    class Job:
+        envelope: IntentEnvelope
+        error: ErrorInfo
+
+    metadata = IntentMetadata(headers={"Authorization": "hunter2"})
+    inner = IntentEnvelope(intent="a", payload={}, context=CONTEXT, metadata=metadata)
+    job = Job(inner, ErrorInfo("X", "m", exception=ValueError("hunter2")))
+
+    dumped = dump_envelope(IntentEnvelope.create("job", job))
+
+    assert "acme" in dumped
+    assert "hunter2" not in dumped
+
+
+def test_a_permission_does_not_widen_with_the_list_it_was_built_from():
+    resources = ["orders"]
+    permission = Permission("access:db", constraints={"resources": resources})
+    resources.append("users")
+
+    assert permission.constraints["resources"] == ["orders"]

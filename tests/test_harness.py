@@ -9,6 +9,8 @@ from intentrouter import (
     BaseAgent,
     ErrorInfo,
     IntentEnvelope,
+    LifecycleError,
+    agent,
 )
 from intentrouter.testing import Harness
 
@@ -81,3 +83,34 @@ def test_the_harness_takes_the_routers_arguments(agent_harness):
 def test_an_agent_that_cannot_start_fails_the_test(agent_harness):
     with pytest.raises(AgentInitializationError):
         agent_harness(type("Fragile", (Signup,), {"on_start": lambda self: 1 / 0})())
+
+
+def test_emitted_shows_each_payload_as_it_was_sent(agent_harness):
+    @agent("list")
+    def pager(env, context):
+        query = {}
+        for query["page"] in range(3):
+            context.emit_intent("fetch", query)
+
+    harness = agent_harness(pager)
+    harness.stub("fetch")
+    harness.send("list")
+
+    assert [env.payload["page"] for env in harness.emitted] == [0, 1, 2]
+
+
+def test_an_exception_is_no_stub(agent_harness):
+    with pytest.raises(TypeError, match="ErrorInfo"):
+        agent_harness(Signup()).stub("greet", TimeoutError())
+
+
+@pytest.mark.parametrize(
+    ("hook", "function", "kind"),
+    [
+        ("on_stop", lambda self, reason: 1 / 0, ZeroDivisionError),
+        ("on_pause", lambda self: {"seen": set()}, LifecycleError),
+    ],
+)
+def test_a_hook_that_fails_at_the_close_fails_the_test(hook, function, kind):
+    with pytest.raises(kind), Harness(type("Untidy", (Signup,), {hook: function})()):
+        pass

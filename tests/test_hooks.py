@@ -275,3 +275,94 @@ def test_what_a_hook_routes_is_a_request_of_its_own(make_router):
 
     assert names(router.send("outer")) == ["outer", "inner"]
     assert [each.metadata.causation_id for each in audits] == [None]
+
+
+@pytest.mark.parametrize(
+    "admit", [lambda envelope, is_root=False: deny(is_root), lambda *, is_root: deny(is_root)]
+)
+def test_an_argument_with_a_default_or_by_keyword_gets_its_value(make_router, admit):
+    assert make_router(inner, plugins=[plugin("admit", admit)]).send("inner").error.code == "NO"
+
+
+def deny(is_root):
+    return ErrorInfo("NO", "no") if is_root else None
+
+
+def test_admit_cannot_cut_a_request_off_from_its_place_or_its_parent(make_router):
+    def start_anew(envelope):
+        return IntentEnvelope.create(envelope.intent, context=IntentContext(tenant_id="acme"))
+
+    echo = agent("inner", name="echo")(lambda env: env)
+    router = make_router(outer, echo, plugins=[plugin("admit", start_anew)], environment="prod")
+
+    response = router.send("outer")
+
+    seen = response.follow_ups[0].payload
+    assert (seen.context.tenant_id, seen.context.environment) == ("acme", "prod")
+    assert (
+        seen.metadata.causation_id == seen.metadata.correlation_id == response.metadata.request_id
+    )
+    assert seen.routing_metadata.call_chain == ("outer",)
+
+
+@pytest.mark.parametrize("hook", ["route", "handle"])
+@pytest.mark.parametrize(
+    ("change", "tokens", "failures"),
+    [
+        (lambda old: AgentResponse.success([old.payload], usage=old.usage), 5, 0),
+        (lambda old: AgentResponse.success(usage=TokenUsage(input_tokens=2)), 7, 0),
+        (lambda old: attrs.evolve(old, error=ErrorInfo("UNSAFE", "no")), 5, 1),
+    ],
+)
+def test_a_changed_response_is_counted_once(make_router, hook, change, tokens, failures):
+    def wrapper(envelope):
+        response = yield
+        return change(response) if envelope.intent == "outer" else response
+
+    response = make_router(outer, inner, plugins=[plugin(hook, wrapper, wrapper=True)]).send(
+        "outer"
+    )
+
+    assert (response.total_usage.total_tokens, len(response.failures)) == (tokens, failures)
+
+
+def test_a_wrapper_that_raises_keeps_the_agents_error_as_the_cause(make_router):
+    refusing = agent("a", name="a")(lambda env: ErrorInfo("MINE", "no"))
+    router = make_router(refusing, plugins=[plugin("handle", raises_after, wrapper=True)])
+
+    assert router.send("a").error.cause.code == "MINE"
+
+
+def test_a_wrapper_cannot_swallow_an_interrupt(make_router):
+    def swallow():
+        try:
+            return (yield)
+        except BaseException:
+            return AgentResponse.success()
+
+    @agent("a")
+    def interrupted(env):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        make_router(interrupted, plugins=[plugin("route", swallow, wrapper=True)]).send("a")
+
+
+def test_hooks_that_route_without_end_are_stopped(make_router):
+    answers = []
+    auditors = [plugin("routed", lambda: answers.append(router.send("inner"))) for _ in range(2)]
+    router = make_router(inner, plugins=auditors)
+
+    assert router.send("inner").ok
+    assert {each.error and each.error.code for each in answers} == {None, "HOP_LIMIT_EXCEEDED"}
+    assert len(answers) == 2 + 4 + 8 + 16 + 32
+
+
+def test_many_wrappers_leave_room_for_the_whole_depth(make_router):
+    def passing():
+        return (yield)
+
+    plugins = [plugin(hook, passing, wrapper=True) for hook in ("route", "handle") * 10]
+    looping = agent("a", name="a")(lambda env, context: context.emit_intent("a"))
+
+    assert "max_depth=32" in make_router(looping, plugins=plugins).send("a").error.message

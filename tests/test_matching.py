@@ -1,6 +1,7 @@
 import re
 from itertools import permutations
 
+import cattrs
 import pytest
 
 from intentrouter import ErrorInfo, IntentEnvelope, Router, RoutingOptions, agent
@@ -149,14 +150,16 @@ def test_explain_sees_a_slip_that_a_prefix_would_swallow(make_router):
 
 def test_explain_shows_the_policy_and_starts_nothing(make_router):
     policy = RoutingOptions(target_agent="b", fallback_agents=["gone", "a"], timeout=3)
-    router = make_router(serving("a", "llm.x"), serving("b", "llm.x"), routes={"llm.*": policy})
+    router = make_router(
+        serving("a", "llm.x"), serving("b", "llm.x", timeout=2), routes={"llm.*": policy}
+    )
 
     explanation = router.explain("llm.x")
 
     assert (explanation.strategy, explanation.policy) == ("fallback", "llm.*")
     assert explanation.routing == policy
     assert [(each.agent, each.reason) for each in explanation.candidates] == [
-        ("b", "exact match llm.x; the target_agent"),
+        ("b", "exact match llm.x; the target_agent; its own timeout is 2 s"),
         ("gone", "in fallback_agents, but does not serve this intent"),
         ("a", "exact match llm.x; in fallback_agents"),
     ]
@@ -206,7 +209,8 @@ def test_the_envelope_wins_over_a_policy_and_the_lesser_limit_over_both(policy, 
         (lambda: Router(max_hops=0), ValueError, "max_hops"),
         (lambda: Router(propagate=[KeyError()]), TypeError, "exception class"),
         (lambda: Router(plugins=["repobot"]), TypeError, "load_plugins(['repobot'])"),
-        (lambda: Router(converter=object()), TypeError, "make_converter()"),
+        (lambda: Router(converter=cattrs.Converter()), TypeError, "make_converter()"),
+        (lambda: Router(config="x.toml"), TypeError, "from_config"),
         (lambda: Router(checkpoints={}), TypeError, "load, save and delete"),
     ],
 )

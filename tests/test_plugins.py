@@ -98,6 +98,7 @@ def test_the_sound_plugins_load_and_nothing_is_half_registered(install, make_rou
         ("x = 1", "implements no hook"),
         ("@hookimpl\ndef intentrouter_agent(): ...", "Did you mean 'intentrouter_agents'"),
         ("@hookimpl\ndef intentrouter_admit(env): ...", "env"),
+        ("@hookimpl\ndef intentrouter_admit(*, envlope): ...", "Did you mean 'envelope'"),
         ("def intentrouter_admit(envelope): ...", "Put @hookimpl on it"),
         ("@hookimpl\nasync def intentrouter_admit(): ...", "`async def`"),
         ("@hookimpl\ndef intentrouter_route(): yield", "wrapper=True"),
@@ -196,6 +197,11 @@ def test_what_a_failed_plugin_added_is_shut_down_and_taken_back(make_router):
 
 def test_a_plugin_fails_with_the_object_that_it_adds(make_router):
     assert "is a class" in make_router().add_plugin(Outer(Worker)).error
+
+
+def test_a_class_in_place_of_an_instance_is_a_wrong_call():
+    with pytest.raises(TypeError, match=r"Worker\(\)"):
+        Router(plugins=[Worker])
 
 
 def test_a_closed_router_takes_no_plugin():

@@ -1,6 +1,11 @@
+import collections
+import dataclasses
+
+import attrs
+import pydantic
 import pytest
 
-from intentrouter import ErrorInfo, RoutingOptions, agent
+from intentrouter import ErrorInfo, IntentEnvelope, RoutingOptions, agent
 
 SOFT, FINAL = ErrorInfo("SOFT", "try another"), ErrorInfo("HARD", "stop", final=True)
 
@@ -98,3 +103,57 @@ def test_a_payload_is_copied_at_any_depth_and_its_other_objects_are_shared(make_
     assert seen["deep"][0] is not deep[0]
     assert seen["connection"] is connection
     assert router.send("x", connection, strategy="broadcast").payload is connection
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    items: list
+
+
+@attrs.frozen
+class Cart:
+    items: list
+
+
+class Basket(pydantic.BaseModel):
+    items: list
+
+
+class Bag(dict):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Order, Cart, Basket, Bag, collections.OrderedDict])
+def test_lists_inside_records_and_dict_subclasses_are_copied_too(make_router, kind):
+    def items(payload):
+        return payload["items"] if isinstance(payload, dict) else payload.items
+
+    vandal = agent("x", name="a")(lambda env: items(env.payload).append(9) or SOFT)
+    router = make_router(vandal, agent("x", name="b")(lambda env: env.payload))
+    payload = kind(items=[1])
+
+    seen = router.send("x", payload, strategy="fallback").payload
+
+    assert type(seen) is kind
+    assert items(seen) == items(payload) == [1]
+
+
+def test_what_cannot_be_copied_is_shared(make_router):
+    class ReadOnly(dict):
+        def __setitem__(self, key, value):
+            raise TypeError
+
+    @dataclasses.dataclass
+    class Unique:
+        items: list
+        __copy__ = ReadOnly.__setitem__
+
+    tuples = ()
+    for _ in range(3000):
+        tuples = (tuples,)
+    payload = [ReadOnly(a=[]), Unique([]), IntentEnvelope.create("a"), tuples]
+    router = make_router(agent("x", name="reader")(lambda env: env.payload))
+
+    seen = router.send("x", payload, strategy="fallback").payload
+
+    assert [own is given for own, given in zip(seen, payload, strict=True)] == [True] * 3 + [False]

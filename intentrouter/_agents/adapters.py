@@ -136,6 +136,8 @@ def as_base_agent(given: AgentProtocol) -> BaseAgent:
     kind = type_name(given)
     if isinstance(given, type):
         raise TypeError(f"{given.__name__} is a class. Register an instance: {given.__name__}().")
+    if isinstance(given, list | tuple):
+        raise TypeError(f"This {kind} is not an agent. Pass its items one by one, as in (*agents).")
     if inspect.isroutine(given):
         raise TypeError(f'{given.__name__} is a plain function. Put @agent("intent") on it.')
     if not isinstance(getattr(given, "definition", None), AgentDefinition):
@@ -145,9 +147,29 @@ def as_base_agent(given: AgentProtocol) -> BaseAgent:
     adapted = given if isinstance(given, BaseAgent) else _Adapter(given)
     if getattr(adapted.handle_intent, "__func__", None) is BaseAgent.handle_intent:
         raise TypeError(f"This {kind} is not an agent: it needs a handle_intent(env) method.")
-    for name in HANDLERS:
-        checks.synchronous(f"{kind}.{name}", getattr(adapted, name))
+    for name, parameters in HANDLERS.items():
+        handler = checks.synchronous(f"{kind}.{name}", getattr(adapted, name))
+        if not _accepts(handler, len(parameters)):
+            raise TypeError(f"{kind}.{name} must take ({', '.join(['self', *parameters])}).")
     return adapted
+
+
+def _accepts(handler: Callable[..., Any], count: int) -> bool:
+    # By a method's function, which all instances share: a signature is slow to work out.
+    if inspect.ismethod(handler):
+        return _function_accepts(handler.__func__, count + 1)
+    return _function_accepts.__wrapped__(handler, count)
+
+
+@functools.lru_cache(maxsize=256)
+def _function_accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that does not tell
+        pass
+    return True
 
 
 def origin_of(given: AgentProtocol) -> str:

@@ -14,10 +14,17 @@ from .._values.request import routing_options
 from .._values.response import AgentResponse, ResponseMetadata
 from . import follow_ups, outcomes
 from .calls import current_call
-from .context import AgentContext, error_info
+from .context import AgentContext, error_info, no_call_error
 from .member import Member
 
-HANDLERS = ("handle_intent", "on_start", "on_pause", "on_resume", "on_error", "on_stop")
+HANDLERS = {
+    "handle_intent": ["env"],
+    "on_start": [],
+    "on_pause": [],
+    "on_resume": ["state"],
+    "on_error": ["error", "env"],
+    "on_stop": ["reason"],
+}
 
 
 class BaseAgent:
@@ -50,9 +57,9 @@ class BaseAgent:
             return self.__handle_directly(env)
         call.begun = True
         member = call.member
-        if refusal := member.enter(call):
-            return call.finish(None, refusal)
         try:
+            if refusal := member.enter(call):
+                return call.finish(None, refusal)
             seen = member.view(call, env)
             if not isinstance(seen, IntentEnvelope):
                 return call.finish(None, seen)
@@ -106,6 +113,10 @@ class BaseAgent:
         """Close what `on_start` opened. Runs once, even if `on_start` raised."""
 
     @property
+    def _keeps_state(self) -> bool:
+        return getattr(self.on_pause, "__func__", None) is not BaseAgent.on_pause
+
+    @property
     def id(self) -> AgentId:
         # Made on first use, since a subclass's constructor need not call ours.
         own = vars(self)
@@ -139,7 +150,9 @@ class BaseAgent:
         routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
         call = current_call.get()
         if call is None or call.member is not self._member:
-            call = self.context._call_for("emit_intent")  # raises, and says what to do
+            if self._member is None:
+                raise LifecycleError(self.__no_router())
+            raise no_call_error("emit_intent", self._member.name)
         return follow_ups.emit(call, intent, payload, routing)
 
     error = staticmethod(error_info)

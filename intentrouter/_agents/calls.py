@@ -4,11 +4,11 @@ Routes hold their calls and calls their follow-up routes, so the tree can be rea
 even while a hung agent is still inside it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from math import inf
 from time import perf_counter, time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope, traced
@@ -27,6 +27,8 @@ from .limits import DEADLINE_PASSED, NOT_AWAITED, Budget, limit_error
 
 if TYPE_CHECKING:
     from .member import Offer
+
+T = TypeVar("T")
 
 current_call: ContextVar["Call | None"] = ContextVar("intentrouter_call", default=None)
 
@@ -90,7 +92,11 @@ class Route:
         if obstacle := self.obstacle():
             return obstacle
         spent = self.budget.spend()
-        return None if spent is None else self._limit_error("max_hops", spent.limit)
+        if spent is None:
+            return None
+        # The first to run out has the chain that spent the hops. Those above it would not.
+        spent.error = spent.error or self._limit_error("max_hops", spent.limit)
+        return spent.error
 
     def _limit_error(self, setting: str, limit: int) -> ErrorInfo:
         return limit_error(setting, limit, self.envelope.routing_metadata.call_chain)
@@ -133,6 +139,7 @@ class Call:
         self.envelope = envelope
         self.follow_ups: list[Route | AgentResponse] = []  # a proxy adds finished responses
         self.extra = EMPTY
+        self.seen_context = envelope.context
         self.refusal: ErrorInfo | None = None  # from `require`; stands even if the agent catches it
         self.response: AgentResponse | None = None
         self.begun = self.ended = self.abandoned = False
@@ -147,6 +154,10 @@ class Call:
     def time_left(self) -> float | None:
         expires = min(self.cutoff, self.route.expires)
         return None if expires == inf else max(0.0, expires - perf_counter())
+
+    @property
+    def timed_out(self) -> bool:
+        return self.time_left() == 0
 
     def is_waiting(self) -> bool:
         return any(type(each) is Route and each.response is None for each in self.follow_ups)
@@ -214,6 +225,16 @@ class Call:
 
 def agents_of(attempts: tuple[AgentResponse, ...]) -> tuple[str, ...]:
     return tuple(name for each in attempts for name in each.metadata.decision_path)
+
+
+def outside_any_call(function: Callable[..., T], *args: Any) -> T:
+    """Run a hook, which is no part of the call that happened to set it off."""
+    call = current_call.get()
+    try:
+        current_call.set(None)  # inside the `try`, since a signal's exception can come at any call
+        return function(*args)
+    finally:
+        current_call.set(call)
 
 
 def calls_on_this_stack() -> list[Call]:

@@ -90,7 +90,13 @@ class AgentContext:
 
     def checkpoint(self, state: Mapping[str, Any]) -> None:
         """Save a JSON object now. `on_resume` gets it when the agent next starts or resumes."""
-        self._member.host.checkpoints.save(self._member.name, json_object(state))
+        member = self._member
+        if member.lifecycle.over and not member.registered:
+            raise LifecycleError(
+                f"Agent {member.name!r} has been unregistered, so its checkpoint may be a "
+                "successor's by now. Return as soon as is_stopping() is true."
+            )
+        member.host.checkpoints.save(member.name, json_object(state))
 
     def register(self, agent: "AgentProtocol") -> None:
         """Add an agent to the router as this one's child, so that it stops when this one does."""
@@ -117,7 +123,7 @@ class AgentContext:
         """Is it time to wrap up, because time is out, nobody waits, or the agent is stopping?"""
         call = self._call
         return self._member.lifecycle.stopping or (
-            call is not None and (call.ended or call.time_left() == 0)
+            call is not None and (call.ended or call.timed_out)
         )
 
     def time_left(self) -> float | None:
@@ -142,10 +148,7 @@ class AgentContext:
         """Does the agent hold `access:<resource_type>`, and does that cover the resource?"""
         return any(
             permission.name == f"access:{resource_type}"
-            and (
-                resource_id is None
-                or resource_id in permission.constraints.get("resources", [resource_id])
-            )
+            and resource_id in permission.constraints.get("resources", [resource_id])
             for permission in self._member.definition.permissions
         )
 
@@ -197,12 +200,16 @@ class AgentContext:
 
     def _call_for(self, method: str) -> Call:
         if self._call is None:
-            raise LifecycleError(
-                f"{method}() needs a call under way, and agent {self._member.name!r} has none "
-                "here. For a thread of your own, take the context inside handle_intent and hand "
-                "it over. To start a new request, use router.send()."
-            )
+            raise no_call_error(method, self._member.name)
         return self._call
+
+
+def no_call_error(method: str, agent: str) -> LifecycleError:
+    return LifecycleError(
+        f"{method}() needs a call under way, and agent {agent!r} has none here. For a thread of "
+        "your own, take the context inside handle_intent and hand it over. To start a new "
+        "request, use router.send()."
+    )
 
 
 def current_context() -> AgentContext:

@@ -55,7 +55,9 @@ def as_follow_up(call: Call, envelope: IntentEnvelope) -> IntentEnvelope:
         given.created_at,
         read_only({**parent.headers, **given.headers}),
     )
-    context = call.envelope.context if envelope.context is NO_CONTEXT else envelope.context
+    context = envelope.context
+    if context is NO_CONTEXT or context is call.seen_context:  # none, or only what it was handed
+        context = call.envelope.context
     return build_envelope(
         envelope.intent, envelope.payload, context, metadata, envelope.routing, _one_deeper(call)
     )

@@ -39,6 +39,7 @@ class Host(Protocol):
     id: str
     settings: Settings
     checkpoints: CheckpointStore
+    worker_threads: set[int]
     register: Callable[..., None]  # `Router.register`
 
     def follow_up(self, envelope: IntentEnvelope, emitter: "Call") -> AgentResponse: ...

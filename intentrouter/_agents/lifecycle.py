@@ -4,11 +4,12 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
+from logging import INFO, WARNING
 from typing import TYPE_CHECKING, Any
 
 from .._values.enums import AgentState, ErrorCode, ShutdownReason
 from .._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
-from .calls import Call, calls_on_this_stack, current_call
+from .calls import Call, calls_on_this_stack, outside_any_call
 from .checkpoints import json_object
 from .logs import FieldLogger, describe
 
@@ -51,12 +52,14 @@ class Lifecycle:
         self._saves_on_stop = False
         self._stopped = False
         self.stopping = False  # what the agent is told, from well before it is stopped
+        self.over = False  # `on_stop` has returned
+        self.stop_errors: list[Exception] = []  # logged, and kept for a test to raise
         self.failure = ""
         self._make_locks()
 
     def _make_locks(self) -> None:
         self._one_at_a_time = threading.RLock()  # held for a start, pause or resume, and to stop
-        self._moving = threading.Lock()
+        self._moving = threading.RLock()  # re-entered if a signal handler closes the router
 
     def forget_threads(self) -> None:
         """In a forked child: take back a start or a pause that another thread had under way."""
@@ -98,7 +101,8 @@ class Lifecycle:
                 "loading its checkpoint",
                 member.host.checkpoints.load,
                 member.name,
-                remedy=self._checkpoint_remedy(),
+                remedy=" Repair the store, or if this one checkpoint is damaged, "
+                f"call router.checkpoints.delete({member.name!r}).",
             )
             if state is not None:
                 self._restore(AgentInitializationError, state)
@@ -165,20 +169,26 @@ class Lifecycle:
         with self._one_at_a_time:
             if self._stop_reason is None:
                 self._stop_reason = reason
-                self._saves_on_stop = checkpoint and self._phase is READY
+                keeps_state = self._member.agent._keeps_state
+                self._saves_on_stop = checkpoint and keeps_state and self._phase is READY
             reason = self._stop_reason
             self._move(self.state, TERMINATING, None)
-        left = gate.drain(
-            timeout, lambda call: not (self._stopped or call.abandoned or call in own)
-        )
+        left = gate.drain(timeout, lambda call: call not in own and self._waits_for(call))
         with self._one_at_a_time:
             if not self._stopped:
                 self._stopped = True
                 gate.recount()
                 self._wind_up(reason, cut_short=bool(left - own))
 
+    def _waits_for(self, call: Call) -> bool:
+        if self._stopped:
+            return False
+        # The loser of a race is not hung, and is worth a wait if there is state to save after it.
+        return not call.abandoned or (self._saves_on_stop and not call.timed_out)
+
     def _wind_up(self, reason: ShutdownReason, *, cut_short: bool) -> None:
         with ExitStack() as whatever_happens:  # such as Ctrl-C in a hook
+            whatever_happens.callback(setattr, self, "over", True)
             if self._phase is FAILED:
                 reason = ShutdownReason.ERROR
                 whatever_happens.callback(self._log, f"stopped ({reason})")
@@ -190,7 +200,9 @@ class Lifecycle:
             if self._started:
                 on_stop = self._member.agent.on_stop
                 whatever_happens.callback(self._or_log, "on_stop of", self._run, on_stop, reason)
-            if self._saves_on_stop and not cut_short and self._phase is not FAILED:
+            if self._saves_on_stop and cut_short:
+                self._log("is stopped without saving its state: a call is still running", WARNING)
+            elif self._saves_on_stop and self._phase is not FAILED:
                 self._or_log("Saving the state of", self._save_state)
 
     def _own_calls(self) -> set[Call]:
@@ -212,9 +224,9 @@ class Lifecycle:
             self._log(event)
         member.host.state_changed(member.definition, old, new)
 
-    def _log(self, event: str) -> None:
+    def _log(self, event: str, level: int = INFO) -> None:
         name = self._member.name
-        FieldLogger(self._member.log, {"agent": name}).info("Agent %r %s", name, event)
+        FieldLogger(self._member.log, {"agent": name}).log(level, "Agent %r %s", name, event)
 
     def _expect(self, phase: AgentState, verb: str) -> None:
         if self._phase is not phase:
@@ -235,18 +247,16 @@ class Lifecycle:
                 member.host.checkpoints.save(member.name, state)
         except Exception as error:
             cause = describe(error, with_text or member.host.settings.debug)
-            message = f"Agent {member.name!r} was not paused: {step} raised {cause}"
+            message = f"The state of agent {member.name!r} was not saved: {step} raised {cause}"
             raise LifecycleError(message) from error
 
     def _restore(self, kind: type[LifecycleError], state: dict[str, Any]) -> None:
-        on_resume = self._member.agent.on_resume
-        self._or_fail(kind, "on_resume", on_resume, state, remedy=self._checkpoint_remedy())
-
-    def _checkpoint_remedy(self) -> str:
-        return (
-            " Its checkpoint is kept; to start without it, "
-            f"call router.checkpoints.delete({self._member.name!r})."
+        member = self._member
+        remedy = (
+            " The log has the traceback. Its checkpoint is kept; to start without it, "
+            f"call router.checkpoints.delete({member.name!r})."
         )
+        self._or_fail(kind, "on_resume", member.agent.on_resume, state, remedy=remedy)
 
     def _or_fail(
         self,
@@ -272,16 +282,17 @@ class Lifecycle:
         try:
             function(*args)
         except Exception as error:
+            self.stop_errors.append(error)
             self._member.log_exception(f"{what} agent {self._member.name!r} failed", error)
 
     def _run(self, hook: Callable[..., Any], *args: Any) -> Any:
         """A hook belongs to its agent, not to the call that happened to set it off."""
-        no_call, own = current_call.set(None), in_lifecycle_hook.set(self._member)
+        outer = in_lifecycle_hook.get()
         try:
-            return hook(*args)
+            in_lifecycle_hook.set(self._member)
+            return outside_any_call(hook, *args)
         finally:
-            in_lifecycle_hook.reset(own)
-            current_call.reset(no_call)
+            in_lifecycle_hook.set(outer)
 
     def _describe(self, error: BaseException) -> str:
         return describe(error, self._member.host.settings.debug)

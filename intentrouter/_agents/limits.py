@@ -11,10 +11,11 @@ from .._values.response import AgentResponse
 class Budget:
     """The attempts left under a request. One with a lower limit nests inside its parent's."""
 
-    __slots__ = ("_hops", "_outer", "limit")
+    __slots__ = ("_hops", "_outer", "error", "limit")
 
     def __init__(self, limit: int, outer: "Budget | None") -> None:
         self.limit = limit
+        self.error: ErrorInfo | None = None
         self._outer = outer
         self._hops = iter(range(limit))  # threads can share an iterator of a range without a lock
 

@@ -1,10 +1,11 @@
 """An agent as one router holds it: what it offers, and the guards on its door."""
 
+import inspect
 import logging
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._values.definition import AgentDefinition, Capability
 from .._values.enums import ContextScope, ErrorCode
@@ -24,6 +25,9 @@ from .scopes import cut_context, cut_metadata, narrower
 
 if TYPE_CHECKING:
     from .base import BaseAgent
+
+T = TypeVar("T")
+F = TypeVar("F")
 
 _NO_SCOPE = ContextScope.NONE
 
@@ -75,6 +79,7 @@ class Member:
         self.offers = [Offer(self, capability) for capability in definition.capabilities]
         self.emits = [Pattern.parse(text) for text in definition.emits or ()]
         self.gate: Gate[Call] = Gate(open=False)
+        self._worker_share = (host.settings.max_workers + 1) // 2
         self.lifecycle = Lifecycle(self)
         self.lock = threading.Lock()
 
@@ -90,15 +95,24 @@ class Member:
     def enter(self, call: Call) -> ErrorInfo | None:
         """Count the call in, or say why the agent cannot take it now."""
         limit = self.definition.max_concurrency
-        if limit is None:
+        if limit is None and len(self.gate.inside) < self._worker_share:
             return None if self.gate.enter(call) else self.lifecycle.not_ready()
         with self.lock:
-            if self.gate.open and len(self.gate.inside) >= limit:
-                return ErrorInfo(
-                    ErrorCode.AGENT_BUSY,
-                    f"Agent {self.name!r} is at max_concurrency={limit}. Try again later.",
-                )
+            if self.gate.open and (full := self._why_full(limit)):
+                return ErrorInfo(ErrorCode.AGENT_BUSY, f"Agent {self.name!r} {full}. Try later.")
             return None if self.gate.enter(call) else self.lifecycle.not_ready()
+
+    def _why_full(self, limit: int | None) -> str | None:
+        if limit is not None and len(self.gate.inside) >= limit:
+            return f"is at max_concurrency={limit}"
+        # The pool charges a worker to the agent that it started with, not to one that hangs in a
+        # follow-up. Without this, such an agent would get the workers of all that emit to it.
+        workers, own = self.host.worker_threads, threading.get_ident()
+        if own in workers:
+            held = {thread for thread in self.gate.inside.copy().values() if thread in workers}
+            if len(held - {own}) >= self._worker_share:
+                return f"holds half of max_workers={self.host.settings.max_workers}"
+        return None
 
     def view(self, call: Call, env: IntentEnvelope) -> IntentEnvelope | ErrorInfo:
         """The envelope as this agent may see it, or why it may not."""
@@ -115,7 +129,7 @@ class Member:
                 )
         context, metadata, path = env.context, call.route.metadata, env.routing_metadata
         if context is not NO_CONTEXT:
-            context = cut_context(context, self.scope)
+            context = call.seen_context = cut_context(context, self.scope)
         if self.scope is _NO_SCOPE:
             metadata = cut_metadata(metadata, self.scope)
         if path is UNROUTED:
@@ -126,7 +140,7 @@ class Member:
 
     def has_feature(self, feature: str, context: IntentContext) -> bool:
         ask = self.host.settings.has_feature
-        return ask is not None and bool(self.guarded("has_feature", False, ask, feature, context))
+        return ask is not None and self.guarded("has_feature", False, _ask, ask, feature, context)
 
     def _locked(self, feature: str) -> ErrorInfo:
         message = f"Agent {self.name!r} needs the feature {feature!r}, which is not granted."
@@ -142,7 +156,7 @@ class Member:
             f"Agent {self.name!r} may not emit {str(intent)!r}. Add it to the agent's `emits`.",
         )
 
-    def guarded(self, what: str, failed: Any, function: Callable[..., Any], *args: Any) -> Any:
+    def guarded(self, what: str, failed: F, function: Callable[..., T], *args: Any) -> T | F:
         """Call a user's function. If it raises, log that and return `failed`."""
         try:
             return function(*args)
@@ -156,6 +170,15 @@ class Member:
         self, message: str, error: BaseException, fields: Mapping[str, Any] = EMPTY
     ) -> None:
         log_exception(self.log, message, error, {"agent": self.name, **fields})
+
+
+def _ask(has_feature: Callable[..., Any], feature: str, context: IntentContext) -> bool:
+    answer = has_feature(feature, context)
+    if inspect.isawaitable(answer):  # it would count as true
+        if inspect.iscoroutine(answer):
+            answer.close()
+        raise TypeError("has_feature returned an awaitable. It must return True or False.")
+    return bool(answer)
 
 
 def misfit_error(code: ErrorCode, lead: str, misfit: Misfit) -> ErrorInfo:

@@ -45,12 +45,16 @@ def setting_problems(
         yield Problem(kind="unknown_setting", message=message)
 
 
-def _idle_settings(
-    config: Config, table: Table, agents: Collection[str], plugins: Collection[str]
-) -> Iterator[str]:
+def unknown_agents(config: Config, agents: Collection[str]) -> Iterator[str]:
     for name in config.agents:
         if name not in agents:
             yield f"[agents] has {quoted(name)}, which is no agent.{did_you_mean(name, agents)}"
+
+
+def _idle_settings(
+    config: Config, table: Table, agents: Collection[str], plugins: Collection[str]
+) -> Iterator[str]:
+    yield from unknown_agents(config, agents)
     for name in dict.fromkeys([*config.plugins, *config.router.get("plugins", ())]):
         if name not in plugins:
             hint = did_you_mean(name, plugins)

@@ -42,3 +42,15 @@ def check_hooks(manager: pluggy.PluginManager, plugin: object) -> None:
             raise PluginError(f"{name} yields. To wrap, mark it @hookimpl(wrapper=True).")
     if not found:
         raise PluginError("It implements no hook. Mark one with @hookimpl.")
+
+
+def keywords(hook: str, implementation: pluggy.HookImpl) -> tuple[str, ...]:
+    """The hook's arguments that the function takes with a default, or by keyword only."""
+    offered = inspect.signature(getattr(hookspecs, hook)).parameters
+    wanted = []
+    for name, parameter in inspect.signature(implementation.function).parameters.items():
+        if name in offered and name not in implementation.argnames:
+            wanted.append(name)
+        elif parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty:
+            raise PluginError(f"{hook} has no argument {name!r}.{did_you_mean(name, offered)}")
+    return tuple(wanted)

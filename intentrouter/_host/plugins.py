@@ -18,7 +18,7 @@ from .._values.errors import IntentRouterError, PluginError
 from .._values.mappings import EMPTY
 from .._values.text import did_you_mean, printable, quoted, type_name
 from .config import Tables
-from .plugin_rules import PROJECT, check_hooks
+from .plugin_rules import PROJECT, check_hooks, keywords
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -70,6 +70,8 @@ class Plugins:
             self._loading[-1].undo.callback(self._supervisor.undo, member)
 
     def add(self, plugin: object, name: str | None) -> PluginReport:
+        if inspect.isclass(plugin):
+            raise TypeError(f"{plugin.__name__} is a class. Add an instance: {plugin.__name__}().")
         with self._supervisor.lock:
             self._supervisor.expect_open("add a plugin")
             return self._load(PluginReport(name=name or self._free_name(plugin)), lambda: plugin)
@@ -166,7 +168,14 @@ class Plugins:
 
     def _hooks(self, name: str) -> list[Hook]:
         return [
-            Hook(each.plugin_name, name, each.function, each.argnames, each.wrapper)
+            Hook(
+                each.plugin_name,
+                name,
+                each.function,
+                each.argnames,
+                keywords(name, each),
+                each.wrapper,
+            )
             for each in reversed(getattr(self._manager.hook, name).get_hookimpls())
         ]
 

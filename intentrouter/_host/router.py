@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Self
 
 import attrs
@@ -11,8 +11,9 @@ from .._agents.adapters import AgentProtocol, as_base_agent, origin_of
 from .._agents.base import BaseAgent
 from .._agents.calls import Route
 from .._agents.checkpoints import CheckpointStore
-from .._agents.converter import default_converter
+from .._agents.converter import check_converter, default_converter
 from .._agents.host import Settings
+from .._agents.logs import router_log
 from .._routing.dispatch import Dispatcher
 from .._routing.explain import Explanation, explain
 from .._routing.plans import Policies
@@ -27,7 +28,7 @@ from .._values.mappings import EMPTY, read_only
 from .._values.request import NO_ROUTING, IntentContext, RoutingOptions, routing_options
 from .._values.response import AgentResponse
 from .._values.text import type_name
-from .check import Problem, agent_problems, plugin_problems, setting_problems
+from .check import Problem, agent_problems, plugin_problems, setting_problems, unknown_agents
 from .config import Config, explicit_settings, parse_config, read_config
 from .plugins import PluginReport, Plugins
 
@@ -66,6 +67,8 @@ class Router:
         strict: bool | None = None,
         debug: bool | None = None,
     ) -> None:
+        if isinstance(config, str | os.PathLike):
+            raise TypeError("config takes a mapping. For a file, use Router.from_config(path).")
         self._config = config if isinstance(config, Config) else parse_config(config or {})
         plain = {key: value for key, value in self._config.router.items() if key != "plugins"}
         plain |= explicit_settings(
@@ -81,8 +84,8 @@ class Router:
         )
         if has_feature is not None:
             checks.synchronous("has_feature", has_feature)
-        if converter is not None and not hasattr(converter, "get_structure_hook"):
-            raise TypeError(f"converter must come from make_converter(), not {converter!r}.")
+        if converter is not None:
+            check_converter(converter)
         passing = checks.sequence("propagate", propagate, _exception_type)
         settings = Settings(_services(services), has_feature, converter, passing, **plain)
         policies = dict(self._config.routes)
@@ -94,6 +97,7 @@ class Router:
         self._supervisor = Supervisor(self._dispatcher)
         self._plugins = Plugins(self, self._dispatcher, self._supervisor, self._config.plugins)
         self._disabled: set[str] = set()
+        self._start_failure: ErrorInfo | None = None
         if checkpoints is not None:
             self.checkpoints = checkpoints
         with ExitStack() as on_failure:
@@ -211,9 +215,13 @@ class Router:
 
     def start(self) -> None:
         """Start the agents, in the order of registration. The first `route()` does it too."""
+        if not self._supervisor.begun:
+            for message in unknown_agents(self._config, {*self.agents, *self._disabled}):
+                router_log.warning("%s", message)
         try:
             self._supervisor.start()
-        except AgentInitializationError:
+        except AgentInitializationError as error:
+            self._start_failure = ErrorInfo(ErrorCode.AGENT_NOT_READY, str(error), exception=error)
             self.close()
             raise
 
@@ -284,13 +292,10 @@ class Router:
         return f"<Router with {len(self._supervisor.members)} agents>"
 
     def _start_for_a_request(self) -> ErrorInfo | None:
-        try:
-            self.start()
-        except AgentInitializationError as error:
-            return ErrorInfo(ErrorCode.AGENT_NOT_READY, str(error), exception=error)
-        except LifecycleError:
-            pass  # closed, which the dispatcher answers
-        return None
+        if not self._supervisor.closed:
+            with suppress(LifecycleError):  # the router is then closed, and says so
+                self.start()
+        return self._start_failure
 
     def _discard(self) -> None:
         """Give up a half-built router, leaving its agents free for the next try."""

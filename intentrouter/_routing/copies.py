@@ -1,35 +1,73 @@
 """Keeping one attempt's edits to the payload from the others."""
 
-from collections import OrderedDict, defaultdict
+import copy
+from collections import OrderedDict
+from functools import lru_cache
 from typing import Any
 
-_COPIED = frozenset({dict, list, OrderedDict, defaultdict})
-_CONTAINERS = _COPIED | {tuple}
+import attrs
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_PLAIN_SETTERS = (dict.__setitem__, list.__setitem__, OrderedDict.__setitem__)
+_DEEPEST_TUPLE = 50  # a tuple is built from its items, and so takes a frame of the stack
 
 
 def copy_containers(payload: Any) -> Any:
-    """Copy the dicts and lists, at any depth and with any cycles. Other objects are shared."""
-    if type(payload) not in _CONTAINERS:
-        return payload
+    """Copy the dicts and lists, at any depth and with any cycles, and the records that hold them.
+
+    Other objects are shared.
+    """
     copies: dict[int, Any] = {}
     unfilled: list[Any] = []
     top = _shallow(payload, copies, unfilled)
     while unfilled:
-        container = unfilled.pop()
-        for key, item in enumerate(container) if type(container) is list else container.items():
-            if type(item) in _CONTAINERS:
-                container[key] = _shallow(item, copies, unfilled)
+        each = unfilled.pop()
+        if isinstance(each, (dict, list)):
+            for key, item in each.items() if isinstance(each, dict) else enumerate(each):
+                if type(item) not in _SCALARS:
+                    each[key] = _shallow(item, copies, unfilled)
+            continue
+        kind: type = type(each)
+        for name in _field_names(kind):
+            if hasattr(each, name):
+                object.__setattr__(each, name, _shallow(getattr(each, name), copies, unfilled))
     return top
 
 
-def _shallow(value: Any, copies: dict[int, Any], unfilled: list[Any]) -> Any:
-    if type(value) is tuple:
-        return tuple(
-            _shallow(item, copies, unfilled) if type(item) in _CONTAINERS else item
-            for item in value
-        )
-    copy = copies.get(id(value))
-    if copy is None:
-        copy = copies[id(value)] = value.copy()
-        unfilled.append(copy)
-    return copy
+def _shallow(value: Any, copies: dict[int, Any], unfilled: list[Any], depth: int = 0) -> Any:
+    kind = type(value)
+    if kind is tuple and depth < _DEEPEST_TUPLE:
+        return tuple(_shallow(item, copies, unfilled, depth + 1) for item in value)
+    if id(value) in copies:
+        return copies[id(value)]
+    if kind is dict or kind is list:
+        twin = value.copy()
+    elif (twin := _copy_if_possible(value)) is value:
+        return value
+    copies[id(value)] = twin
+    unfilled.append(twin)
+    return twin
+
+
+def _copy_if_possible(value: Any) -> Any:
+    try:
+        if isinstance(value, dict | list):
+            # A subclass that is read-only, or has several values for a key, cannot be refilled.
+            return copy.copy(value) if type(value).__setitem__ in _PLAIN_SETTERS else value
+        kind: type = type(value)
+        return copy.copy(value) if _field_names(kind) else value
+    except Exception:  # its class does not want copies
+        return value
+
+
+@lru_cache(maxsize=1024)
+def _field_names(kind: Any) -> tuple[str, ...]:
+    if kind.__module__.startswith("intentrouter."):  # frozen through and through
+        return ()
+    if attrs.has(kind):
+        return tuple(field.name for field in attrs.fields(kind))
+    if hasattr(kind, "__dataclass_fields__"):
+        import dataclasses  # loaded already, by whoever made the class
+
+        return tuple(field.name for field in dataclasses.fields(kind))
+    return tuple(getattr(kind, "__pydantic_fields__", ()))

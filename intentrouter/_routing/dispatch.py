@@ -26,7 +26,7 @@ from .._values.request import NO_CONTEXT, NO_ROUTING, IntentContext
 from .._values.response import AgentResponse
 from .._values.text import did_you_mean
 from .copies import copy_containers
-from .hooks import Hooks
+from .hooks import Hooks, run_hooks
 from .plans import Plan, lesser
 from .table import Table
 from .waiting import run_on_workers
@@ -46,6 +46,7 @@ class Dispatcher:
         self.table = table
         self.hooks = Hooks(settings)
         self.workers = Workers(settings.max_workers)
+        self.worker_threads = self.workers.threads
         self.gate: Gate[Route] = Gate(open=True)  # counts requests, not their follow-ups
         place = {name: getattr(settings, name) for name in ("node_id", "environment", "studio_id")}
         self._place = {name: value for name, value in place.items() if value is not None}
@@ -98,7 +99,7 @@ class Dispatcher:
         hooks = self.hooks
         try:
             if hooks.watch_routes and only is None:
-                response = self._run_with_hooks(route, refusal, hooks)
+                response = run_hooks(route, partial(self._run_with_hooks, route, refusal, hooks))
             else:
                 plan = self._plan(route, only)
                 if route.is_follow_up:
@@ -119,18 +120,15 @@ class Dispatcher:
     ) -> AgentResponse:
         if route.envelope.metadata is not route.metadata:
             route.envelope = attrs.evolve(route.envelope, metadata=route.metadata)
-        outside = current_call.set(None)  # a hook is not part of the agent that emitted
-        try:
-            refusal = refusal or hooks.admit(route) or _refuse_emit(route)
-            plan = self._plan(route, None)
-            if refusal := refusal or route.obstacle():
-                response = route.refuse(refusal)
-            else:
-                response = hooks.around_route(route, partial(self._follow, route, plan, None))
-            hooks.routed(route, response)
-            return response
-        finally:
-            current_call.reset(outside)
+        refusal = refusal or hooks.admit(route) or _refuse_emit(route)
+        self._fill_in_place(route)  # a hook may have brought a context of its own
+        plan = self._plan(route, None)
+        if refusal := refusal or route.obstacle():
+            response = route.refuse(refusal)
+        else:
+            response = hooks.around_route(route, partial(self._follow, route, plan, None))
+        hooks.routed(route, response)
+        return response
 
     def _fill_in_place(self, route: Route) -> None:
         given = route.envelope.context
@@ -211,11 +209,7 @@ class Dispatcher:
         return route.answer(next((each for each in attempts if not each.ok), attempts[0]), attempts)
 
     def _hooked_call(self, call: Call) -> AgentResponse:
-        outside = current_call.set(None)
-        try:
-            return self.hooks.around_call(call, partial(_call, call))
-        finally:
-            current_call.reset(outside)
+        return self.hooks.around_call(call, partial(_call, call))
 
     def _not_served(self, route: Route, name: str) -> ErrorInfo:
         intent = route.envelope.intent
@@ -264,11 +258,15 @@ def _prepare(route: Route, plan: Plan, offer: Offer) -> Call:
 def _call(call: Call) -> AgentResponse:
     if call.route.cancelled or call.abandoned:  # while it was on its way here
         return call.response or call.abandon(NOT_AWAITED)
-    outside = current_call.set(call)
+    outer = current_call.get()
     try:
+        current_call.set(call)  # inside the `try`, since a signal's exception can come at any call
         return BaseAgent.handle(call.member.agent, call.envelope)
+    except BaseException:
+        call.member.gate.leave(call)  # even in the `finally` where `handle` does this
+        raise
     finally:
-        current_call.reset(outside)
+        current_call.set(outer)
 
 
 def _log(route: Route, response: AgentResponse) -> None:

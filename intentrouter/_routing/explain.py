@@ -41,6 +41,8 @@ def explain(table: Table, intent: IntentRef, asked: RoutingOptions) -> Explanati
             reason = f"{_match(step)}; {named[name]}"
         else:
             reason, above = _match(step) + _why_below(table, step, above), step
+        if isinstance(step, Offer) and (own := step.member.definition.timeout) is not None:
+            reason += f"; its own timeout is {own:g} s"
         candidates.append(Candidate(agent=name, reason=reason))
     policy = table.policies.find(intent)
     return Explanation(

@@ -5,22 +5,37 @@ plugin, and each wrapper has to be given a whole response whatever the one insid
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from datetime import UTC, datetime
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
 
-from .._agents.calls import Call, Route, current_call
+from .._agents.calls import Call, Route, outside_any_call
 from .._agents.host import Settings
 from .._agents.logs import describe, log_exception, request_fields, router_log
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope, traced
 from .._values.errors import ErrorInfo
-from .._values.mappings import EMPTY, read_only
-from .._values.response import UNSTAMPED, AgentResponse
+from .._values.mappings import EMPTY
+from .._values.response import AgentResponse
 from .._values.text import type_name
+from .restamping import for_call, for_route
 
 Arguments = Mapping[str, Any]
+Wrapper = Generator[None, Any, Any]
+
+_GO_ON: Any = object()
+
+_MAX_NESTED_REQUESTS = 4
+_TOO_NESTED = ErrorInfo(
+    ErrorCode.HOP_LIMIT_EXCEEDED,
+    f"Hooks have sent requests {_MAX_NESTED_REQUESTS} deep, each from inside the last. "
+    "Make a hook that routes skip the intents that it sends itself.",
+)
+
+_open_requests: ContextVar[tuple[Route, ...]] = ContextVar("intentrouter_requests", default=())
 
 
 class Hook(NamedTuple):
@@ -30,10 +45,14 @@ class Hook(NamedTuple):
     name: str
     function: Callable[..., Any]
     parameters: tuple[str, ...]
+    keywords: tuple[str, ...]  # pluggy would leave these at their defaults
     wrapper: bool
 
     def __call__(self, arguments: Arguments) -> Any:
-        return self.function(*[arguments[name] for name in self.parameters])
+        given = [arguments[name] for name in self.parameters]
+        if self.keywords:
+            return self.function(*given, **{name: arguments[name] for name in self.keywords})
+        return self.function(*given)
 
     def __str__(self) -> str:
         return f"{self.name} of plugin {self.plugin!r}"
@@ -54,7 +73,7 @@ class Hooks:
         self.handle = named("handle")
         self.state_changed = named("state_changed")
         self.shutdown = named("shutdown")
-        self.watch_routes = bool(self._admit or self._route or self._routed)
+        self.watch_routes = bool(self._admit or self._route or self._routed or self.handle)
 
     def admit(self, route: Route) -> ErrorInfo | None:
         """Let each hook change `route.envelope` in turn, or refuse it."""
@@ -66,10 +85,7 @@ class Hooks:
             if isinstance(verdict, ErrorInfo):
                 return verdict
             if isinstance(verdict, IntentEnvelope) and verdict.intent == route.envelope.intent:
-                route.metadata = traced(verdict.metadata)
-                route.envelope = verdict
-                if route.metadata is not verdict.metadata:
-                    route.envelope = attrs.evolve(verdict, metadata=route.metadata)
+                _take_envelope(route, verdict)
             elif verdict is not None:
                 return _misbehaved(
                     hook, verdict, "None, an ErrorInfo, or an envelope for the same intent"
@@ -77,36 +93,11 @@ class Hooks:
         return None
 
     def around_route(self, route: Route, run: Callable[[], AgentResponse]) -> AgentResponse:
-        def own(answer: AgentResponse) -> AgentResponse:
-            if _was_made_for(route, answer):
-                if not route.attempts:  # another router did the work
-                    route.budget.charge(answer)
-                    route.attempts = answer.attempts
-                return answer
-            usage = answer.usage if answer.metadata is UNSTAMPED else None
-            stamp = attrs.evolve(UNSTAMPED, extra=answer.metadata.extra)
-            bare = AgentResponse(
-                payload=answer.payload, error=answer.error, usage=usage, metadata=stamp
-            )
-            return route.answer(bare, route.attempts)
-
-        return self._around(self._route, _arguments(route), route, run, own)
+        return self._around(self._route, _arguments(route), route, run, partial(for_route, route))
 
     def around_call(self, call: Call, run: Callable[[], AgentResponse]) -> AgentResponse:
-        def own(answer: AgentResponse) -> AgentResponse:
-            usage = answer.usage
-            if answer.metadata is not UNSTAMPED and not _was_made_for(call.route, answer):
-                usage = None
-            if usage is None and call.response is not None:
-                usage = call.response.usage  # the agent's tokens are spent, whoever answers
-            call.extra = read_only({**call.extra, **answer.metadata.extra})
-            return call.finish(answer.payload, answer.error, usage)
-
-        envelope = call.envelope
-        if envelope.metadata is not call.route.metadata:
-            envelope = attrs.evolve(envelope, metadata=call.route.metadata)
-        arguments = {"definition": call.member.definition, "envelope": envelope}
-        return self._around(self.handle, arguments, call.route, run, own)
+        arguments = {"definition": call.member.definition, "envelope": call.envelope}
+        return self._around(self.handle, arguments, call.route, run, partial(for_call, call))
 
     def _around(
         self,
@@ -114,34 +105,48 @@ class Hooks:
         arguments: Arguments,
         route: Route,
         run: Callable[[], AgentResponse],
-        own: Callable[[AgentResponse], AgentResponse],
+        stamp: Callable[[AgentResponse, AgentResponse | None], AgentResponse],
     ) -> AgentResponse:
-        """Run the first hook around the rest. `own` stamps a response that a hook gave."""
-        if not hooks:
-            return run()
-        hook, inner, passing = hooks[0], None, None
+        """Go in through the hooks until one answers or `run` does, then out through the wrappers.
 
-        def rest() -> AgentResponse:
-            nonlocal inner, passing
+        `stamp(answer, inner)` makes a hook's answer this request's own.
+        """
+        entered: list[tuple[Hook, Wrapper]] = []
+
+        def ask(
+            hook: Hook, inner: AgentResponse | None, step: Callable[..., Any], *args: Any
+        ) -> Any:
             try:
-                inner = self._around(hooks[1:], arguments, route, run, own)
-            except BaseException as error:
-                passing = error
-                raise
-            return inner
+                answer = step(*args)
+            except Exception as error:
+                answer = AgentResponse.failure(
+                    self._raised(hook, error, route, inner.error if inner else None)
+                )
+            if answer is _GO_ON or (answer is inner and inner is not None):
+                return answer
+            if not isinstance(answer, AgentResponse):
+                wanted = (
+                    "a response, as in `return (yield)`" if hook.wrapper else "a response or None"
+                )
+                answer = AgentResponse.failure(_misbehaved(hook, answer, wanted))
+            return stamp(answer, inner)
 
         try:
-            answer = _drive(hook(arguments), rest) if hook.wrapper else hook(arguments)
-        except Exception as error:
-            if error is passing:
-                raise
-            answer = AgentResponse.failure(self._raised(hook, error, route))
-        if answer is None and not hook.wrapper:
-            return rest()
-        if not isinstance(answer, AgentResponse):
-            wanted = "a response, as in `return (yield)`" if hook.wrapper else "a response or None"
-            answer = AgentResponse.failure(_misbehaved(hook, answer, wanted))
-        return answer if answer is inner else own(answer)
+            for hook in hooks:
+                response: AgentResponse = ask(hook, None, _enter, hook, arguments, entered)
+                if response is not _GO_ON:
+                    break
+            else:
+                response = run()
+            while entered:
+                hook, wrapper = entered.pop()
+                response = ask(hook, response, _leave, wrapper, response)
+        except BaseException as error:
+            for _, wrapper in reversed(entered):
+                with suppress(Exception, type(error)):  # they see it pass, but cannot stop it
+                    wrapper.throw(error)
+            raise
+        return response
 
     def routed(self, route: Route, response: AgentResponse) -> None:
         for hook in self._routed:
@@ -156,55 +161,79 @@ class Hooks:
 
     def notify(self, hooks: Sequence[Hook], arguments: Arguments) -> list[Any]:
         """Call each observer. One that raises is logged, and the others go on."""
-        answers = []
-        outside = current_call.set(None)
-        try:
-            for hook in hooks:
-                try:
-                    answers.append(hook(arguments))
-                except Exception as error:
-                    log_exception(router_log, f"{hook} raised", error, {})
-        finally:
-            current_call.reset(outside)
+        answers: list[Any] = []
+        for hook in hooks:
+            try:
+                answers.append(outside_any_call(hook.__call__, arguments))
+            except Exception as error:
+                log_exception(router_log, f"{hook} raised", error, {})
         return answers
 
-    def _raised(self, hook: Hook, error: Exception, route: Route) -> ErrorInfo:
+    def _raised(
+        self, hook: Hook, error: Exception, route: Route, cause: ErrorInfo | None = None
+    ) -> ErrorInfo:
         if isinstance(error, self._settings.propagate):
             raise error
         fields = request_fields(route.envelope.intent, route.metadata)
         log_exception(router_log, f"{hook} raised", error, fields)
         message = f"{hook} raised {describe(error, self._settings.debug)}"
-        return ErrorInfo(ErrorCode.PLUGIN_ERROR, message, exception=error)
+        return ErrorInfo(ErrorCode.PLUGIN_ERROR, message, cause=cause, exception=error)
+
+
+def run_hooks(route: Route, run: Callable[[], AgentResponse]) -> AgentResponse:
+    """Run a route that hooks watch. What they send is a new request, so that needs a bound too."""
+    if route.caller is not None:
+        return outside_any_call(run)
+    outer = _open_requests.get()
+    # A task can outlive the request whose context variables it copied.
+    unfinished = [each for each in outer if each.response is None]
+    if len(unfinished) > _MAX_NESTED_REQUESTS:
+        return route.refuse(_TOO_NESTED)
+    try:
+        _open_requests.set((*unfinished, route))
+        return outside_any_call(run)
+    finally:
+        _open_requests.set(outer)
 
 
 def _arguments(route: Route) -> Arguments:
     return {"envelope": route.envelope, "is_root": not route.is_follow_up}
 
 
-def _drive(wrapper: Generator[None, Any, Any], inside: Callable[[], AgentResponse]) -> Any:
-    """Run `inside` at the wrapper's `yield`, and return what the wrapper returns."""
+def _take_envelope(route: Route, changed: IntentEnvelope) -> None:
+    """An admit hook may change anything but where the request comes from."""
+    old, metadata = route.metadata, traced(changed.metadata)
+    if route.is_follow_up and metadata is not old:
+        metadata = attrs.evolve(
+            metadata,
+            correlation_id=old.correlation_id,
+            causation_id=old.causation_id,
+            source=old.source,
+        )
+    path = route.envelope.routing_metadata
+    route.envelope = attrs.evolve(changed, metadata=metadata, routing_metadata=path)
+    route.metadata = metadata
+
+
+def _enter(hook: Hook, arguments: Arguments, entered: list[tuple[Hook, Wrapper]]) -> Any:
+    answer = hook(arguments)
+    if not hook.wrapper:
+        return _GO_ON if answer is None else answer
     try:
-        next(wrapper)
-        try:
-            response = inside()
-        except BaseException as error:
-            wrapper.throw(error)
-        else:
-            wrapper.send(response)
+        next(answer)
+    except StopIteration as stop:
+        return stop.value
+    entered.append((hook, answer))
+    return _GO_ON
+
+
+def _leave(wrapper: Wrapper, response: AgentResponse) -> Any:
+    try:
+        wrapper.send(response)
     except StopIteration as stop:
         return stop.value
     wrapper.close()
     raise RuntimeError("A wrapper hook must yield only once.")
-
-
-def _was_made_for(route: Route, answer: AgentResponse) -> bool:
-    stamp, ids = answer.metadata, route.metadata
-    return (
-        (stamp.request_id, stamp.trace_id) == (ids.request_id, ids.trace_id)
-        and stamp.started_at is not None
-        # The same envelope may have been routed before, with the same ids.
-        and stamp.started_at >= datetime.fromtimestamp(route.started_on_clock, UTC)
-    )
 
 
 def _misbehaved(hook: Hook, answer: object, wanted: str) -> ErrorInfo:

@@ -20,6 +20,7 @@ from .dispatch import Dispatcher
 from .hooks import Hooks
 
 _UNREGISTER_TIMEOUT = 30
+_GRACE = 1  # seconds at close for the calls that no request waits for
 
 
 class Supervisor:
@@ -192,10 +193,13 @@ class Supervisor:
             self._mid_close = True
             with self.lock:
                 members = self._refuse_requests()
+            cutoff = perf_counter() + timeout
             if not self._shut_down:
-                dispatcher.gate.drain(timeout, lambda route: route not in own)
+                dispatcher.gate.drain(timeout, lambda route: not (route.response or route in own))
+            cutoff = min(cutoff, perf_counter() + _GRACE)
             for member in reversed(members):
-                member.lifecycle.stop(ShutdownReason.SYSTEM_SHUTDOWN, 0, checkpoint=True)
+                patience = max(0.0, cutoff - perf_counter())
+                member.lifecycle.stop(ShutdownReason.SYSTEM_SHUTDOWN, patience, checkpoint=True)
             dispatcher.workers.close()
             hooks, dispatcher.hooks = dispatcher.hooks, Hooks(dispatcher.settings)
             self._shut_down = True

@@ -70,6 +70,6 @@ def _work(context: Context, run: Run, call: Call) -> _Outcome:
 def _no_worker(call: Call, limit: int) -> ErrorInfo:
     return ErrorInfo(
         ErrorCode.AGENT_BUSY,
-        f"No worker thread is free for agent {call.member.name!r}: earlier calls still hold its "
-        f"share of max_workers={limit}. Try again later, or raise max_workers.",
+        f"No worker thread is free for agent {call.member.name!r}: calls that are still running "
+        f"hold too many of max_workers={limit}. Try later, or raise max_workers.",
     )

@@ -18,14 +18,16 @@ _Inbox = SimpleQueue[_Job | None]
 class Workers:
     def __init__(self, limit: int) -> None:
         self.limit = limit
+        self.threads: set[int] = set()
         self._closed = False
         self.forget_threads()
 
     def forget_threads(self) -> None:
-        self._lock = threading.Lock()
-        self._idle: dict[_Inbox, threading.Thread] = {}
+        self._lock = threading.RLock()  # re-entered if a signal handler closes the router
+        self._idle: list[tuple[_Inbox, threading.Thread]] = []
         self._held: dict[Hashable, int] = {}
         self._free = self.limit
+        self.threads.clear()
 
     def submit(self, owner: Hashable, work: Callable[[], Any], done: Callable[[Any], None]) -> bool:
         """Start `done(work())` on a worker now, or return False. `work` must not raise.
@@ -37,64 +39,65 @@ class Workers:
             held = self._held.get(owner, 0)
             if held >= self._free:
                 return False
+            while not self._idle:
+                if not self._start_a_thread():
+                    return False
+            # Signal handlers run only around calls, so none can come between these lines.
+            inbox = self._idle[-1][0]
+            del self._idle[-1]
             self._held[owner] = held + 1
             self._free -= 1
-            inbox = self._idle.popitem()[0] if self._idle else None
-        if inbox is not None:
             inbox.put((owner, work, done))
-            return True
-        inbox = SimpleQueue()
-        inbox.put((owner, work, done))
-        thread = threading.Thread(None, self._serve, "intentrouter-worker", (inbox,), daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:  # the system has no thread to give
-            with self._lock:
-                self._release(owner)
-            return False
         return True
 
     def close(self) -> None:
         """End the idle workers. The busy ones end with their work."""
         with self._lock:
             self._closed = True
-            idle, self._idle = self._idle, {}
-        for inbox in idle:
+            idle, self._idle = self._idle, []
+        for inbox, _ in idle:
             inbox.put(None)
-        for thread in idle.values():
+        for _, thread in idle:
             thread.join()
 
+    def _start_a_thread(self) -> bool:
+        inbox: _Inbox = SimpleQueue()
+        thread = threading.Thread(None, self._serve, "intentrouter-worker", (inbox,), daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # the system has no thread to give
+            return False
+        self._idle.append((inbox, thread))
+        return True
+
     def _serve(self, inbox: _Inbox) -> None:
-        thread = threading.current_thread()
+        worker = (inbox, threading.current_thread())
+        self.threads.add(threading.get_ident())
         # A job lives only as long as `_run`, so that an idle worker keeps no request alive.
-        while self._run(self._next_job(inbox), inbox, thread):
+        while self._run(self._next_job(inbox), worker):
             pass
+        self.threads.discard(threading.get_ident())
 
     def _next_job(self, inbox: _Inbox) -> _Job | None:
         try:
             return inbox.get(timeout=_IDLE_SECONDS)
         except Empty:
             with self._lock:
-                if self._idle.pop(inbox, None):
-                    return None
-            return inbox.get()  # picked in this very moment
+                self._idle = [worker for worker in self._idle if worker[0] is not inbox]
+                return None if inbox.empty() else inbox.get()  # picked in this very moment
 
-    def _run(self, job: _Job | None, inbox: _Inbox, thread: threading.Thread) -> bool:
+    def _run(self, job: _Job | None, worker: tuple[_Inbox, threading.Thread]) -> bool:
         if job is None:
             return False
         owner, work, done = job
         result = work()
         # Free first, or a caller woken by `done` could find its own last worker still busy.
         with self._lock:
-            self._release(owner)
+            self._free += 1
+            if held := self._held.pop(owner) - 1:
+                self._held[owner] = held
             stays = not self._closed
             if stays:
-                self._idle[inbox] = thread
+                self._idle.append(worker)
         done(result)
         return stays
-
-    def _release(self, owner: Hashable) -> None:
-        self._free += 1
-        self._held[owner] -= 1
-        if not self._held[owner]:
-            del self._held[owner]

@@ -8,6 +8,7 @@ import attrs
 from . import checks
 from .enums import ContextScope, PermissionLevel
 from .intents import IntentRef, pattern_text
+from .mappings import read_only
 from .slots import fill
 
 
@@ -66,7 +67,8 @@ class Permission:
         constraints = checks.mapping("constraints", constraints)
         if "resources" in constraints:
             # With a string here, `in` would allow every substring of it.
-            checks.instances("constraints['resources']", constraints["resources"], str)
+            listed = checks.instances("constraints['resources']", constraints["resources"], str)
+            constraints = read_only({**constraints, "resources": list(listed)})
         fill(
             self,
             name=checks.name("A permission's name", name),

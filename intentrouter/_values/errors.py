@@ -108,6 +108,8 @@ class IntentError(IntentRouterError):
     """`unwrap()` was called on a failed response, which is in `response`."""
 
     def __init__(self, response: "AgentResponse") -> None:
+        if not isinstance(getattr(response, "error", None), ErrorInfo):
+            raise TypeError("IntentError takes a failed response. To fail, return an error(...).")
         super().__init__(response)
         self.response = response
 

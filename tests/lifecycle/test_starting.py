@@ -55,7 +55,7 @@ def test_a_strict_router_raises_and_stops_what_it_had_started(probe, journal):
         router.start()
     assert caught.value.__cause__ is cause
     assert journal == ["a start", "b start", "b stop ERROR", "a pause", "a stop SYSTEM_SHUTDOWN"]
-    assert router.send("a").error.code == "CANCELLED"
+    assert "on_start raised" in router.send("a").error.message
 
 
 def test_a_strict_failure_in_the_first_route_is_a_response(probe):
@@ -63,7 +63,7 @@ def test_a_strict_failure_in_the_first_route_is_a_response(probe):
     error = router.send("a").error
     assert error.code == "AGENT_NOT_READY"
     assert isinstance(error.exception, AgentInitializationError)
-    assert router.send("a").error.code == "CANCELLED"
+    assert "on_start raised" in router.send("a").error.message
 
 
 def test_no_thread_gets_past_a_strict_failure(probe, hold, aside):

@@ -84,3 +84,29 @@ def test_a_system_with_no_thread_to_give_means_busy(monkeypatch):
             patched.setattr(threading.Thread, "start", refuse)
             assert router.send("thread", timeout=60).error.code == "AGENT_BUSY"
         assert router.send("thread", timeout=60).ok
+
+
+def test_an_agent_that_hangs_in_follow_ups_cannot_take_the_workers_of_all_its_emitters(make_router):
+    release, arrivals = threading.Event(), threading.Semaphore(0)
+
+    @agent("hung")
+    def hung(env):
+        arrivals.release()
+        release.wait()
+
+    def emit(env, context):
+        try:
+            return context.emit_intent("hung")
+        finally:
+            arrivals.release()
+
+    emitters = [agent(f"e{n}", name=f"e{n}", timeout=0.05)(emit) for n in range(8)]
+    healthy = agent("ok", name="healthy", timeout=60)(lambda env: 1)
+    router = make_router(hung, healthy, *emitters, max_workers=8)
+    try:
+        for n in range(8):
+            router.send(f"e{n}")
+            assert arrivals.acquire(timeout=60)
+        assert router.send("ok").ok
+    finally:
+        release.set()

@@ -1,0 +1,50 @@
+"""Making a hook's answer the request's own, so that no work is hidden or counted twice.
+
+`inner` is the response that a wrapper was given, or None if the hook answered by itself.
+"""
+
+from datetime import UTC, datetime
+
+import attrs
+
+from .._agents.calls import Call, Route
+from .._values.mappings import read_only
+from .._values.response import UNSTAMPED, AgentResponse, ResponseMetadata, TokenUsage
+
+
+def for_route(route: Route, answer: AgentResponse, inner: AgentResponse | None) -> AgentResponse:
+    if inner is None and _was_made_for(route, answer):  # another router did the work
+        route.budget.charge(answer)
+        route.attempts = answer.attempts
+        return answer
+    usage = _own_usage(answer, inner)
+    if inner is not None and answer.error is inner.error and usage is None:  # only an edit
+        extra = {**inner.metadata.extra, **answer.metadata.extra}
+        stamp = attrs.evolve(inner.metadata, extra=extra)
+        return attrs.evolve(inner, payload=answer.payload, metadata=stamp)
+    stamp = ResponseMetadata(extra=answer.metadata.extra)
+    bare = AgentResponse(payload=answer.payload, error=answer.error, usage=usage, metadata=stamp)
+    return route.answer(bare, route.attempts)
+
+
+def for_call(call: Call, answer: AgentResponse, inner: AgentResponse | None) -> AgentResponse:
+    # The agent's tokens are spent, whoever answers.
+    spent = [each for each in (inner and inner.usage, _own_usage(answer, inner)) if each]
+    call.extra = read_only({**call.extra, **answer.metadata.extra})
+    return call.finish(answer.payload, answer.error, sum(spent, TokenUsage()) if spent else None)
+
+
+def _own_usage(answer: AgentResponse, inner: AgentResponse | None) -> TokenUsage | None:
+    """What the hook says that it spent itself. A stamped response's was counted where it arose."""
+    passed_on = inner is not None and answer.usage is inner.usage
+    return answer.usage if answer.metadata is UNSTAMPED and not passed_on else None
+
+
+def _was_made_for(route: Route, answer: AgentResponse) -> bool:
+    stamp, ids = answer.metadata, route.metadata
+    return (
+        (stamp.request_id, stamp.trace_id) == (ids.request_id, ids.trace_id)
+        and stamp.started_at is not None
+        # The same envelope may have been routed before, with the same ids.
+        and stamp.started_at >= datetime.fromtimestamp(route.started_on_clock, UTC)
+    )
