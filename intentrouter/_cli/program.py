@@ -34,6 +34,11 @@ class Program(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return self.commands.get(cmd_name) or extensions.load(cmd_name)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and (option := args[0].partition("=")[0]) in ("--config", "--app"):
+            ctx.fail(f"{option} goes after the command, as in 'intentrouter agents {option} ...'.")
+        return super().parse_args(ctx, args)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -62,8 +67,13 @@ class Program(click.Group):
 
     def invoke(self, ctx: click.Context) -> None:
         try:
+            status = 0
             with closing(RouterSource()) as ctx.obj:
-                super().invoke(ctx)
+                try:
+                    super().invoke(ctx)
+                except click.exceptions.Exit as end:  # or it would head any traceback of the close
+                    status = end.exit_code
+            ctx.exit(status)
         except BrokenPipeError:  # click would exit with 1, which means a failed request
             _discard_output()
             ctx.exit(Status.PIPE_CLOSED)

@@ -21,14 +21,26 @@ _UNICODE = ("├─ ", "└─ ", "│  ", "→")
 _ASCII = ("|- ", "`- ", "|  ", "->")
 
 
+def start(router: Router) -> None:
+    try:
+        router.start()
+    except SystemExit as error:
+        raise _ended("while starting", error, "raise an exception") from error
+
+
 def route_one(router: Router, envelope: IntentEnvelope[Any]) -> AgentResponse:
     try:
         return router.route(envelope)
-    except SystemExit as error:  # its status could pass for success, with the work half done
-        raise click.ClickException(
-            f"An agent or a plugin ended the program during {str(envelope.intent)!r}: "
-            f"{one_line(error)}. It should return an error instead."
-        ) from error
+    except SystemExit as error:
+        raise _ended(f"during {str(envelope.intent)!r}", error, "return an error") from error
+
+
+def _ended(when: str, error: SystemExit, remedy: str) -> click.ClickException:
+    """Its status could pass for success, with the work half done."""
+    return click.ClickException(
+        f"An agent or a plugin ended the program {when}: {one_line(error)}. "
+        f"It should {remedy} instead."
+    )
 
 
 def write_json(out: Output, router: Router, response: AgentResponse, place: str = "") -> bool:

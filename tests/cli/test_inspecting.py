@@ -75,7 +75,9 @@ def test_an_empty_listing_says_what_to_do(cli, write, command):
 @pytest.mark.usefixtures("two_plugins")
 def test_plugins_shows_what_failed_and_why_even_if_the_config_is_strict(cli):
     error = "ZeroDivisionError: division by zero"
-    assert cli("plugins").out.splitlines() == [
+    *shown, _, unloaded = cli("plugins").out.splitlines()
+    assert unloaded.startswith("Installed, but not loaded by this router: ")
+    assert shown == [
         "Plugin   Distribution  Version  Agents  Status",
         "cracked  cracked       2.5      0       failed",
         "sound    sound         2.5      1       loaded",

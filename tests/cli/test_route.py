@@ -123,6 +123,25 @@ def test_an_agent_that_exits_cannot_make_a_run_pass(cli, write):
     assert "quitter.py, line 3" in result.err
 
 
+def test_an_agent_that_exits_as_it_starts_is_no_success(cli, write):
+    write(
+        "quitter.py",
+        """
+        import sys, shop
+        shop.Diary.on_start = lambda self: sys.exit(0)
+        """,
+    )
+    write("in.jsonl", '{"intent": "echo"}')
+    for command in (["route", "in.jsonl"], ["send", "echo"]):
+        result = cli(*command, "--app", "quitter:shop.make")
+        assert result.status == 2
+        assert "ended the program while starting" in result.err
+
+
+def test_a_router_option_before_the_command_is_told_its_place(cli):
+    assert "goes after the command" in cli("--app", "shop:make", "route", "-").err
+
+
 def test_stdin_is_answered_line_by_line_until_ctrl_c(spawn):
     child = spawn("route", "--json", "-", "--app", "shop:make")
     for message in MESSAGES:

@@ -4,7 +4,7 @@ import attrs
 import click
 
 from ..._host.check import plugin_problems
-from ..._host.plugins import PluginReport
+from ..._host.plugins import PluginReport, installed
 from .. import extensions
 from ..routers import RouterSource
 from ..terminal import Output, json_option, warn
@@ -27,6 +27,10 @@ def plugins(ctx: click.Context, as_json: bool) -> None:
             out.paragraph(source.with_place(problem.message), hang="  ")
     else:
         out.paragraph("No plugin is loaded. Write one with 'intentrouter new NAME'.")
+    unloaded = {point.name for point in installed()} - {report.name for report in reports}
+    if unloaded and not as_json:
+        out.write("")
+        out.paragraph(f"Installed, but not loaded by this router: {', '.join(sorted(unloaded))}.")
     program = ctx.find_root().command
     assert isinstance(program, click.Group)
     _, faults = extensions.load_all(program.commands)

@@ -12,7 +12,7 @@ from ..._values.errors import WireError
 from ...wire._stream import read_envelopes
 from ..inputs import located, opened, place
 from ..progress import Progress
-from ..responses import duration, route_one, write_json, write_tree
+from ..responses import duration, route_one, start, write_json, write_tree
 from ..routers import RouterSource
 from ..status import Status
 from ..terminal import Output, counted, json_option, say
@@ -57,7 +57,7 @@ def route(get_router: RouterSource, path: str, as_json: bool) -> None:
     out = Output()
     with opened(path) as file:
         router = get_router()
-        router.start()
+        start(router)
         tally = Tally()
         try:
             _route_all(router, path, file, out, as_json, tally)

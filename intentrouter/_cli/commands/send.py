@@ -12,7 +12,7 @@ from ..._values.request import IntentContext
 from ..._values.text import printable
 from ...wire import to_dict
 from ..payloads import read_payload
-from ..responses import route_one, write_json, write_tree
+from ..responses import route_one, start, write_json, write_tree
 from ..routers import RouterSource
 from ..routing import read_request, routing_options
 from ..status import Status
@@ -50,7 +50,7 @@ def send(
     envelope = IntentEnvelope.create(asked, read_payload(payload), context=context, routing=routing)
     out = Output()
     router = get_router()
-    router.start()
+    start(router)
     response = route_one(router, envelope)
     if as_json:
         ok = write_json(out, router, response)
