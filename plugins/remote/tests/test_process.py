@@ -120,7 +120,7 @@ def test_an_agent_that_cannot_pause_keeps_serving(counter, diary):
     counter.start()
     diary.with_name("fail-pause").touch()
 
-    with pytest.raises(LifecycleError, match="was not paused"):
+    with pytest.raises(LifecycleError, match="on_pause raised"):
         counter.pause("counter")
     assert counter.send("count").payload == 1
 
