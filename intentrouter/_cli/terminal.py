@@ -33,6 +33,8 @@ class Output:
             os.dup(_STDOUT), "w", encoding=sys.stdout.encoding, errors="backslashreplace"
         )
         click.get_current_context().call_on_close(self._close)
+        # Python flushes only `sys.stdout` as it exits, and someone may still hold this one.
+        click.get_current_context().call_on_close(sys.stdout.flush)
         # For good, since an abandoned agent or an exit handler may print after the command.
         os.dup2(_STDERR, _STDOUT)
         sys.stdout = sys.stderr
