@@ -36,10 +36,11 @@ class TransportError(IntentRouterError):
 
     def info(self, agent: str) -> ErrorInfo:
         outcome = "The call may have run." if self.may_have_run else "The call did not run."
+        unsafe = self.may_have_run and self.code is ErrorCode.TRANSPORT_ERROR
         return ErrorInfo(
             self.code,
             f"Agent {agent!r} gave no answer: {str(self).removesuffix('.')}. {outcome}",
-            retryable=self.retryable,
+            retryable=self.retryable and not unsafe,
             details={"may_have_run": self.may_have_run},
             exception=self,
         )
@@ -85,7 +86,7 @@ class Proxy(BaseAgent):
             response = wire.load_response(reply)
         except WireError as error:
             reason = f"its reply cannot be read. {error}"
-            raise TransportError(reason, may_have_run=True, retryable=False) from error
+            raise TransportError(reason, may_have_run=True) from error
         # CANCELLED is final, and another router's closing must not end this one's fallback.
         if response.error and response.error.code is ErrorCode.CANCELLED and not response.attempts:
             raise TransportError("its router is closing")

@@ -44,6 +44,7 @@ def test_a_host_lives_through_a_peer_that_is_down_comes_up_dies_and_returns(outa
         part.kill()
         error = call.result().attempts[0].error
         assert (error.code, error.details) == ("TRANSPORT_ERROR", {"may_have_run": True})
+        assert not error.retryable
         assert call.result().payload == "local"
 
         unsent = router.send("do.note", str(mark), target_agent="doer", deadline=0.2).error

@@ -131,6 +131,7 @@ def test_after_a_crash_it_restarts_from_its_last_checkpoint(counter):
     error = counter.send("count", "exit").error
 
     assert (error.code, error.details) == ("TRANSPORT_ERROR", {"may_have_run": True})
+    assert not error.retryable
     assert "status 3" in error.message
     assert counter.send("count").payload == 3
 

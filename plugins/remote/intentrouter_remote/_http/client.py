@@ -67,7 +67,7 @@ class HttpPeer:
             size += len(chunk)
             if size > MAX_BYTES:
                 reason = f"{self.label} sent more than {MAX_BYTES:,} bytes"
-                raise TransportError(reason, may_have_run=True, retryable=False)
+                raise TransportError(reason, may_have_run=True)
             if monotonic() > expires:  # httpx bounds each read, not their sum
                 raise self._too_slow()
         return b"".join(chunks)
@@ -81,7 +81,7 @@ class HttpPeer:
             return Refused(reason, retryable=False)
         # A gateway's 5xx says nothing of how far the call got.
         unsure = status >= 500 or status < 300
-        return TransportError(reason, may_have_run=unsure, retryable=unsure or status in (408, 429))
+        return TransportError(reason, may_have_run=unsure, retryable=status in (408, 429))
 
 
 def _parsed(url: str) -> httpx.URL:
