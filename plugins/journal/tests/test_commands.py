@@ -72,6 +72,19 @@ def test_show_takes_any_id_in_the_tree_or_its_start(file, four):
     assert file.json("show", "abc")["number"] == 3
 
 
+def test_ids_are_found_and_forgotten_however_far_apart_their_requests_are(file):
+    def sent(trace_id):
+        return IntentEnvelope.create("order.x", trace_id=trace_id, correlation_id="all")
+
+    record(file, sent("old-1"), sent("moved"))
+    file.sql("UPDATE requests SET number = 100000 WHERE number = 2")
+    record(file, sent("new-1"))
+    assert [file.json("show", each)["number"] for each in ("old", "new")] == [1, 100001]
+    assert file.run("show", "all").stderr == "The id also finds @1 order.x.\n"
+    file.run("prune", "--keep-requests", 0)
+    assert file.sql("SELECT DISTINCT request FROM ids") == [(2,)]
+
+
 def test_a_requests_own_id_beats_those_that_are_correlated_by_it(file):
     first = IntentEnvelope.create("mail.send")
     shared = first.metadata.request_id

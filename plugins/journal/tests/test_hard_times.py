@@ -14,8 +14,8 @@ from intentrouter import Router, RoutingOptions, agent
 from intentrouter_journal import Journal, JournalError
 
 HANG_GUARD = 60
-PRELUDE = """
-import json, os, resource, sys, threading
+PRELUDE = f"""
+import json, os, resource, signal, sys, threading
 from concurrent.futures import ThreadPoolExecutor
 from intentrouter import Router, agent
 from intentrouter_journal import Journal
@@ -24,6 +24,7 @@ from intentrouter_journal import Journal
 def echo(env):
     return env.payload
 
+signal.alarm({HANG_GUARD})
 journal = Journal(sys.argv[1], lock_timeout=30)
 router = Router([echo], plugins=[journal])
 """

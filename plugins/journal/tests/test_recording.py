@@ -44,7 +44,7 @@ def relay(env, context):
 
 @pytest.mark.parametrize("intent", ["relay", "echo", "unknown"])
 def test_the_whole_tree_is_there_when_route_returns(file, intent):
-    envelope = IntentEnvelope.create(intent, {"n": 1}, trace_id="t")
+    envelope = IntentEnvelope.create(intent, {"n": 2**70, "x": 0.1}, trace_id="t")
     with Router([echo, down, relay], plugins=[Journal(file)]) as router:
         response = router.route(envelope)
         shown = file.json("show", "t")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
+import orjson
 
 from intentrouter import AgentResponse, ErrorInfo, IntentEnvelope, WireError, wire
 
@@ -16,9 +17,14 @@ if TYPE_CHECKING:
 
 Document = dict[str, Any]
 
-encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-
 _DEEPEST_PLACE = 14  # the levels of a document above the details of an error's last cause
+
+
+def encode(data: object) -> str:
+    try:
+        return orjson.dumps(data).decode()
+    except TypeError:  # a lone surrogate, or a whole number of more than 64 bits
+        return json.dumps(data, separators=(",", ":"))
 
 
 class Documents:

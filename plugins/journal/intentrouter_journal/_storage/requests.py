@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .._text import printable
 from .database import Database
+from .schema import SEGMENT
 
 _BATCH = 500  # no statement holds the file for long
 _MAX_KEY = 200
@@ -71,6 +72,10 @@ _SUMMARY = f"SELECT {', '.join(Summary._fields)} FROM requests"
 _BEGIN = f"INSERT INTO requests ({', '.join(Start._fields)}) VALUES (?, ?, ?, ?, ?, ?)"
 # A prune may have taken the row meanwhile, and its number gone to another request.
 _FINISH = f"UPDATE requests SET {' = ?, '.join(End._fields)} = ? WHERE number = ? AND started = ?"
+_SEGMENTS = f"""WITH RECURSIVE segments(n) AS (
+    SELECT min(number) / {SEGMENT} FROM requests
+    UNION ALL SELECT n + 1 FROM segments WHERE n < (SELECT max(number) FROM requests) / {SEGMENT}
+)"""
 _WHOLE = (
     f"INSERT INTO requests (started, intent, envelope, {', '.join(End._fields)}) "
     f"VALUES (?, ?, ?{', ?' * len(End._fields)})"
@@ -116,15 +121,17 @@ def with_id(database: Database, text: str, limit: int) -> list[Summary]:
     """The requests that own the id, newest first, and then those that are correlated by it."""
     if re.fullmatch(r"@[0-9]{1,18}", text) and (found := _numbered(database, [int(text[1:])])):
         return found
-    sql = "SELECT request FROM ids WHERE id = ? ORDER BY shared, request DESC LIMIT ?"
+    sql = f"""{_SEGMENTS} SELECT request FROM ids WHERE segment IN segments AND id = ?
+        ORDER BY shared, request DESC LIMIT ?"""
     return _numbered(database, [row[0] for row in database.read(sql, (key(text), limit))])
 
 
 def ids_starting(database: Database, prefix: str, limit: int) -> list[str]:
-    """One seek for each id, however many requests share it."""
+    """The cost is the same for each id, however many requests share it."""
     found, after, sign = list[str](), key(prefix), ">="
     while len(found) < limit:
-        sql = f"SELECT min(id) FROM ids WHERE id {sign} ? AND id < ?"
+        first = f"SELECT min(id) FROM ids WHERE segment = n AND id {sign} ? AND id < ?"
+        sql = f"{_SEGMENTS} SELECT min(({first})) FROM segments"
         if (after := _one(database, sql, after, key(prefix) + _LAST_CHARACTER)) is None:
             break
         found.append(after)

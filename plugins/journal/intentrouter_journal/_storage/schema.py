@@ -26,28 +26,36 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             response TEXT,
             routes TEXT
         )""",
+        # Ids are random, so one index of them all would scatter writes over the whole file. A
+        # segment is the ids of consecutive requests: writes go to the last, and a search seeks
+        # once in each.
         """CREATE TABLE ids (
+            segment INTEGER NOT NULL,
             id TEXT NOT NULL,
             shared INTEGER NOT NULL,
             request INTEGER NOT NULL,
-            PRIMARY KEY (id, shared, request DESC)
+            PRIMARY KEY (segment, id, shared, request DESC)
         ) WITHOUT ROWID""",
         "CREATE TABLE checkpoints (agent TEXT PRIMARY KEY, state TEXT NOT NULL)",
         # Triggers make each write one statement, which holds the file's lock without the GIL.
         """CREATE TRIGGER index_ids AFTER INSERT ON requests BEGIN
-            INSERT OR IGNORE INTO ids SELECT key, value, new.number FROM json_each(new.ids);
+            INSERT OR IGNORE INTO ids
+            SELECT new.number / 32768, key, value, new.number FROM json_each(new.ids);
         END""",
         """CREATE TRIGGER index_more_ids AFTER UPDATE OF ids ON requests WHEN new.ids != old.ids
         BEGIN
-            INSERT OR IGNORE INTO ids SELECT key, value, new.number FROM json_each(new.ids);
+            INSERT OR IGNORE INTO ids
+            SELECT new.number / 32768, key, value, new.number FROM json_each(new.ids);
         END""",
         """CREATE TRIGGER forget_ids AFTER DELETE ON requests BEGIN
-            DELETE FROM ids WHERE id IN (SELECT key FROM json_each(old.ids))
+            DELETE FROM ids WHERE segment = old.number / 32768
+                AND id IN (SELECT key FROM json_each(old.ids))
                 AND shared IN (0, 1) AND request = old.number;
         END""",
     ),
 )
 VERSION = len(MIGRATIONS)
+SEGMENT = 32768  # as in the triggers
 
 
 def version_of(connection: sqlite3.Connection, path: Path) -> int:
