@@ -1,6 +1,8 @@
 """What makes an object a sound plugin, beyond the signatures that pluggy checks."""
 
 import inspect
+from functools import cached_property
+from typing import Any
 
 import pluggy
 
@@ -15,14 +17,20 @@ _WRAPPABLE = ("intentrouter_route", "intentrouter_handle")
 hookimpl = pluggy.HookimplMarker(PROJECT)
 
 
+class Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        # Before 1.7, pluggy runs a plugin's properties while it looks for hooks.
+        if isinstance(inspect.getattr_static(plugin, name, None), property | cached_property):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
+
+
 def check_hooks(manager: pluggy.PluginManager, plugin: object) -> None:
     """Refuse a plugin with a hook that would silently never run."""
     if inspect.isclass(plugin):
         raise PluginError(f"{plugin.__name__} is a class. Give an instance of it, or a module.")
     found = False
     for attribute in dir(plugin):
-        if isinstance(inspect.getattr_static(plugin, attribute, None), property):
-            continue
         options = manager.parse_hookimpl_opts(plugin, attribute)
         if options is None:
             if attribute.startswith(f"{PROJECT}_") and callable(getattr(plugin, attribute)):

@@ -18,7 +18,7 @@ from .._values.errors import IntentRouterError, PluginError
 from .._values.mappings import EMPTY
 from .._values.text import did_you_mean, printable, quoted, type_name
 from .config import Tables
-from .plugin_rules import PROJECT, check_hooks, keywords
+from .plugin_rules import PROJECT, Manager, check_hooks, keywords
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -54,7 +54,7 @@ class Plugins:
         self._dispatcher = dispatcher
         self._supervisor = supervisor
         self._tables = tables
-        self._manager = pluggy.PluginManager(PROJECT)
+        self._manager = Manager(PROJECT)
         self._manager.add_hookspecs(hookspecs)
         self._loading: list[_Loading] = []  # a plugin's set-up may add another
         self._installed: dict[tuple[str, str | None], PluginReport] = {}
