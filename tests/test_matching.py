@@ -163,6 +163,7 @@ def test_explain_shows_the_policy_and_starts_nothing(make_router):
         ("gone", "in fallback_agents, but does not serve this intent"),
         ("a", "exact match llm.x; in fallback_agents"),
     ]
+    assert [each.serves for each in explanation.candidates] == [True, False, True]
     assert router.agents["a"].state == "initializing"
 
 

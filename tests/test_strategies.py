@@ -54,6 +54,8 @@ def test_in_a_chain_an_agent_that_does_not_serve_is_one_failed_attempt(make_rout
 
     assert (tried(response), response.payload) == ("aqb", 2)
     assert response.attempts[1].error.code == "ROUTING_ERROR"
+    starts = [each.metadata.started_at for each in response.attempts]
+    assert starts == sorted(starts)
 
 
 @pytest.mark.parametrize("strategy", ["direct", "fallback", "broadcast", "gather", "parallel"])

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import attrs
@@ -164,7 +165,7 @@ class Dispatcher:
                 error = self._not_served(route, step)
                 if obstacle := error if strategy is DIRECT else route.spend_hop():
                     return route.refuse(obstacle)
-                stamp = route.stamp(step, (step,), route.started, EMPTY)
+                stamp = route.stamp(step, (step,), perf_counter(), EMPTY)
                 attempt = AgentResponse(error=error, metadata=stamp)
             elif not step.member.registered:
                 continue

@@ -11,10 +11,11 @@ from .table import Table
 
 @attrs.frozen(kw_only=True)
 class Candidate:
-    """An agent's name, and the reason for its place."""
+    """An agent's name, and the reason for its place. One that was only named has `serves` false."""
 
     agent: str
     reason: str
+    serves: bool
 
 
 @attrs.frozen(kw_only=True)
@@ -43,7 +44,7 @@ def explain(table: Table, intent: IntentRef, asked: RoutingOptions) -> Explanati
             reason, above = _match(step) + _why_below(table, step, above), step
         if isinstance(step, Offer) and (own := step.member.definition.timeout) is not None:
             reason += f"; its own timeout is {own:g} s"
-        candidates.append(Candidate(agent=name, reason=reason))
+        candidates.append(Candidate(agent=name, reason=reason, serves=isinstance(step, Offer)))
     policy = table.policies.find(intent)
     return Explanation(
         intent=intent,

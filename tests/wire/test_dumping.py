@@ -207,3 +207,8 @@ def test_a_permission_that_lost_its_validate_refuses_everything_however_often_it
 def test_dumping_the_wrong_kind_of_value_is_the_programmers_error(kind):
     with pytest.raises(TypeError, match=kind):
         getattr(wire, f"dump_{kind}")({})
+
+
+def test_a_bare_object_is_refused_for_its_type():
+    with pytest.raises(WireError, match="cannot hold a value of type object"):
+        wire.to_dict({"sentinel": object()})

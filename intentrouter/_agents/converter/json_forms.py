@@ -44,7 +44,7 @@ def json_form_hook(kind: Any, converter: "Converter") -> Dump:
         )
     cls = kinds.instance_class(kind)
     if cls is None:
-        return partial(dump, Any)
+        return lambda value: value if type(value) is object else dump(Any, value)
     if kinds.is_generic(kind) and not is_ours(hosts := converter.get_unstructure_hook(cls)):
         return hosts
     if issubclass(cls, Enum):

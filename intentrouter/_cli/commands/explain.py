@@ -38,17 +38,16 @@ def explain(get_router: RouterSource, /, intent: str, as_json: bool, **options: 
     out = Output()
     router = get_router()
     explanation = router.explain(asked, routing=routing)
-    serving = _serving(router, explanation)
     if as_json:
         out.json(_as_data(explanation))
     else:
-        _write(out, explanation, serving)
-    served = any(each.agent in serving for each in explanation.candidates)
+        _write(out, explanation, _serving(router, explanation))
+    served = any(each.serves for each in explanation.candidates)
     raise click.exceptions.Exit(Status.OK if served else Status.FAILED)
 
 
 def _serving(router: Router, explanation: Explanation) -> list[str]:
-    """The candidates can also hold names that the routing gave, and that do not serve."""
+    """All who serve the intent, those that the routing leaves out too."""
     return list(router._table.candidates(explanation.intent).by_name)
 
 
@@ -85,7 +84,7 @@ def _write(out: Output, explanation: Explanation, serving: list[str]) -> None:
         out.table(["#", "Agent", "Why"], [(str(n), each.agent, each.reason) for n, each in ranked])
     else:
         out.write("No agent serves it. 'intentrouter agents' lists what is served.")
-    for name in (each.agent for each in explanation.candidates if each.agent not in serving):
+    for name in (each.agent for each in explanation.candidates if not each.serves):
         out.paragraph(f"No agent named {name!r} serves it.{did_you_mean(name, serving)}")
     if explanation.suggestions:
         out.paragraph(f"Did you mean {' or '.join(map(repr, explanation.suggestions))}?")
