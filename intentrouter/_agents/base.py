@@ -76,7 +76,7 @@ class BaseAgent:
         checks.instance("env", env, IntentEnvelope)
         member = self._member
         if member is not None and member.gate.open:
-            return member.host.route_to(member, env)
+            return member.host.route(env, only=member)
         ids, name = traced(env.metadata), self.definition.name
         stamp = ResponseMetadata(
             agent=name,

@@ -26,7 +26,7 @@ from .host import Settings
 from .limits import DEADLINE_PASSED, NOT_AWAITED, Budget, limit_error
 
 if TYPE_CHECKING:
-    from .member import Offer
+    from .member import Member, Offer
 
 T = TypeVar("T")
 
@@ -41,12 +41,14 @@ class Route:
         envelope: IntentEnvelope,
         caller: "Call | None",
         settings: Settings,
-        services: Mapping[Any, Any],
+        services: Mapping[Any, Any] = EMPTY,
+        only: "Member | None" = None,
     ) -> None:
         self.envelope = envelope
         self.metadata = traced(envelope.metadata)
         self.caller = caller
         self.services = services
+        self.only = only  # the agent whose `handle()` was called directly
         self.is_follow_up = False  # a route on another router has a caller, but is not in its tree
         self.attempts: tuple[AgentResponse, ...] = ()
         self.running: tuple[Call, ...] = ()

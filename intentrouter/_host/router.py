@@ -130,7 +130,7 @@ class Router:
                 "Build one with IntentEnvelope.create(), or call send(intent, payload)."
             )
         if not self._supervisor.started and (failure := self._start_for_a_request()):
-            return Route(envelope, None, self._dispatcher.settings, EMPTY).refuse(failure)
+            return Route(envelope, None, self._dispatcher.settings).refuse(failure)
         return self._dispatcher.route(envelope, EMPTY if services is None else _services(services))
 
     def send(

@@ -59,7 +59,10 @@ class Dispatcher:
         services: Mapping[Any, Any] = EMPTY,
         only: Member | None = None,
     ) -> AgentResponse:
-        """Route a request. From inside one of this router's agents, that is a follow-up."""
+        """Route a request. From inside one of this router's agents, that is a follow-up.
+
+        `only` is for a direct call of `handle()`: that agent, its guards, and no hooks.
+        """
         caller = current_call.get()
         if caller is not None:
             if caller.ended and not caller.abandoned:
@@ -67,12 +70,12 @@ class Dispatcher:
             elif caller.member.host is self:
                 envelope = envelope if only else as_follow_up(caller, envelope)
                 return self.follow_up(envelope, caller, services, only)
-        route = Route(envelope, caller, self.settings, services)
+        route = Route(envelope, caller, self.settings, services, only)
         if caller is not None:
             route.budget = route.budget.lowered_to(self.settings.max_hops)
             caller.await_route(route)
         try:
-            return self._run(route, None if self.gate.enter(route) else _CLOSED, only)
+            return self._run(route, None if self.gate.enter(route) else _CLOSED)
         finally:
             self.gate.leave(route)
 
@@ -85,27 +88,23 @@ class Dispatcher:
     ) -> AgentResponse:
         inherited = emitter.route.services
         services = inherited if services is EMPTY else {**inherited, **services}
-        route = Route(envelope, emitter, self.settings, services)
+        route = Route(envelope, emitter, self.settings, services, only)
         route.is_follow_up = True
         emitter.await_route(route)
-        return self._run(route, NOT_AWAITED if route.cancelled else None, only)
+        return self._run(route, NOT_AWAITED if route.cancelled else None)
 
-    def route_to(self, member: Member, envelope: IntentEnvelope) -> AgentResponse:
-        """Serve a direct call of `handle()`: one agent, its guards, and no hooks."""
-        return self.route(envelope, only=member)
-
-    def _run(self, route: Route, refusal: ErrorInfo | None, only: Member | None) -> AgentResponse:
+    def _run(self, route: Route, refusal: ErrorInfo | None) -> AgentResponse:
         if self._place:
             self._fill_in_place(route)
         hooks = self.hooks
         try:
-            if hooks.watch_routes and only is None:
+            if hooks.watch_routes and route.only is None:
                 response = run_hooks(route, partial(self._run_with_hooks, route, refusal, hooks))
             else:
-                plan = self._plan(route, only)
+                plan = self._plan(route)
                 if route.is_follow_up:
                     refusal = refusal or _refuse_emit(route)
-                response = route.refuse(refusal) if refusal else self._follow(route, plan, only)
+                response = route.refuse(refusal) if refusal else self._follow(route, plan)
         except BaseException:
             route.response = route.cut_off()
             raise
@@ -119,15 +118,15 @@ class Dispatcher:
     def _run_with_hooks(
         self, route: Route, refusal: ErrorInfo | None, hooks: Hooks
     ) -> AgentResponse:
-        if route.envelope.metadata is not route.metadata:
-            route.envelope = attrs.evolve(route.envelope, metadata=route.metadata)
+        route.envelope = _passed_on(route, route.envelope.payload)  # hooks see the trace id
         refusal = refusal or hooks.admit(route) or _refuse_emit(route)
-        self._fill_in_place(route)  # a hook may have brought a context of its own
-        plan = self._plan(route, None)
+        if self._place:
+            self._fill_in_place(route)  # again: a hook may have brought a context of its own
+        plan = self._plan(route)
         if refusal := refusal or route.obstacle():
             response = route.refuse(refusal)
         else:
-            response = hooks.around_route(route, partial(self._follow, route, plan, None))
+            response = hooks.around_route(route, partial(self._follow, route, plan))
         hooks.routed(route, response)
         return response
 
@@ -140,8 +139,8 @@ class Dispatcher:
             filled = self._placed_context if given is NO_CONTEXT else attrs.evolve(given, **missing)
             route.envelope = attrs.evolve(route.envelope, context=filled)
 
-    def _plan(self, route: Route, only: Member | None) -> Plan:
-        envelope = route.envelope
+    def _plan(self, route: Route) -> Plan:
+        envelope, only = route.envelope, route.only
         if only is not None:
             offers = [offer for offer in only.offers if offer.pattern.matches(envelope.intent)]
             step = min(offers, key=self.table.rank) if offers else only.name
@@ -154,12 +153,12 @@ class Dispatcher:
             route.limit(plan.options)
         return plan
 
-    def _follow(self, route: Route, plan: Plan, only: Member | None) -> AgentResponse:
+    def _follow(self, route: Route, plan: Plan) -> AgentResponse:
         """Try the plan's steps one after another, until its strategy is content."""
         strategy = plan.strategy
         if strategy is GATHER or strategy is PARALLEL:
             return self._follow_at_once(route, plan)
-        run = self._hooked_call if self.hooks.handle and only is None else _call
+        run = self._hooked_call if self.hooks.handle and route.only is None else _call
         for step in plan.steps:
             if not isinstance(step, Offer):
                 error = self._not_served(route, step)
@@ -239,21 +238,20 @@ def _prepare(route: Route, plan: Plan, offer: Offer) -> Call:
         timeout = lesser(timeout, plan.options.timeout)
     # An abandoned call runs on beside its caller, so a timed one gets its own payload too.
     if len(plan.steps) > 1 or plan.strategy is not DIRECT or timeout is not None:
-        path = envelope.routing_metadata
-        if route.attempts:
-            path = build_path(path.decision_path + agents_of(route.attempts), path.call_chain)
-        envelope = build_envelope(
-            envelope.intent,
-            copy_containers(envelope.payload),
-            envelope.context,
-            route.metadata,
-            envelope.routing,
-            path,
-        )
+        envelope = _passed_on(route, copy_containers(envelope.payload))
     call = Call(route, offer, envelope)
     if timeout is not None:
         call.set_timeout(timeout)
     return call
+
+
+def _passed_on(route: Route, payload: Any) -> IntentEnvelope:
+    """The route's envelope with its trace id, and the agents that have had it so far."""
+    given = route.envelope
+    path = given.routing_metadata
+    if route.attempts:
+        path = build_path(path.decision_path + agents_of(route.attempts), path.call_chain)
+    return build_envelope(given.intent, payload, given.context, route.metadata, given.routing, path)
 
 
 def _call(call: Call) -> AgentResponse:

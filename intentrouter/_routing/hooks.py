@@ -87,9 +87,7 @@ class Hooks:
             if isinstance(verdict, IntentEnvelope) and verdict.intent == route.envelope.intent:
                 _take_envelope(route, verdict)
             elif verdict is not None:
-                return _misbehaved(
-                    hook, verdict, "None, an ErrorInfo, or an envelope for the same intent"
-                )
+                return _misbehaved(hook, verdict)
         return None
 
     def around_route(self, route: Route, run: Callable[[], AgentResponse]) -> AgentResponse:
@@ -119,16 +117,12 @@ class Hooks:
             try:
                 answer = step(*args)
             except Exception as error:
-                answer = AgentResponse.failure(
-                    self._raised(hook, error, route, inner.error if inner else None)
-                )
+                cause = inner.error if inner else None
+                answer = AgentResponse.failure(self._raised(hook, error, route, cause))
             if answer is _GO_ON or (answer is inner and inner is not None):
                 return answer
             if not isinstance(answer, AgentResponse):
-                wanted = (
-                    "a response, as in `return (yield)`" if hook.wrapper else "a response or None"
-                )
-                answer = AgentResponse.failure(_misbehaved(hook, answer, wanted))
+                answer = AgentResponse.failure(_misbehaved(hook, answer))
             return stamp(answer, inner)
 
         try:
@@ -236,6 +230,10 @@ def _leave(wrapper: Wrapper, response: AgentResponse) -> Any:
     raise RuntimeError("A wrapper hook must yield only once.")
 
 
-def _misbehaved(hook: Hook, answer: object, wanted: str) -> ErrorInfo:
+def _misbehaved(hook: Hook, answer: object) -> ErrorInfo:
+    if hook.name == "intentrouter_admit":
+        wanted = "None, an ErrorInfo, or an envelope for the same intent"
+    else:
+        wanted = "a response, as in `return (yield)`" if hook.wrapper else "a response or None"
     message = f"{hook} returned {type_name(answer)}. It must return {wanted}."
     return ErrorInfo(ErrorCode.PLUGIN_ERROR, message)
