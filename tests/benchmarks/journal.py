@@ -106,7 +106,7 @@ def main():
             "full": ours(cleanup, large),
             "intentusnet": theirs(folder / "records"),
         }
-        best = best_of(routes, calls=1000)  # long enough to include SQLite's checkpoints
+        best = best_of(routes, calls=3000)  # long enough to include SQLite's checkpoints
         peer = best["intentusnet"]
         report("recorded route, to intentusnet recording", best["new"], peer, at_most=0.5)
         report(f"the same with {stored:,} stored", best["full"], peer)

@@ -80,9 +80,23 @@ def test_ids_are_found_and_forgotten_however_far_apart_their_requests_are(file):
     file.sql("UPDATE requests SET number = 100000 WHERE number = 2")
     record(file, sent("new-1"))
     assert [file.json("show", each)["number"] for each in ("old", "new")] == [1, 100001]
-    assert file.run("show", "all").stderr == "The id also finds @1 order.x.\n"
+    assert file.run("show", "all").stderr == "The id also finds @100000 order.x, @1 order.x.\n"
     file.run("prune", "--keep-requests", 0)
     assert file.sql("SELECT DISTINCT request FROM ids") == [(2,)]
+
+
+def test_ids_are_found_before_and_after_their_batch_is_indexed(file):
+    def sent(trace_id):
+        return IntentEnvelope.create("mail.send", trace_id=trace_id, correlation_id="all")
+
+    long = IntentEnvelope.create("mail.send", trace_id='"' * 200, correlation_id="c" * 200)
+    record(file, long, *(sent(f'"{number}\\é') for number in range(2, 516)))
+    for number in (2, 255, 256, 257, 259, 260, 512, 513, 515):
+        for each in (f'"{number}\\é', f'"{number}\\'):
+            assert file.json("show", each)["number"] == number
+    assert file.json("show", "cccc" * 9)["number"] == 1
+    others = ", ".join(f"@{number} mail.send" for number in range(514, 509, -1))
+    assert file.run("show", "all").stderr == f"The id also finds {others}.\n"
 
 
 def test_a_requests_own_id_beats_those_that_are_correlated_by_it(file):

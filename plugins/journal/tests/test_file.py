@@ -52,7 +52,7 @@ def other_database_in_wal_mode(file):
 
 def later_version(file):
     record(file)
-    file.sql("PRAGMA user_version = 2")
+    file.sql("PRAGMA user_version = 99")
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def later_version(file):
 def test_a_file_that_is_not_ours_is_refused_untouched(file, make):
     make(file)
     before = file.path.read_bytes(), file.path.stat().st_mode
-    reason = "has schema 2.*Upgrade" if make is later_version else "is no journal"
+    reason = "has schema 99.*Upgrade" if make is later_version else "is no journal"
     with pytest.raises(JournalError, match=reason):
         Journal(file)
     with pytest.raises(JournalError, match=reason):
@@ -119,10 +119,10 @@ def test_a_new_journal_has_the_schema_that_an_old_one_is_brought_to(schema_1, tm
 
 def test_retention_by_count_works_while_routing_and_is_exact_on_close(file):
     with Router([echo], plugins=[Journal(file, keep_requests=10)]) as router:
-        for _ in range(250):
+        for _ in range(256):  # the last one has the ids indexed
             router.send("echo")
         assert len(file.numbers()) <= 110
-    assert file.numbers() == list(range(250, 240, -1))
+    assert file.numbers() == list(range(256, 246, -1))
     assert file.sql("SELECT count(DISTINCT request) FROM ids") == [(10,)]
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._text import printable
 from .database import Database
-from .schema import SEGMENT
+from .schema import SEGMENT, UNINDEXED
 
 _BATCH = 500  # no statement holds the file for long
 _MAX_KEY = 200
@@ -121,22 +121,35 @@ def with_id(database: Database, text: str, limit: int) -> list[Summary]:
     """The requests that own the id, newest first, and then those that are correlated by it."""
     if re.fullmatch(r"@[0-9]{1,18}", text) and (found := _numbered(database, [int(text[1:])])):
         return found
-    sql = f"""{_SEGMENTS} SELECT request FROM ids WHERE segment IN segments AND id = ?
+    wanted = key(text)
+    rows = [row[1:] for row in _recent_ids(database, wanted) if row[0] == wanted]
+    sql = f"""{_SEGMENTS} SELECT shared, request FROM ids WHERE segment IN segments AND id = ?
         ORDER BY shared, request DESC LIMIT ?"""
-    return _numbered(database, [row[0] for row in database.read(sql, (key(text), limit))])
+    rows += database.read(sql, (wanted, limit))
+    rows.sort(key=lambda row: (row[0], -row[1]))
+    return _numbered(database, list(dict.fromkeys(number for _, number in rows))[:limit])
 
 
 def ids_starting(database: Database, prefix: str, limit: int) -> list[str]:
     """The cost is the same for each id, however many requests share it."""
-    found, after, sign = list[str](), key(prefix), ">="
-    while len(found) < limit:
+    prefix = key(prefix)
+    found, after, sign = {row[0] for row in _recent_ids(database, prefix)}, prefix, ">="
+    for _ in range(limit):
         first = f"SELECT min(id) FROM ids WHERE segment = n AND id {sign} ? AND id < ?"
         sql = f"{_SEGMENTS} SELECT min(({first})) FROM segments"
-        if (after := _one(database, sql, after, key(prefix) + _LAST_CHARACTER)) is None:
+        if (after := _one(database, sql, after, prefix + _LAST_CHARACTER)) is None:
             break
-        found.append(after)
+        found.add(after)
         sign = ">"
-    return found
+    return sorted(found)[:limit]
+
+
+def _recent_ids(database: Database, prefix: str) -> list[tuple[str, int, int]]:
+    """Rows that the index may lack. Read them before it, since a writer may be moving them in."""
+    sql = f"""SELECT key, value, number FROM requests, json_each(ids)
+        WHERE number > (SELECT max(number) FROM requests) - {UNINDEXED}
+        AND instr(ids, rtrim(json_quote(?), '"'))"""
+    return [row for row in database.read(sql, [prefix]) if row[0].startswith(prefix)]
 
 
 def documents(database: Database, request: Summary) -> tuple[str, str | None, str | None] | None:
@@ -185,7 +198,7 @@ def _one(database: Database, sql: str, *values: object) -> Any:
 
 def _numbered(database: Database, numbers: list[int]) -> list[Summary]:
     sql = f"{_SUMMARY} WHERE number = ?"
-    return [Summary(*row) for each in dict.fromkeys(numbers) for row in database.read(sql, [each])]
+    return [Summary(*row) for each in numbers for row in database.read(sql, [each])]
 
 
 def _condition(wanted: Filter) -> tuple[str, dict[str, Any]]:

@@ -53,9 +53,24 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
                 AND shared IN (0, 1) AND request = old.number;
         END""",
     ),
+    (
+        # Indexing costs as much as the rest of a request's writes, and far less in batches.
+        # Until its batch is full, a request is found by a scan. Long lists do not wait, so that
+        # no batch holds the file for long.
+        "DROP TRIGGER index_ids",
+        """CREATE TRIGGER index_batch AFTER INSERT ON requests WHEN new.number % 256 = 0 BEGIN
+            INSERT OR IGNORE INTO ids
+            SELECT number / 32768, key, value, number FROM requests, json_each(ids)
+            WHERE number > new.number - 256 AND length(ids) <= 500;
+        END""",
+        """CREATE TRIGGER index_long_list AFTER INSERT ON requests WHEN length(new.ids) > 500 BEGIN
+            INSERT OR IGNORE INTO ids
+            SELECT new.number / 32768, key, value, new.number FROM json_each(new.ids);
+        END""",
+    ),
 )
 VERSION = len(MIGRATIONS)
-SEGMENT = 32768  # as in the triggers
+SEGMENT, UNINDEXED = 32768, 256  # as in the triggers
 
 
 def version_of(connection: sqlite3.Connection, path: Path) -> int:
