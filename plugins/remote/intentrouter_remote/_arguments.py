@@ -4,9 +4,12 @@ import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from intentrouter import ConfigError
+
+if TYPE_CHECKING:
+    from cattrs import Converter
 
 T = TypeVar("T")
 
@@ -25,6 +28,15 @@ def count(what: str, value: object, least: int) -> int:
     if value < least:
         raise ValueError(f"{what} must be at least {least}, not {value}.")
     return value
+
+
+def converter(what: str, value: Any) -> "Converter":
+    if not hasattr(value, "get_structure_hook"):  # importing cattrs is slow
+        raise TypeError(
+            f"{what} must be a converter, not {type(value).__name__}. "
+            "Build one with make_converter()."
+        )
+    return cast("Converter", value)
 
 
 def seconds(what: str, value: object) -> float:

@@ -151,13 +151,10 @@ def peer_agents(
         prefix=prefix,
         timeout=arguments.seconds("timeout", timeout),
         include_secrets=arguments.instance("include_secrets", include_secrets, bool),
-        converter=converter,
+        converter=None if converter is None else arguments.converter("converter", converter),
     )
     if definitions is not None:
-        return [
-            proxy(arguments.instance("Each definition", each, AgentDefinition))
-            for each in definitions
-        ]
+        return [proxy(each) for each in _checked(definitions)]
     try:
         return [proxy(each) for each in _discover(peer, _START_UP_PATIENCE)]
     except Refused as error:
@@ -169,6 +166,14 @@ def peer_agents(
         return [Scout(scout_name, peer, proxy)]
     finally:
         peer.hang_up()  # these agents may never be started, and so never stopped
+
+
+def _checked(definitions: object) -> list[AgentDefinition]:
+    if isinstance(definitions, Iterable):
+        given = list(definitions)
+        if all(isinstance(each, AgentDefinition) for each in given):
+            return given
+    raise TypeError("definitions must be a list of AgentDefinitions, as in [my_agent.definition].")
 
 
 def _discover(peer: Peer, seconds: float) -> list[AgentDefinition]:

@@ -1,14 +1,17 @@
+import base64
+import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 import redis
 import remote_specimens as specimens
 from celery import Celery
-from remote_rigs import CeleryRig, eventually, lines, pid_in
+from remote_rigs import CeleryRig, Redis, eventually, lines, pid_in
 
-from intentrouter import ConfigError, Router
+from intentrouter import ConfigError, IntentEnvelope, Router, RoutingOptions
 from intentrouter_remote import celery_agents, serve_celery
 
 DOER = [specimens.doer.definition]
@@ -38,23 +41,26 @@ def test_nothing_of_a_call_stays_in_redis_or_the_workers_log(celery_rig, store, 
     with Router(celery_rig.connect(definitions=DOER)) as router:
         assert router.send("do.echo", "a private matter").ok
 
-    ((_, (call, _)),) = published
+    ((_, (call,)),) = published
     eventually(lambda: f"{call}] succeeded" in celery_rig.log.read_text())
     assert store.keys(f"*{call}*") == store.pubsub_channels(f"*{call}*") == []
     assert "private" not in celery_rig.log.read_text()
 
 
-def test_a_message_is_json_and_expires_whatever_the_app_prefers(redis_server, store):
+def test_a_message_is_json_expires_and_holds_no_payload(redis_server, store):
     app = Celery(broker=redis_server.url, set_as_current=False)
     app.conf.task_serializer = "pickle"
 
     with Router(celery_agents(app, queue="unserved", definitions=DOER)) as router:
-        error = router.send("do.echo", deadline=0.2).error
+        error = router.send("do.echo", "a private matter", deadline=0.5).error
 
     message = store.rpop("unserved")
     assert (error.code, error.details) == ("AGENT_TIMEOUT", {"may_have_run": False})
     assert b'"content-type": "application/json"' in message
     assert b'"expires": "2' in message
+    assert b"private" not in message + base64.b64decode(json.loads(message)["body"])
+    assert store.keys("intentrouter:ticket:*") == []
+    assert "-Q unserved" in error.message
 
 
 def test_a_message_that_is_delivered_twice_runs_once(celery_rig, published, tmp_path):
@@ -129,6 +135,38 @@ def test_a_worker_whose_router_does_not_start_says_so(redis_server, tmp_path):
         error = router.send("do.echo").error
 
     assert "starting it raised KeyError. The call did not run." in error.message
+
+
+def test_two_workers_that_call_each_other_stop_at_the_limit(redis_server, tmp_path_factory):
+    with ExitStack() as stack:
+        for own, other in [("ping", "pong"), ("pong", "ping")]:
+            folder, pool = tmp_path_factory.mktemp(own), ["--pool=threads", "--concurrency=8"]
+            rig = CeleryRig(folder, redis_server, own, *pool, module="remote_ring")
+            rig.variables["RIG_RING"] = f"{own} {other}"
+            stack.enter_context(rig)
+        router = stack.enter_context(
+            Router(rig.connect(definitions=[specimens.pong.definition, *DOER]))
+        )
+
+        emitted = router.route(IntentEnvelope.create("pong", routing=RoutingOptions(max_hops=4)))
+        passed_on = router.send("do.echo")
+
+    assert emitted.error.code == passed_on.error.code == "HOP_LIMIT_EXCEEDED"
+    assert [each.metadata.agent for each in emitted.walk()] == [*["pong", "ping"] * 2, None]
+    assert "doer -> doer repeats" in passed_on.error.message
+
+
+def test_a_wrong_password_is_told_from_an_outage(redis_installed, tmp_path, caplog):
+    server = Redis(tmp_path)
+    server.command += ["--requirepass", "right"]
+    app = Celery(broker=server.url.replace("//", "//:hunter2@"), set_as_current=False)
+
+    celery_agents(app)
+    with server, pytest.raises(ConfigError, match="another password") as caught:
+        celery_agents(app)
+
+    assert "Connection refused" in caplog.text
+    assert "hunter2" not in caplog.text + str(caught.value)
 
 
 def test_a_broker_other_than_redis_is_refused():

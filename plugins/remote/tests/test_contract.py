@@ -118,6 +118,11 @@ def test_remote_follow_ups_descend_from_the_request(host):
     assert len({each.trace_id for each in [response.metadata, *stamps]}) == 4
 
 
+@pytest.mark.parametrize("tenant", ["other", None])
+def test_a_follow_up_keeps_a_context_of_its_own(host, tenant):
+    assert host.send("do.emit_as", {"tenant": tenant}, context=CONTEXT).unwrap() == tenant
+
+
 def test_sensitive_baggage_crosses_when_the_host_says_so(rig):
     with Router(rig.agents("doer", include_secrets=True)) as router:
         seen = router.send("do.look", context=CONTEXT).payload

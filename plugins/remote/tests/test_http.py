@@ -13,7 +13,7 @@ from wsgiref.util import setup_testing_defaults
 
 import pytest
 import remote_specimens as specimens
-from remote_rigs import PATIENCE, TOKEN, HttpRig, environment, free_port, lines, pid_in
+from remote_rigs import PATIENCE, TOKEN, HttpRig, environment, eventually, free_port, lines, pid_in
 
 from intentrouter import ConfigError, Router, agent, wire
 from intentrouter_remote import http_agents, wsgi_app
@@ -139,6 +139,7 @@ def test_with_the_token_any_machine_is_served(router):
         {"HTTP_HOST": ""},
         {"REMOTE_ADDR": "192.0.2.1"},
         {"HTTP_X_FORWARDED_FOR": "192.0.2.1"},
+        {"HTTP_X_FORWARDED_PROTO": "https"},
     ],
     ids=str,
 )
@@ -159,6 +160,22 @@ def test_health_needs_no_token_and_fails_once_the_agents_have_stopped():
         assert ask(app, "/health")[:2] == (200, {"status": "ok"})
 
     assert ask(app, "/health")[0] == 503
+
+
+def test_health_fails_as_soon_as_the_router_refuses_calls(tmp_path):
+    router, mark = Router([specimens.doer]), tmp_path / "mark"
+    app = wsgi_app(router)
+    assert ask(app, "/health")[0] == 200
+
+    with ThreadPoolExecutor(2) as threads:
+        threads.submit(router.send, "do.hold", str(mark))
+        pid_in(mark)
+        threads.submit(router.close, PATIENCE)
+        eventually(lambda: not router.send("do.echo").ok)
+        status = ask(app, "/health")[0]
+        mark.unlink()
+
+    assert status == 503
 
 
 def test_only_the_agents_that_run_here_are_listed(http_rig):
@@ -186,10 +203,15 @@ def test_a_url_that_cannot_work_is_refused(url):
 
 
 def test_a_wrong_token_is_an_error_at_start_up_not_an_outage(http_rig):
-    with pytest.raises(ConfigError, match="401") as caught:
+    with pytest.raises(ConfigError, match=r"401.*token_env") as caught:
         http_agents(http_rig.url, token="hunter2")
 
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_url_that_ends_with_an_endpoint_is_an_error_at_start_up(http_rig):
+    with pytest.raises(ConfigError, match="Give the url without"):
+        http_agents(f"{http_rig.url}/execute", token=TOKEN)
 
 
 def test_given_definitions_a_peer_that_is_down_is_a_transport_error():
@@ -248,8 +270,7 @@ def test_two_routers_that_only_forward_to_each_other_stop_at_the_limit():
 
 
 def test_two_routers_whose_agents_emit_to_each_other_stop_at_the_hop_limit():
-    ping = agent("ping", name="ping")(lambda env, context: context.emit_intent("pong").unwrap())
-    pong = agent("pong", name="pong")(lambda env, context: context.emit_intent("ping").unwrap())
+    ping, pong = specimens.ping, specimens.pong
 
     with listening() as one, listening() as two:
         first = Router([ping, *http_agents(two.url, definitions=[pong.definition])], max_hops=9)
@@ -292,12 +313,36 @@ def test_the_command_finishes_its_calls_and_stops_its_agents_on_sigterm(tmp_path
     with HttpRig(tmp_path) as rig, Router(rig.agents("doer")) as router:
         assert f"http://127.0.0.1:{rig.port}" in rig.log.read_text()
         with ThreadPoolExecutor(1) as threads:
-            call = threads.submit(router.send, "do.until_stopping", str(tmp_path / "mark"))
+            call = threads.submit(router.send, "do.bulk_at_stop", str(tmp_path / "mark"))
             pid_in(tmp_path / "mark")
             assert rig.terminate() == 0
 
-    assert call.result().payload == "wrapped up"
+    assert len(call.result().unwrap()) == 15_000_000
     assert lines(rig.diary)[-1].endswith("stop system_shutdown")
+
+
+def test_the_command_drops_a_waiting_call_whose_host_has_given_up(tmp_path):
+    rig, mark = HttpRig(tmp_path), tmp_path / "mark"
+    rig.command += ["--threads", "1"]
+
+    with rig, Router(rig.agents("doer")) as router, ThreadPoolExecutor(1) as threads:
+        threads.submit(router.send, "do.hold", str(mark))
+        pid_in(mark)
+        error = router.send("do.note", str(tmp_path / "ran"), deadline=0.5).error
+        with socket.create_connection(("127.0.0.1", rig.port), PATIENCE) as later:
+            # The server's loop answers this by itself, so by then it has seen the hang-up.
+            later.sendall(b"POST / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n")
+            assert b"100" in later.recv(100)
+        mark.unlink()
+        assert router.send("do.echo").ok
+
+    assert error.code == "AGENT_TIMEOUT"
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_command_says_when_it_has_nothing_to_serve(tmp_path):
+    with HttpRig(tmp_path, ("--app", "intentrouter:Router")) as rig:
+        assert "has no agents" in rig.log.read_text()
 
 
 @pytest.mark.parametrize(

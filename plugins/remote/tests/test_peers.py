@@ -92,7 +92,7 @@ def test_a_follow_up_that_json_cannot_hold_only_loses_its_payload(peer_rig):
 def test_a_call_with_no_limit_of_its_own_has_the_transports(peer_rig, tmp_path):
     with Router(peer_rig.agents("doer", timeout=1)) as router:
         error = router.send("do.hold", str(tmp_path / "mark")).error
-    (tmp_path / "mark").unlink()
+    (tmp_path / "mark").unlink(missing_ok=True)
 
     assert error.code == "AGENT_TIMEOUT"
     assert "timeout=1 seconds" in error.message
@@ -100,8 +100,16 @@ def test_a_call_with_no_limit_of_its_own_has_the_transports(peer_rig, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"timeout": 0}, {"timeout": "1"}, {"prefix": 1}, {"include_secrets": 1}, {"definitions": "x"}],
-    ids=str,
+    [
+        {"timeout": 0},
+        {"timeout": "1"},
+        {"prefix": 1},
+        {"include_secrets": 1},
+        {"definitions": [specimens.doer]},
+        {"definitions": specimens.doer.definition},
+        {"converter": "remote_specimens:fraction_converter"},
+    ],
+    ids=lambda options: next(iter(options)),
 )
 def test_a_wrong_option_is_refused_at_once(peer_rig, options):
     with pytest.raises((TypeError, ValueError), match="must be"):

@@ -136,7 +136,7 @@ def test_after_a_crash_it_restarts_from_its_last_checkpoint(counter):
     assert counter.send("count").payload == 3
 
 
-def test_while_restarts_fail_callers_are_told_and_later_it_recovers(counter, diary):
+def test_while_restarts_fail_callers_are_told_and_later_it_recovers(counter, diary, caplog):
     counter.start()
     diary.with_name("fail-start").touch()
     counter.send("count", "exit")
@@ -146,6 +146,7 @@ def test_while_restarts_fail_callers_are_told_and_later_it_recovers(counter, dia
 
     assert (error.code, error.details) == ("TRANSPORT_ERROR", {"may_have_run": False})
     assert eventually(lambda: counter.send("count").payload) == 1
+    assert "Replacing a child: its process does not start" in caplog.text
 
 
 def test_a_call_in_flight_sees_that_the_router_is_closing(counter, diary):
@@ -278,6 +279,14 @@ def test_two_agents_that_wait_for_each_other_are_not_stuck():
         codes = {each.error.code for response in sides for each in response.failures}
 
     assert codes == {"AGENT_BUSY", "FOLLOW_UP_FAILED"}
+
+
+def test_two_children_that_emit_to_each_other_stop_at_the_hop_limit():
+    with Router([moved("ping", workers=2), moved("pong")], max_hops=3) as router:
+        response = router.send("ping")
+
+    assert response.error.code == "HOP_LIMIT_EXCEEDED"
+    assert [each.metadata.agent for each in response.walk()] == ["ping", "pong", "ping", None]
 
 
 def test_the_child_has_the_hosts_config_and_its_own_services(host):

@@ -6,7 +6,8 @@ pickle, and never learns of a worker that was killed whole. So each call has thr
 
 - A ticket, made by the host. Whoever deletes it decides: the worker, to run the call, or the
   host, to withdraw it. So a message that is delivered twice runs once. Its time to live tells
-  the worker how long the host will wait, on one clock.
+  the worker how long the host will wait, on one clock. It also holds the request, since Celery
+  logs a message that it cannot handle, and keeps one for ever in a queue that nobody serves.
 - A channel, to which the worker listens while it runs the call. Redis drops that when it dies.
 - A list for the reply, which reading removes.
 """
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from celery import Celery
 
 TASK = "intentrouter.call"
+LIST_AGENTS = "agents"  # the one request that is no envelope
 BROKER_ERRORS = (redis.RedisError, kombu.exceptions.KombuError, OSError)
 
 _SOCKET_SECONDS = 5
@@ -47,14 +49,14 @@ class Mailbox:
     def close(self) -> None:
         self._connection.release()
 
-    def issue(self, call: str, seconds: float) -> None:
-        self._redis.set(self._name("ticket", call), 1, px=int((seconds + _LINGER_SECONDS) * 1000))
+    def issue(self, call: str, request: str, seconds: float) -> None:
+        milliseconds = int((seconds + _LINGER_SECONDS) * 1000)
+        self._redis.set(self._name("ticket", call), request, px=milliseconds)
 
-    def post(self, call: str, message: str | None, queue: str, seconds: float) -> None:
+    def post(self, call: str, queue: str, seconds: float) -> None:
         self._app.send_task(
             TASK,
-            args=(call, message),
-            argsrepr="(...)",  # Celery's logs and events would show the payload
+            args=(call,),
             task_id=call,
             queue=queue,
             expires=seconds,
@@ -86,13 +88,14 @@ class Mailbox:
         self._presence.subscribe(self._name("running", call))
         self._await("subscribe")
 
-    def claim(self, call: str) -> float:
-        """The seconds that the host will still wait. Not above 0 if the call must not run."""
+    def claim(self, call: str) -> tuple[bytes, float]:
+        """The request, and the seconds that the host will wait: not above 0 if it must not run."""
         steps = self._redis.pipeline()
+        steps.get(self._name("ticket", call))
         steps.pttl(self._name("ticket", call))
         steps.delete(self._name("ticket", call))
-        milliseconds, _ = steps.execute()
-        return float(milliseconds / 1000 - _LINGER_SECONDS)
+        request, milliseconds, _ = steps.execute()
+        return request or b"", milliseconds / 1000 - _LINGER_SECONDS
 
     def reply(self, call: str, text: str) -> None:
         steps = self._redis.pipeline()

@@ -19,7 +19,7 @@ from .. import _arguments as arguments
 from .. import _serving as serving
 from .._proxy import GRACE
 from .._spares import Spares
-from .mailbox import BROKER_ERRORS, TASK, Mailbox
+from .mailbox import BROKER_ERRORS, LIST_AGENTS, TASK, Mailbox
 
 _START_SECONDS = 60
 
@@ -37,8 +37,8 @@ class Worker:
             raise ConfigError("serve_celery() was called twice for one app. It has one router.")
         vars(self._app)["_serves_intentrouter"] = True
 
-        def run(call: str, message: str | None) -> None:
-            self._run(call, message)
+        def run(call: str) -> None:
+            self._run(call)
 
         self._app.task(
             name=TASK,
@@ -76,15 +76,16 @@ class Worker:
                 self._routers[os.getpid()] = router
             return self._routers[os.getpid()]
 
-    def _run(self, call: str, message: str | None) -> None:
+    def _run(self, call: str) -> None:
         with ExitStack() as stack:
             try:
                 mailbox = stack.enter_context(self._attending(call))
             except BROKER_ERRORS:  # Redis may have restarted since the connections were last used
                 self._mailboxes.hang_up()
                 mailbox = stack.enter_context(self._attending(call))
-            if (seconds := mailbox.claim(call)) > 0:
-                mailbox.reply(call, self._answer(message, monotonic() + seconds))
+            request, seconds = mailbox.claim(call)
+            if seconds > 0:
+                mailbox.reply(call, self._answer(request, monotonic() + seconds))
 
     @contextmanager
     def _attending(self, call: str) -> Iterator[Mailbox]:
@@ -93,16 +94,16 @@ class Worker:
             yield mailbox
             mailbox.leave()
 
-    def _answer(self, message: str | None, expires: float) -> str:
+    def _answer(self, request: bytes, expires: float) -> str:
         try:
             router = self._router()
         except Exception as error:
             logging.getLogger("intentrouter").exception("The worker's router did not start")
             return json.dumps(f"has no router: starting it raised {type(error).__name__}")
-        if message is None:
+        if request == LIST_AGENTS.encode():
             return serving.listing(router)
         try:
-            envelope = wire.load_envelope(message)
+            envelope = wire.load_envelope(request)
         except WireError as error:
             return json.dumps(f"cannot read the request. {error}")
         if envelope.routing.deadline is not None:  # less the time in the queue

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 16 * 1024 * 1024  # the wire's
 TOO_LARGE = f"The body is over {MAX_BYTES:,} bytes. Send bulky data by reference."
+NO_SUCH_PATH = "The paths are POST /execute, GET /agents and GET /health."
 
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
-_PROXY_HEADERS = ("HTTP_FORWARDED", "HTTP_X_FORWARDED_FOR", "HTTP_X_REAL_IP", "HTTP_VIA")
-_OUT_OF_SERVICE = (AgentState.FAILED, AgentState.TERMINATING, AgentState.TERMINATED)
+_PROXY_HEADERS = ("HTTP_FORWARDED", "HTTP_X_FORWARDED_", "HTTP_X_REAL_IP", "HTTP_VIA")
 
 
 def wsgi_app(router: Router, *, token: str | None = None) -> "WSGIApplication":
@@ -82,7 +82,7 @@ class _App:
         elif path != "/health":  # load balancers have no token
             _expect_token(environ, self._token)
         if path not in self._paths:
-            raise _Refusal(404, "The paths are POST /execute, GET /agents and GET /health.")
+            raise _Refusal(404, NO_SUCH_PATH)
         method, respond = self._paths[path]
         if environ["REQUEST_METHOD"].replace("HEAD", "GET") != method:
             raise _Refusal(405, f"Use {method} for {path}.", ("Allow", method))
@@ -97,8 +97,10 @@ class _App:
 
     def _health(self, environ: "WSGIEnvironment") -> str:
         agents = self._router.agents.values()
-        if agents and all(agent.state in _OUT_OF_SERVICE for agent in agents):
-            raise _Refusal(503, "Every agent has failed or stopped.")
+        if agents and all(
+            agent.state is AgentState.FAILED or agent.context.is_stopping() for agent in agents
+        ):
+            raise _Refusal(503, "Every agent has failed or is stopping.")
         return json.dumps({"status": "ok"})
 
 
@@ -113,7 +115,8 @@ def _expect_token(environ: "WSGIEnvironment", token: bytes) -> None:
 def _expect_a_local_program(environ: "WSGIEnvironment") -> None:
     client = environ.get("REMOTE_ADDR")  # empty on a Unix socket
     host = _HOST.fullmatch(environ.get("HTTP_HOST", ""))
-    if (client and not is_loopback(client)) or any(each in environ for each in _PROXY_HEADERS):
+    proxied = any(key.startswith(_PROXY_HEADERS) for key in environ)
+    if proxied or (client and not is_loopback(client)):
         sender = "another machine, or through a proxy"
     elif "HTTP_ORIGIN" in environ or environ.get("HTTP_SEC_FETCH_SITE", "none") != "none":
         sender = "a web page"

@@ -9,7 +9,7 @@ import httpx
 from .._peers import Refused
 from .._proxy import OutOfTime, TransportError
 from .._spares import Spares
-from .app import MAX_BYTES
+from .app import MAX_BYTES, NO_SUCH_PATH, refusal_body
 
 _CONNECT_SECONDS = 5.0
 
@@ -78,7 +78,10 @@ class HttpPeer:
     def _not_served(self, status: int, body: bytes) -> TransportError:
         reason = f"{self.label} replied with status {status}{_reason_in(body)}"
         if status in (401, 403):
-            return Refused(reason, retryable=False)
+            remedy = "Give the server's token as token=, or as token_env in the config"
+            return Refused(f"{reason}. {remedy}", retryable=False)
+        if body == refusal_body(NO_SUCH_PATH).encode():  # another 404 may be a gateway's outage
+            return Refused(f"{reason}. Give the url without them", retryable=False)
         # A gateway's 5xx says nothing of how far the call got.
         unsure = status >= 500 or status < 300
         return TransportError(reason, may_have_run=unsure, retryable=status in (408, 429))

@@ -51,6 +51,8 @@ def serve(get_router: Callable[[], Router], host: str, port: int, threads: int) 
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         router.start()
+        if not router.agents:
+            click.echo("The router has no agents. Name yours with --app or --config.", err=True)
         address, port = listener.getsockname()[:2]
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         with serving(router, listener, token, threads):

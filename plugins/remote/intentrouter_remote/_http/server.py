@@ -4,6 +4,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic, sleep
 from typing import Any
 
 from waitress import wasyncore
@@ -14,6 +15,8 @@ from waitress.task import ErrorTask
 from intentrouter import Router
 
 from .app import MAX_BYTES, TOO_LARGE, refusal_body, wsgi_app
+
+_SENDING_SECONDS = 10
 
 
 class _JsonErrorTask(ErrorTask):
@@ -48,6 +51,7 @@ def serving(
         ident="intentrouter",
         max_request_body_size=MAX_BYTES + 1,  # waitress reads a body before the application runs
         connection_limit=1000,  # hosts keep one for each of their concurrent calls
+        channel_request_lookahead=1,  # so it drops a waiting request whose host has hung up
         asyncore_use_poll=True,
         clear_untrusted_proxy_headers=False,  # the application looks for them
     )
@@ -58,6 +62,17 @@ def serving(
         yield
     finally:
         router.close()
+        _finish_sending(list(server.active_channels.values()))
         server.task_dispatcher.shutdown()
         server.trigger.pull_trigger(lambda: wasyncore.close_all(connections))
         loop.join()
+
+
+def _finish_sending(channels: list[Any]) -> None:
+    """Closing would drop the requests that wait for a thread, and cut a long reply short."""
+    expires = monotonic() + _SENDING_SECONDS
+    for each in channels:
+        while each.connected and (each.requests or each.total_outbufs_len):
+            if monotonic() > expires:
+                return
+            sleep(0.01)

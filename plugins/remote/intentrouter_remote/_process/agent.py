@@ -8,6 +8,8 @@ from math import inf
 from time import monotonic
 from typing import Any
 
+import attrs
+
 from intentrouter import (
     AgentContext,
     AgentResponse,
@@ -53,7 +55,12 @@ class ProcessAgent(Proxy):
             arguments.imported("services", services)
         definition = loading.load_definition(agent)
         super().__init__(definition, include_secrets, loading.load_converter(converter))
-        self._setup: dict[str, Any] = {"agent": agent, "services": services, "converter": converter}
+        self._setup: dict[str, Any] = {
+            "agent": agent,
+            "services": services,
+            "converter": converter,
+            "include_secrets": include_secrets,
+        }
         self._pools: dict[int, Pool] = {}  # by process id: a fork must not share its parent's
 
     def __repr__(self) -> str:
@@ -139,6 +146,8 @@ class ProcessAgent(Proxy):
         follow_up = wire.load_envelope(question.body)
         if follow_up.metadata.causation_id != call.metadata.request_id:
             return "null"  # from a thread of an earlier call
+        if question.kind == "route_as_given":  # an empty context is read as none, and would inherit
+            follow_up = attrs.evolve(follow_up, context=attrs.evolve(follow_up.context))
         outside = held_above.set(held)
         try:
             return dump_reply(context.route(follow_up), self._converter)

@@ -83,6 +83,7 @@ class Guest:
         self._asking: dict[int, SimpleQueue[bytes]] = {}
         self._order: Frame | None = None
         self._context: IntentContext | None = None
+        self._include_secrets: bool = setup["include_secrets"]
         self._wrapping_up = False
 
         loading.importing_in_child = True
@@ -154,19 +155,17 @@ class Guest:
     def intentrouter_route(self, envelope: IntentEnvelope, is_root: bool) -> AgentResponse | None:
         if is_root:
             return None
-        # With no context of its own it inherits the parent's, which was never cut.
-        bare = IntentEnvelope(
-            intent=envelope.intent,
-            payload=envelope.payload,
-            metadata=envelope.metadata,
-            routing=envelope.routing,
-        )
+        kind = "route_as_given"
+        if envelope.context is self._context:  # it inherits the parent's, which was never cut
+            kind, envelope = "route", attrs.evolve(envelope, context=IntentContext())
         try:
-            message = wire.dump_envelope(bare, converter=self._converter)
+            message = wire.dump_envelope(
+                envelope, include_secrets=self._include_secrets, converter=self._converter
+            )
         except WireError as error:
             unsent = TransportError(f"its follow-up cannot be sent. {error}", retryable=False)
             return AgentResponse.failure(unsent.info(self._name))
-        reply = self._ask_caller("route", message)
+        reply = self._ask_caller(kind, message)
         return _CALL_OVER if reply == b"null" else wire.load_response(reply)
 
     def _has_feature(self, name: str, context: IntentContext) -> bool:

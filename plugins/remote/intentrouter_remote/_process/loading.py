@@ -31,10 +31,7 @@ def load_agent(target: str) -> AgentProtocol:
 
 
 def load_converter(target: str | None) -> "Converter | None":
-    converter: Converter | None = built("converter", target)
-    if target is not None and not hasattr(converter, "get_structure_hook"):
-        raise TypeError(f"{target!r} is not a converter. Build one with make_converter().")
-    return converter
+    return None if target is None else arguments.converter(repr(target), built("converter", target))
 
 
 def built(what: str, target: str | None) -> Any:

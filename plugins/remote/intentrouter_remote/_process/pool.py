@@ -186,8 +186,9 @@ class Pool:
                 if child in unheld:
                     unheld.remove(child)
                     child.close()
-        if not self._context.is_stopping():
-            self._context.logger.warning("Replacing a child: %s", child.cause_of_death())
+        if not (self._closed.is_set() or self._context.is_stopping()):
+            cause = self._faults.get(place) or child.cause_of_death()
+            self._context.logger.warning("Replacing a child: %s", cause)
         return child.has_served
 
     def _admit(self, place: int, child: Child) -> None:

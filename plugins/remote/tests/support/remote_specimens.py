@@ -16,6 +16,8 @@ from intentrouter import (
     AgentDefinition,
     AgentResponse,
     BaseAgent,
+    IntentContext,
+    IntentEnvelope,
     Router,
     RoutingOptions,
     TokenUsage,
@@ -69,6 +71,16 @@ def until_stopping(env, context):
     return "wrapped up"
 
 
+def bulk_at_stop(env, context):
+    until_stopping(env, context)
+    return "x" * 15_000_000
+
+
+def emit_as(env, context):
+    own = IntentContext(tenant_id=env.payload["tenant"])
+    return context.route(IntentEnvelope.create("whose", context=own)).unwrap()
+
+
 def hog(env, context):
     note(env.payload, os.getpid())
     return re.fullmatch("(a+)+", "a" * 64 + "b")  # holds the GIL for good
@@ -115,7 +127,7 @@ DEEDS = {
         deed.__name__: deed
         for deed in (look, plan, hold, until_stopping, hog, shell_out, chatter, fan_out)
     },
-    **{deed.__name__: deed for deed in (crash, break_down)},
+    **{deed.__name__: deed for deed in (crash, break_down, bulk_at_stop, emit_as)},
 }
 
 
@@ -137,6 +149,21 @@ def nester(env, context):
 @agent("loop")
 def looper(env, context):
     return context.emit_intent("loop").unwrap()
+
+
+@agent("ping")
+def ping(env, context):
+    return context.emit_intent("pong").unwrap()
+
+
+@agent("pong")
+def pong(env, context):
+    return context.emit_intent("ping").unwrap()
+
+
+@agent("whose")
+def tenant_teller(env):
+    return env.context.tenant_id
 
 
 @agent("set")
@@ -231,7 +258,7 @@ class Counter(BaseAgent):
         return AgentResponse.success(self.count)
 
 
-HELPERS = [sold_out, in_stock, nester, looper, setter]
+HELPERS = [sold_out, in_stock, nester, looper, setter, tenant_teller]
 
 
 def grant_shop(feature, context):
