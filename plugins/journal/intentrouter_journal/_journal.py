@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from intentrouter import LifecycleError, Router, hookimpl, wire
 
+from ._errors import JournalError
 from ._recording.documents import encode
 from ._recording.hooks import Recorder
 from ._recording.redaction import SENSITIVE, Redactor
@@ -96,6 +97,11 @@ class Journal:
 
     @hookimpl
     def intentrouter_setup(self, router: Router) -> None:
+        if any(each.path == self.path for each in journals_of(router)):
+            raise JournalError(
+                f"The router records to {str(self.path)!r} already, and would record each request "
+                "twice. Keep one Journal, in the code or in [plugins.journal]."
+            )
         router.add_plugin(Recorder(router, self._writer, self._redactor, self._payloads))
         _journals.setdefault(router, []).append(self)
         if type(router.checkpoints) is type(Router().checkpoints):  # the host chose no store

@@ -1,5 +1,8 @@
 import dataclasses
+import gc
+import os
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import attrs
@@ -117,6 +120,69 @@ def test_a_request_refused_before_the_journal_saw_it_is_kept(file):
     with Router([echo], plugins=[Journal(file), Doorman()]) as router:
         router.send("echo")
     assert file.numbers("--outcome", "unauthorized") == [1]
+
+
+def test_a_refused_request_from_inside_a_hook_is_kept_apart_from_the_one_around_it(file):
+    class Shadowing:
+        @hookimpl(tryfirst=True)
+        def intentrouter_admit(self, envelope):
+            return ErrorInfo("UNAUTHORIZED", "No") if envelope.payload == "shadow" else None
+
+        @hookimpl
+        def intentrouter_route(self):
+            router.send("echo", "shadow")
+
+    with Router([echo], plugins=[Journal(file), Shadowing()]) as router:
+        router.send("echo", "real")
+    shown = [file.json("show", f"@{number}") for number in file.numbers()]
+    kept = [(each["envelope"]["payload"], each["errorCode"]) for each in shown]
+    assert kept == [("shadow", "UNAUTHORIZED"), ("real", None)]
+
+
+def test_a_second_journal_of_the_same_file_is_refused(file):
+    with Router([echo], plugins=[Journal(file)]) as router:
+        assert "already" in str(router.add_plugin(Journal(file)).error)
+        router.send("echo")
+    assert file.numbers() == [1]
+
+
+def test_a_running_request_holds_no_payloads_of_those_that_it_is_correlated_with(file):
+    def correlated(intent):
+        return IntentEnvelope.create(intent, correlation_id="conversation")
+
+    @agent("interrupted")
+    def interrupted(env, context):
+        context.emit_intent("sink", os.urandom(500_000).hex())
+        raise KeyboardInterrupt
+
+    def others():
+        for _ in range(10):
+            with pytest.raises(KeyboardInterrupt):
+                router.route(correlated("interrupted"))
+
+    @agent("long")
+    def long(env):
+        tracemalloc.start()
+        try:
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(others).result()
+            gc.collect()
+            return tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+
+    with Router([long, interrupted], plugins=[Journal(file)]) as router:
+        assert router.route(correlated("long")).unwrap() < 1_000_000
+
+
+def test_what_follow_ups_emit_in_turn_is_kept(file):
+    @agent("count")
+    def counter(env, context):
+        return env.payload and context.emit_intent("count", env.payload - 1)
+
+    with Router([counter], plugins=[Journal(file)]) as router:
+        router.send("count", 3)
+    assert [each["payload"] for each in file.json("show", "@1")["routes"].values()] == [2, 1, 0]
 
 
 def test_one_envelope_routed_twice_at_once_is_two_requests(file):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from cattrs import Converter
 
 Document = dict[str, Any]
+Routes = dict[str | None, Document]  # what was asked of each route, by its trace id
 
 _DEEPEST_PLACE = 14  # the levels of a document above the details of an error's last cause
 

@@ -18,19 +18,20 @@ from intentrouter import (
 
 from .._storage.requests import End, Start, key
 from .._text import printable
-from .documents import Document, Documents, encode
+from .documents import Documents, Routes, encode
 from .redaction import Redactor
 from .writer import Writer
 
 _OWN, _SHARED = 0, 1
 
 
-class _FollowUps(dict[str | None, Document]):
-    """What was emitted under one correlation id, by trace id. It lives as long as its roots."""
+class _FollowUps(Routes):
+    """What was emitted under one request id, by trace id. It lives as long as its roots."""
 
 
 class _Root:
     number: int | None = None
+    admitted: IntentEnvelope | None = None
     follow_ups: _FollowUps | None = None
 
     def __init__(self, envelope: IntentEnvelope, start: Start) -> None:
@@ -50,9 +51,12 @@ class _ThisThread(threading.local):
         """An admit hook may have changed anything but the intent, even the ids."""
         alike, ids = None, envelope.metadata
         for root in reversed(self.roots):
-            if root.metadata is ids or root.metadata.trace_id == ids.trace_id:
+            if root.admitted is not None:  # no request that a hook sends can pass for this one
+                if root.admitted is envelope:
+                    return root
+            elif root.metadata is ids or root.metadata.trace_id == ids.trace_id:
                 return root
-            if alike is None and root.intent == envelope.intent:
+            elif alike is None and root.intent == envelope.intent:
                 alike = root
         return alike
 
@@ -64,7 +68,8 @@ class Recorder:
         self._explain = router.explain
         self._writer = writer
         self._here = _ThisThread()
-        self._emitted: WeakValueDictionary[str | None, _FollowUps] = WeakValueDictionary()
+        # By the correlation id and request id of any route that may emit.
+        self._emitted = WeakValueDictionary[tuple[str | None, str | None], _FollowUps]()
         self._documents = Documents(
             router.converter, redactor, payloads, lambda reason: self._here.left_out.append(reason)
         )
@@ -94,8 +99,9 @@ class Recorder:
     ) -> Generator[None, AgentResponse, AgentResponse]:
         root = self._here.root_of(envelope) if is_root else None
         if root is not None:
-            correlation = envelope.metadata.correlation_id
-            root.follow_ups = self._emitted.setdefault(correlation, _FollowUps())
+            root.admitted, ids = envelope, envelope.metadata
+            emitter = (ids.correlation_id, ids.request_id)
+            root.follow_ups = self._emitted.setdefault(emitter, _FollowUps())
         elif not is_root:
             self._note_follow_up(envelope)
         try:
@@ -133,8 +139,11 @@ class Recorder:
     def _note_follow_up(self, envelope: IntentEnvelope) -> None:
         ids = envelope.metadata
         try:
-            follow_ups = self._emitted.get(ids.correlation_id)
-            if follow_ups is not None and ids.trace_id not in follow_ups:
+            follow_ups = self._emitted.get((ids.correlation_id, ids.causation_id))
+            if follow_ups is None:
+                return
+            self._emitted[ids.correlation_id, ids.request_id] = follow_ups
+            if ids.trace_id not in follow_ups:
                 follow_ups[ids.trace_id] = self._documents.follow_up(envelope)
                 self._report_left_out(envelope)
         except Exception as error:
@@ -175,9 +184,7 @@ def _tenant(envelope: IntentEnvelope) -> str | None:
     return tenant and key(tenant)
 
 
-def _routes(
-    root: _Root, admitted: IntentEnvelope, stamps: list[ResponseMetadata]
-) -> dict[str | None, Document]:
+def _routes(root: _Root, admitted: IntentEnvelope, stamps: list[ResponseMetadata]) -> Routes:
     """What was asked of each route in the tree, where the root's envelope does not say."""
     routes = {}
     if admitted.routing is not root.routing:
