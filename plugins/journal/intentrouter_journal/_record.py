@@ -4,11 +4,10 @@ import json
 import sys
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 from intentrouter import AgentResponse, IntentEnvelope, RoutingOptions, wire
 
-from ._recording.documents import load_response
+from ._recording.documents import Routes, load_response
 from ._storage import requests
 from ._storage.database import Database
 from ._storage.requests import Summary
@@ -21,7 +20,7 @@ class Record:
         self.summary = summary
         self.envelope_json = envelope
         self.response_json = response
-        self.routes: dict[str | None, dict[str, Any]] = json.loads(routes or "{}")
+        self.routes: Routes = json.loads(routes or "{}")
 
     @cached_property
     def envelope(self) -> IntentEnvelope:

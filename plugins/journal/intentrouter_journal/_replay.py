@@ -1,32 +1,33 @@
 """Comparing what was recorded with what today's router would do, or does."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from intentrouter import (
     AgentResponse,
     ErrorCode,
+    IntentEnvelope,
     IntentRef,
     Router,
     RoutingOptions,
     RoutingStrategy,
+    hookimpl,
 )
 
 from ._record import Record, outcome_of
-from ._recording.documents import Documents, load_response
-from ._recording.redaction import NOT_RECORDED, REDACTED
+from ._recording.documents import Documents, Routes, load_response
+from ._recording.redaction import NOT_RECORDED, REDACTED, Redactor
 
 _UNSERVED = (ErrorCode.CAPABILITY_NOT_FOUND, ErrorCode.ROUTING_ERROR)
 _LIMITS = (ErrorCode.HOP_LIMIT_EXCEEDED, ErrorCode.DEADLINE_EXCEEDED)
-_EVERY_AGENT = RoutingOptions(strategy=RoutingStrategy.BROADCAST)
 
 ABSENT = object()
 
 
 class Difference(NamedTuple):
-    """`kind` is agents, outcome, followUps or payload. `agent` is None for a route's answer."""
+    """`kind` is sent, agents, outcome, followUps or payload. `agent` is None for a route."""
 
     intent: str
     agent: str | None
@@ -72,12 +73,11 @@ def _predicted(
     router: Router, intent: IntentRef, routing: RoutingOptions, route: AgentResponse
 ) -> list[str]:
     plan = router.explain(intent, routing=routing)
-    named = {plan.routing.target_agent, *plan.routing.fallback_agents}
     recorded = {attempt.metadata.agent: attempt for attempt in route.attempts}
     path = []
-    for name in (candidate.agent for candidate in plan.candidates):
-        attempt = recorded.get(name)
-        if name in named and not _serves(router, name, intent):
+    for candidate in plan.candidates:
+        name, attempt = candidate.agent, recorded.get(candidate.agent)
+        if not candidate.serves:
             if plan.strategy is RoutingStrategy.DIRECT:
                 break
             as_before = attempt is not None and outcome_of(attempt) == ErrorCode.ROUTING_ERROR
@@ -92,74 +92,91 @@ def _predicted(
     return path[: len(route.attempts)] if _was_cut_short(route) else path
 
 
-def _serves(router: Router, name: str, intent: IntentRef) -> bool:
-    if any(each.agent == name for each in router.explain(intent, routing=_EVERY_AGENT).candidates):
-        return True
-    agent = router.agents.get(name)  # a broadcast leaves out the catch-alls
-    return agent is not None and any(
-        each.intent[0] == "*" for each in agent.definition.capabilities
-    )
-
-
 def _was_cut_short(route: AgentResponse) -> bool:
     outcome = outcome_of(route)
     return outcome == ErrorCode.CANCELLED or (outcome in _LIMITS and route.metadata.agent is None)
 
 
-def execute(router: Router, record: Record, documents: Documents) -> Verdict:
-    """Routes the request again. `documents` gives the new response the journal's treatment."""
-    sent = json.loads(record.envelope_json)
-    if any(_gaps(sent["payload"], "$", NOT_RECORDED)):
-        return Verdict(skipped="its payload was not recorded whole")
-    inexact = [
-        *_gaps(sent["payload"], "payload"),
-        *_gaps(sent["context"].get("baggage"), "baggage"),
-        *_gaps(sent["metadata"].get("headers"), "headers"),
-    ]
-    now = load_response(documents.response(router.route(record.envelope)))
-    intent = str(record.envelope.intent)
-    if record.response is None:
-        return Verdict(
-            [Difference(intent, None, "outcome", None, "unfinished", outcome_of(now))], inexact
-        )
-    differences = []
-    for difference in _compare_routes(record.response, now):
-        values = (difference.recorded, difference.now)
-        if ABSENT not in values and any(map(_is_gap, values)):
-            inexact.append(f"the answer to {difference.intent} at {difference.path}")
-        else:
-            differences.append(difference)
-    return Verdict(differences, list(dict.fromkeys(inexact)))
+class Executor:
+    """Routes recorded requests again. As a plugin of the router, it hears what they emit."""
 
+    def __init__(self, router: Router, redactor: Redactor) -> None:
+        self._router = router
+        # What is new gets the journal's treatment, so that like is compared with like.
+        self._documents = Documents(router.converter, redactor, True, lambda reason: None)
+        self._recorded: Routes = {}
+        self._emitted: Routes = {}
+        router.add_plugin(self)
 
-def _compare_routes(then: AgentResponse, now: AgentResponse) -> Iterator[Difference]:
-    intent = str(then.metadata.intent)
-    if _agents(then) != _agents(now):
-        yield Difference(intent, None, "agents", None, _agents(then), _agents(now))
-    yield from _compare_answers(intent, None, then, now)
-    attempts = {attempt.metadata.agent: attempt for attempt in now.attempts}
-    for old in then.attempts:
-        agent = old.metadata.agent
-        if (new := attempts.get(agent)) is None:
-            continue
-        if not then.metadata.agent == now.metadata.agent == agent:
-            yield from _compare_answers(intent, agent, old, new)
-        yield from _compare_follow_ups(intent, old, new)
+    @hookimpl(wrapper=True, tryfirst=True)
+    def intentrouter_route(
+        self, envelope: IntentEnvelope, is_root: bool
+    ) -> Generator[None, AgentResponse, AgentResponse]:
+        self.intentrouter_routed(envelope, is_root)  # before an agent can edit the payload
+        return (yield)
 
+    @hookimpl
+    def intentrouter_routed(self, envelope: IntentEnvelope, is_root: bool) -> None:
+        if not is_root and envelope.metadata.trace_id not in self._emitted:
+            self._emitted[envelope.metadata.trace_id] = self._documents.follow_up(envelope)
 
-def _compare_follow_ups(
-    intent: str, old: AgentResponse, new: AgentResponse
-) -> Iterator[Difference]:
-    then, now = ([str(each.metadata.intent) for each in one.follow_ups] for one in (old, new))
-    if then != now:
-        yield Difference(intent, old.metadata.agent, "followUps", None, then, now)
-    for emitted in dict.fromkeys(then):
-        alike = (
-            [each for each in one.follow_ups if each.metadata.intent == emitted]
-            for one in (old, new)
-        )
-        for pair in zip(*alike, strict=False):
-            yield from _compare_routes(*pair)
+    def execute(self, record: Record) -> Verdict:
+        sent = json.loads(record.envelope_json)
+        if any(_gaps(sent["payload"], "$", NOT_RECORDED)):
+            return Verdict(skipped="its payload was not recorded whole")
+        inexact = [
+            *_gaps(sent["payload"], "payload"),
+            *_gaps(sent["context"].get("baggage"), "baggage"),
+            *_gaps(sent["metadata"].get("headers"), "headers"),
+        ]
+        self._recorded, self._emitted = record.routes, {}
+        now = load_response(self._documents.response(self._router.route(record.envelope)))
+        if record.response is None:
+            intent = str(record.envelope.intent)
+            ended = Difference(intent, None, "outcome", None, "unfinished", outcome_of(now))
+            return Verdict([ended], inexact)
+        differences = []
+        for each in self._compare_routes(record.response, now):
+            values = (each.recorded, each.now)
+            if ABSENT not in values and any(map(_is_gap, values)):
+                what = "what was sent" if each.kind == "sent" else "the answer"
+                inexact.append(f"{what} to {each.intent} at {each.path}")
+            else:
+                differences.append(each)
+        return Verdict(differences, list(dict.fromkeys(inexact)))
+
+    def _compare_routes(self, then: AgentResponse, now: AgentResponse) -> Iterator[Difference]:
+        intent = str(then.metadata.intent)
+        before = self._recorded.get(then.metadata.trace_id, {})
+        after = self._emitted.get(now.metadata.trace_id, {})
+        if "payload" in before and "payload" in after:  # a follow-up that this router served
+            for path, old, new in _changes(before["payload"], after["payload"], "$"):
+                yield Difference(intent, None, "sent", path, old, new)
+        if _agents(then) != _agents(now):
+            yield Difference(intent, None, "agents", None, _agents(then), _agents(now))
+        yield from _compare_answers(intent, None, then, now)
+        attempts = {attempt.metadata.agent: attempt for attempt in now.attempts}
+        for old in then.attempts:
+            agent = old.metadata.agent
+            if (new := attempts.get(agent)) is None:
+                continue
+            if not then.metadata.agent == now.metadata.agent == agent:
+                yield from _compare_answers(intent, agent, old, new)
+            yield from self._compare_follow_ups(intent, old, new)
+
+    def _compare_follow_ups(
+        self, intent: str, old: AgentResponse, new: AgentResponse
+    ) -> Iterator[Difference]:
+        then, now = ([str(each.metadata.intent) for each in one.follow_ups] for one in (old, new))
+        if then != now:
+            yield Difference(intent, old.metadata.agent, "followUps", None, then, now)
+        for emitted in dict.fromkeys(then):
+            alike = (
+                [each for each in one.follow_ups if each.metadata.intent == emitted]
+                for one in (old, new)
+            )
+            for pair in zip(*alike, strict=False):
+                yield from self._compare_routes(*pair)
 
 
 def _compare_answers(

@@ -134,6 +134,30 @@ def test_execute_shows_what_differs_in_payloads_decisions_and_follow_ups(file):
     ]
 
 
+@pytest.mark.parametrize("served", [True, False], ids=["served", "refused"])
+def test_execute_shows_a_change_in_what_is_emitted_though_no_answer_changes(file, served):
+    def agents(label):
+        @agent("job", emits=["label"] if served else ["other"])
+        def triage(env, context):
+            context.emit_intent("label", {"label": label, "token": label})
+
+        return [triage, agent("label", name="labeller")(lambda env: env.payload.clear())]
+
+    record(file, agents("bug"))
+    assert replay(file, agents("bug"), "--execute")["different"] == 0
+    report = replay(file, agents("idea"), "--execute")
+    assert differences(report) == [("label", None, "sent", "$.label", "bug", "idea")]
+    assert report["requests"][0]["inexact"] == ["what was sent to label at $.token"]
+
+
+def test_a_replay_against_the_wrong_router_says_how_to_choose_one(file):
+    record(file, [A])
+    for today, is_wrong in (([B], True), ([A, serving("b", 0)], False)):
+        with closing(Router(today)) as router:
+            result = file.run("replay", router=router)
+        assert (result.exit_code, "--config or --app" in result.stderr) == (1, is_wrong)
+
+
 def test_execute_shows_that_a_fix_works(file):
     record(file, [DOWN])
     record(file, [A])

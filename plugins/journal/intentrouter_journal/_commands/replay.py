@@ -15,7 +15,6 @@ from intentrouter import Router
 from .. import _replay
 from .._journal import journals_of, mute, redactor_of
 from .._record import Record, read
-from .._recording.documents import Documents
 from .._recording.redaction import SENSITIVE, Redactor
 from .._replay import ABSENT, Difference, Verdict
 from .._storage import requests
@@ -26,6 +25,7 @@ from .options import GetRouter, file_options, filter_options, find, opened
 from .terminal import counted, one_line, say, say_json
 
 _MAX_LINES = 10
+_WRONG_ROUTER = "This router has none of the recorded agents. Choose with --config or --app."
 
 
 @click.command()
@@ -60,6 +60,8 @@ def replay(
             report.add(record.summary, judge(record))
     report.conclude()
     if report.counts["different"]:
+        if report.agents and report.agents.isdisjoint(router.agents):
+            say(_WRONG_ROUTER, err=True)
         click.get_current_context().exit(1)
 
 
@@ -72,14 +74,14 @@ def _records(database: Database, ids: Iterable[str], wanted: Filter) -> Iterator
 
 def _executor(router: Router, *, unfinished: bool) -> Callable[[Record], Verdict]:
     redactor = next(map(redactor_of, journals_of(router)), None) or Redactor(SENSITIVE)
-    documents = Documents(router.converter, redactor, True, lambda reason: None)
+    executor = _replay.Executor(router, redactor)
 
     def judge(record: Record) -> Verdict:
         if record.response_json is None and not unfinished:  # it may be running at this moment
             return Verdict(skipped="unfinished")
         try:
             with redirect_stdout(sys.stderr):  # what agents print is no part of the report
-                return _replay.execute(router, record, documents)
+                return executor.execute(record)
         except SystemExit as error:  # its status could pass for a verdict
             raise click.ClickException(
                 f"An agent or a plugin ended the program during {terminal.brief(record.summary)}."
@@ -91,6 +93,7 @@ def _executor(router: Router, *, unfinished: bool) -> Callable[[Record], Verdict
 class _Report:
     def __init__(self, as_json: bool) -> None:
         self.counts = {"replayed": 0, "different": 0, "inexact": 0, "skipped": 0}
+        self.agents: set[str] = set()  # those that gave the recorded answers
         self._as_json = as_json
         self._entries: list[dict[str, Any]] = []
         self._reasons: Counter[str] = Counter()
@@ -99,6 +102,8 @@ class _Report:
         self.counts["skipped" if verdict.skipped else "replayed"] += 1
         self.counts["different"] += bool(verdict.differences)
         self.counts["inexact"] += bool(verdict.inexact)
+        if request.agent:
+            self.agents.add(request.agent)
         if verdict.skipped:
             self._reasons[verdict.skipped] += 1
         if self._as_json and any(verdict):
@@ -115,7 +120,7 @@ class _Report:
         replayed, different, inexact, _ = self.counts.values()
         say(f"Replayed {counted(replayed, 'request')}: {different:,} with a difference.")
         if inexact:
-            say(f"Inexact for {inexact:,}: the journal lacks values that they sent or answered.")
+            say(f"Inexact for {inexact:,}: the journal lacks some values, which --json lists.")
         for reason, count in self._reasons.items():
             say(f"Skipped {count:,}: {reason}.")
 
