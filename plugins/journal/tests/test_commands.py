@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import click
 import pytest
 
 from intentrouter import IntentContext, IntentEnvelope, Router, agent
@@ -52,6 +53,8 @@ def four(file):
         ("--agent mail", []),
         ("--outcome OK", [3, 1]),
         ("--outcome failed", [4, 2]),
+        ("--outcome success", [3, 1]),
+        ("--outcome error", [4, 2]),
         ("--outcome bounced", [2]),
         ("--tenant acme", [1]),
         ("--since 2h --agent orders", [2]),
@@ -113,11 +116,13 @@ def test_a_requests_own_id_beats_those_that_are_correlated_by_it(file):
     ("arguments", "message"),
     [
         (["show", "ab"], "Several ids begin with 'ab'"),
-        (["show", "zzz"], "No request has an id"),
+        (["show", "zzz"], "No request has 'zzz' as its number, its id"),
         (["show", ""], "The id is empty"),
         (["list", "--since", "yesterday"], "is no time"),
         (["prune"], "Say what to keep"),
         (["prune", "--keep-days", "nan"], "Give a number"),
+        (["prune", "--keep-days", "30d"], "Give a number"),
+        (["prune", "--keep-days", "-1"], "Give a number"),
         (["replay", "@1", "--agent", "x"], "one or the other"),
     ],
 )
@@ -125,6 +130,31 @@ def test_a_wrong_call_says_what_to_do(file, arguments, message):
     result = file.run(*arguments)
     assert result.exit_code != 0
     assert message in result.stderr
+
+
+def test_a_number_without_its_sign_is_not_taken_for_the_start_of_an_id(file):
+    record(file, *(IntentEnvelope.create("mail.send", trace_id=each) for each in ("2a", "1")))
+    assert "Write @2 for the request of that number" in file.run("show", "2").stderr
+    assert file.json("show", "1")["number"] == 2
+
+
+def test_list_finds_unfinished_requests_by_the_outcome_that_it_prints(schema_1):
+    assert schema_1.numbers("--outcome", "unfinished") == [2]
+
+
+def test_list_fits_a_narrow_terminal_and_keeps_to_one_line_in_a_pipe(file):
+    intent = "order.payment.authorize_with_the_issuing_bank"
+    record(file, IntentEnvelope.create(intent, {"fail": "No"}))
+    assert len(file.run("list").stdout.splitlines()) == 2
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-m", "intentrouter", "journal", "list", "--db", file]
+    subprocess.run(command, stdout=terminal, env={**os.environ, "COLUMNS": "80"}, check=True)
+    os.write(terminal, b"end\n")
+    with open(screen) as output, open(terminal):
+        lines = [click.unstyle(line).rstrip() for line in iter(output.readline, "end\n")]
+    assert max(map(len, lines)) <= 80
+    assert lines[2].split()[::4] == ["@1", "BOUNCED"]
+    assert lines[3] == f"  {intent} -> orders"
 
 
 def test_recorded_text_cannot_drive_the_terminal(file):

@@ -108,3 +108,13 @@ def test_the_page_is_private_and_never_written_over_the_journal(schema_1, tmp_pa
     assert "the journal itself" in schema_1.run("show", "@1", "--html", schema_1.path).stderr
     assert "Cannot write" in schema_1.run("show", "@1", "--html", tmp_path / "no/page").stderr
     assert schema_1.numbers() == [2, 1]
+
+
+def test_the_page_replaces_another_page_and_no_other_file(schema_1, tmp_path):
+    page, other = tmp_path / "page", tmp_path / "app.py"
+    for request in ("@1", "@2"):
+        assert schema_1.run("show", request, "--html", page).exit_code == 0
+    assert "cut-off-request" in page.read_text()
+    other.write_text("router = ...")
+    assert "is no HTML page" in schema_1.run("show", "@1", "--html", other).stderr
+    assert other.read_text() == "router = ..."

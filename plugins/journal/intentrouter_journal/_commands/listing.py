@@ -1,6 +1,8 @@
 """`intentrouter journal list`."""
 
+import sys
 from pathlib import Path
+from shutil import get_terminal_size
 from typing import Any
 
 import click
@@ -12,6 +14,7 @@ from .options import GetRouter, file_options, filter_options, opened
 from .terminal import say, say_json
 
 _HEADINGS = ("Request", "Trace", "Started (UTC)", "Intent", "Agent", "Outcome", "Took")
+_NAMES = (3, 4)  # the columns that take a line of their own in a narrow terminal
 
 
 @click.command("list")
@@ -40,8 +43,14 @@ def list_requests(
 def _say_table(found: list[Summary]) -> None:
     rows = [_HEADINGS, *map(_row, found)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    needed = sum(widths) + 2 * (len(widths) - 1)
+    too_wide = sys.stdout.isatty() and needed > get_terminal_size().columns
+    columns = [each for each in range(len(widths)) if not (too_wide and each in _NAMES)]
     for row, failed in zip(rows, [False, *(bool(each.error) for each in found)], strict=True):
-        say("  ".join(map(str.ljust, row, widths)).rstrip(), failed=failed)
+        say("  ".join(row[each].ljust(widths[each]) for each in columns).rstrip(), failed=failed)
+        if too_wide:
+            intent, agent = (row[each] for each in _NAMES)
+            say(f"  {intent}" if agent == "-" else f"  {intent} -> {agent}", failed=failed)
 
 
 def _row(request: Summary) -> tuple[str, ...]:

@@ -76,7 +76,8 @@ def routers_journal(router: Router) -> Journal:
     if "journal" in router.plugin_config:  # it was not loaded, or failed to and now says why
         return configured_journal(router.plugin_config["journal"], router.base_dir)
     raise click.UsageError(
-        "The router has no journal. Give --db FILE, or set path under [plugins.journal]."
+        "The router has no journal. Give --db FILE, choose the router with --config or --app, "
+        "or set path under [plugins.journal]."
     )
 
 
@@ -99,6 +100,12 @@ def find(database: Database, text: str) -> list[Summary]:
     for spelling in dict.fromkeys([text, text.strip().lower() or text]):
         if found := requests.with_id(database, spelling, MAX_MATCHES):
             return found
+        # As the start of an id, a few digits could pick another request than the one meant.
+        if spelling.isdigit() and requests.with_id(database, f"@{spelling}", 1):
+            raise click.ClickException(
+                f"No request has the id {text!r}. Write @{spelling} for the request of that "
+                "number, or give more of the id."
+            )
         ids = requests.ids_starting(database, spelling, MAX_MATCHES)
         matches = [
             found for each in ids if (found := requests.with_id(database, each, MAX_MATCHES))
@@ -112,5 +119,6 @@ def find(database: Database, text: str) -> list[Summary]:
         if matches:
             return matches[0]
     raise click.ClickException(
-        f"No request has an id that is, or begins with, {text!r}. See 'intentrouter journal list'."
+        f"No request has {text!r} as its number, its id or the start of one. "
+        "See 'intentrouter journal list'."
     )

@@ -1,6 +1,6 @@
 """`intentrouter journal prune`."""
 
-import math
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -12,8 +12,17 @@ from .options import GetRouter, file_options, opened, routers_journal
 from .terminal import counted, say, say_json
 
 
+def _days(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if (days := float(text)) >= 0:
+            return days
+    raise click.BadParameter(f"Give a number of days, such as 30 or 0.5, not {text!r}.")
+
+
 @click.command()
-@click.option("--keep-days", type=click.FloatRange(0), metavar="N", help="Delete older requests.")
+@click.option("--keep-days", callback=_days, metavar="N", help="Delete older requests.")
 @click.option("--keep-requests", type=click.IntRange(0), metavar="N", help="Keep the newest N.")
 @file_options
 @click.pass_obj
@@ -28,8 +37,6 @@ def prune(
 
     With neither --keep option, the router's own retention applies.
     """
-    if keep_days is not None and math.isnan(keep_days):
-        raise click.BadParameter("Give a number.", param_hint="--keep-days")
     keep, everything = Retention(keep_days, keep_requests), Retention(None, None)
     if keep == everything and db is None:
         keep = retention_of(routers_journal(get_router()))

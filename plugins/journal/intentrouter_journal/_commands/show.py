@@ -54,11 +54,22 @@ def _write_page(record: Record, file: Path, database: Database) -> None:
         raise click.UsageError("--html names the journal itself. Choose another file.")
     page = render(record)
     try:
+        if file.is_file() and not _is_a_page_or_empty(file):
+            raise click.UsageError(
+                f"{str(file)!r} is no HTML page, and was left as it is. "
+                "Give --html the file to write, such as trace.html."
+            )
         # It has what the journal has, so it is as private.
         with open(file, "w", encoding="utf-8", opener=partial(os.open, mode=0o600)) as out:
             out.write(page)
     except OSError as error:
         raise click.ClickException(f"Cannot write {str(file)!r}: {error.strerror}.") from error
+
+
+def _is_a_page_or_empty(file: Path) -> bool:
+    with file.open("rb") as existing:
+        start = existing.read(100)
+    return not start or start.lstrip().lower().startswith(b"<!doctype html")
 
 
 def _say_as_json(record: Record) -> None:

@@ -76,6 +76,11 @@ _SEGMENTS = f"""WITH RECURSIVE segments(n) AS (
     SELECT min(number) / {SEGMENT} FROM requests
     UNION ALL SELECT n + 1 FROM segments WHERE n < (SELECT max(number) FROM requests) / {SEGMENT}
 )"""
+_OUTCOMES = {  # by each word that `list` prints, as text or as JSON
+    **dict.fromkeys(["ok", "success"], "duration IS NOT NULL AND error IS NULL"),
+    **dict.fromkeys(["failed", "error"], "error IS NOT NULL"),
+    "unfinished": "duration IS NULL",
+}
 _WHOLE = (
     f"INSERT INTO requests (started, intent, envelope, {', '.join(End._fields)}) "
     f"VALUES (?, ?, ?{', ?' * len(End._fields)})"
@@ -216,8 +221,7 @@ def _condition(wanted: Filter) -> tuple[str, dict[str, Any]]:
     if wanted.agent is not None:
         add("instr(agents, :agent)", agent=f" {printable(wanted.agent)} ")
     if wanted.outcome is not None:
-        known = {"ok": "duration IS NOT NULL AND error IS NULL", "failed": "error IS NOT NULL"}
-        clause = known.get(wanted.outcome.lower(), "error = :code COLLATE NOCASE")
+        clause = _OUTCOMES.get(wanted.outcome.lower(), "error = :code COLLATE NOCASE")
         add(clause, code=printable(wanted.outcome))
     if wanted.tenant is not None:
         add("tenant = :tenant", tenant=key(wanted.tenant))
@@ -226,5 +230,5 @@ def _condition(wanted: Filter) -> tuple[str, dict[str, Any]]:
     if wanted.until is not None:
         add("started < :until", until=wanted.until)
     if wanted.unfinished:
-        add("duration IS NULL")
+        add(_OUTCOMES["unfinished"])
     return " AND ".join(clauses), values
