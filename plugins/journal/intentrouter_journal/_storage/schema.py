@@ -38,7 +38,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         ) WITHOUT ROWID""",
         "CREATE TABLE checkpoints (agent TEXT PRIMARY KEY, state TEXT NOT NULL)",
         # Triggers make each write one statement, which holds the file's lock without the GIL.
-        """CREATE TRIGGER index_ids AFTER INSERT ON requests BEGIN
+        # Indexing costs as much as the rest of a request's writes, and far less in batches.
+        # Until its batch is full, a request is found by a scan. Long lists do not wait, so that
+        # no batch holds the file for long.
+        """CREATE TRIGGER index_batch AFTER INSERT ON requests WHEN new.number % 256 = 0 BEGIN
+            INSERT OR IGNORE INTO ids
+            SELECT number / 32768, key, value, number FROM requests, json_each(ids)
+            WHERE number > new.number - 256 AND length(ids) <= 500;
+        END""",
+        """CREATE TRIGGER index_long_list AFTER INSERT ON requests WHEN length(new.ids) > 500 BEGIN
             INSERT OR IGNORE INTO ids
             SELECT new.number / 32768, key, value, new.number FROM json_each(new.ids);
         END""",
@@ -51,21 +59,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             DELETE FROM ids WHERE segment = old.number / 32768
                 AND id IN (SELECT key FROM json_each(old.ids))
                 AND shared IN (0, 1) AND request = old.number;
-        END""",
-    ),
-    (
-        # Indexing costs as much as the rest of a request's writes, and far less in batches.
-        # Until its batch is full, a request is found by a scan. Long lists do not wait, so that
-        # no batch holds the file for long.
-        "DROP TRIGGER index_ids",
-        """CREATE TRIGGER index_batch AFTER INSERT ON requests WHEN new.number % 256 = 0 BEGIN
-            INSERT OR IGNORE INTO ids
-            SELECT number / 32768, key, value, number FROM requests, json_each(ids)
-            WHERE number > new.number - 256 AND length(ids) <= 500;
-        END""",
-        """CREATE TRIGGER index_long_list AFTER INSERT ON requests WHEN length(new.ids) > 500 BEGIN
-            INSERT OR IGNORE INTO ids
-            SELECT new.number / 32768, key, value, new.number FROM json_each(new.ids);
         END""",
     ),
 )
