@@ -16,6 +16,7 @@ from .._routing.hooks import Hook, Hooks
 from .._routing.supervisor import Supervisor
 from .._values.errors import IntentRouterError, PluginError
 from .._values.mappings import EMPTY
+from .._values.records import Record
 from .._values.text import did_you_mean, printable, quoted, type_name
 from .config import Tables
 from .plugin_rules import PROJECT, Manager, check_hooks, keywords
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
     from .router import Router
 
 
-@attrs.frozen(kw_only=True)
-class PluginReport:
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class PluginReport(Record):
     """How loading one plugin went. `error` is None if it loaded."""
 
     name: str

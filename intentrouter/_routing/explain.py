@@ -5,12 +5,13 @@ import attrs
 from .._agents.member import Offer
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef
+from .._values.records import Record
 from .._values.request import RoutingOptions
 from .table import Table
 
 
-@attrs.frozen(kw_only=True)
-class Candidate:
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class Candidate(Record):
     """An agent's name, and the reason for its place. One that was only named has `serves` false."""
 
     agent: str
@@ -18,8 +19,8 @@ class Candidate:
     serves: bool
 
 
-@attrs.frozen(kw_only=True)
-class Explanation:
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class Explanation(Record):
     """`policy` is the pattern in `routes` that applies, and `routing` the options that result."""
 
     intent: IntentRef

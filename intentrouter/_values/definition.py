@@ -9,11 +9,12 @@ from . import checks
 from .enums import ContextScope, PermissionLevel
 from .intents import IntentRef, pattern_text
 from .mappings import read_only
+from .records import Record
 from .slots import fill
 
 
-@attrs.frozen(init=False)
-class Capability:
+@attrs.frozen(init=False, eq=False, repr=False)
+class Capability(Record):
     """An intent or pattern that an agent serves, with the types of what it takes and gives."""
 
     intent: str
@@ -43,8 +44,8 @@ class Capability:
         )
 
 
-@attrs.frozen(init=False)
-class Permission:
+@attrs.frozen(init=False, eq=False, repr=False)
+class Permission(Record):
     """Something an agent may do. `validate(params)` returns why not, or None to allow it."""
 
     name: str
@@ -80,8 +81,8 @@ class Permission:
         )
 
 
-@attrs.frozen(init=False)
-class AgentDefinition:
+@attrs.frozen(init=False, eq=False, repr=False)
+class AgentDefinition(Record):
     """All that the router knows of an agent: what it serves, how it ranks, what it may do."""
 
     name: str

@@ -11,6 +11,7 @@ from .ids import Id, draw_id
 from .intents import IntentRef, as_intent
 from .mappings import EMPTY
 from .moments import Moment
+from .records import Record
 from .request import (
     NO_CONTEXT,
     NO_ROUTING,
@@ -31,8 +32,8 @@ else:
     P = TypeVar("P")
 
 
-@attrs.frozen(init=False)
-class IntentEnvelope(Generic[P]):
+@attrs.frozen(init=False, eq=False, repr=False)
+class IntentEnvelope(Record, Generic[P]):
     """An intent with its payload, context and ids. Build one with `create`."""
 
     intent: IntentRef

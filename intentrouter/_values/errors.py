@@ -8,6 +8,7 @@ import attrs
 
 from . import checks
 from .enums import ErrorCode
+from .records import Record
 from .slots import fill
 from .text import printable
 
@@ -32,8 +33,8 @@ _FINAL = frozenset(
 _MAX_CAUSES = 8
 
 
-@attrs.frozen(init=False)
-class ErrorInfo:
+@attrs.frozen(init=False, eq=False, repr=False)
+class ErrorInfo(Record):
     """Why a request failed. `retryable` and `final` default to what is usual for the code."""
 
     code: ErrorCode | str

@@ -11,13 +11,14 @@ from .enums import MessageRole, Priority, RoutingStrategy
 from .ids import id_text, new_id
 from .mappings import masked_repr
 from .moments import as_datetime
+from .records import Record
 from .slots import Packed, fill, pack, packed
 
 FAN_OUT = frozenset({RoutingStrategy.BROADCAST, RoutingStrategy.GATHER, RoutingStrategy.PARALLEL})
 
 
-@attrs.frozen(init=False)
-class AgentMessage:
+@attrs.frozen(init=False, eq=False, repr=False)
+class AgentMessage(Record):
     """One turn of a conversation."""
 
     role: MessageRole
@@ -35,8 +36,8 @@ class AgentMessage:
         )
 
 
-@attrs.frozen(init=False)
-class IntentContext:
+@attrs.frozen(init=False, eq=False, repr=False)
+class IntentContext(Record):
     """On whose behalf and where a request runs. Follow-ups inherit it."""
 
     tenant_id: str | None
@@ -80,7 +81,7 @@ ID_READERS = dict.fromkeys(("request_id", "trace_id", "correlation_id", "causati
 
 
 @packed(**ID_READERS, created_at=as_datetime)
-@attrs.frozen(init=False, slots=False)
+@attrs.frozen(init=False, slots=False, eq=False, repr=False)
 class IntentMetadata(Packed):
     """A request's ids. `headers` is for plumbing such as `traceparent`."""
 
@@ -118,8 +119,8 @@ class IntentMetadata(Packed):
         pack(self, parts)
 
 
-@attrs.frozen(init=False)
-class RoutingOptions:
+@attrs.frozen(init=False, eq=False, repr=False)
+class RoutingOptions(Record):
     """How to route one intent. What is left out comes from the router's `routes`."""
 
     strategy: RoutingStrategy | None
@@ -161,8 +162,8 @@ class RoutingOptions:
         )
 
 
-@attrs.frozen(init=False)
-class RoutingMetadata:
+@attrs.frozen(init=False, eq=False, repr=False)
+class RoutingMetadata(Record):
     """The agents that were given this envelope, and the emitters from the root down to it."""
 
     decision_path: tuple[str, ...]

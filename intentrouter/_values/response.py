@@ -10,12 +10,13 @@ from . import checks
 from .errors import ErrorInfo, IntentError
 from .intents import IntentRef, as_intent
 from .moments import Moment, as_datetime
+from .records import Record
 from .request import ID_READERS, IntentMetadata
 from .slots import Packed, blank, fill, pack, packed
 
 
-@attrs.frozen(init=False)
-class TokenUsage:
+@attrs.frozen(init=False, eq=False, repr=False)
+class TokenUsage(Record):
     """Model tokens spent. The total defaults to input plus output. Usages add with `+`."""
 
     input_tokens: int
@@ -53,7 +54,7 @@ class TokenUsage:
 
 
 @packed(**ID_READERS, started_at=as_datetime)
-@attrs.frozen(init=False, slots=False)
+@attrs.frozen(init=False, slots=False, eq=False, repr=False)
 class ResponseMetadata(Packed):
     """Who answered which request, and when. `agent` is None where no agent gave the answer."""
 

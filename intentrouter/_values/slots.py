@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import attrs
 
+from .records import Record
+
 T = TypeVar("T")
 
 blank = object.__new__
@@ -24,7 +26,7 @@ def fill(instance: object, **fields: object) -> None:
         object.__setattr__(instance, name, value)
 
 
-class Packed:
+class Packed(Record):
     """Keeps its fields in one tuple, which is quicker to build and slower to read than slots."""
 
     __slots__ = ("__weakref__", "_parts")
