@@ -1,6 +1,7 @@
 """The core beside its peers, and beside itself at another size."""
 
 import gc
+import os
 import subprocess
 import sys
 import tempfile
@@ -60,7 +61,6 @@ def speed():
         {
             "ours": ours(),
             "nested": ours(follow_ups=5),
-            "timed": ours(routing=RoutingOptions(timeout=30)),
             "net": peers.intentusnet(),
             "net nested": peers.intentusnet(follow_ups=5),
             "wrapped": peers.wrapped_blinker(),
@@ -71,7 +71,6 @@ def speed():
     )
     report("One route / IntentusNet", times["ours"], times["net"], at_least=3)
     report("5 nested follow-ups / IntentusNet", times["nested"], times["net nested"], at_least=2.5)
-    report("With a timeout / IntentusNet without", times["timed"], times["net"], at_most=1.5)
     report("One route / blinker with ids and times", times["ours"], times["wrapped"], at_least=1)
     report("One route / bare blinker", times["ours"], times["blinker"])
     report("One route / a bare dict", times["ours"], times["dict"])
@@ -80,6 +79,27 @@ def speed():
             {"ours": batch_of(200, ours()), "peer": peers.autogen(cleanup, 200)}, calls=1
         )
     report("One route / autogen-core", times["ours"] / 200, times["peer"] / 200, at_least=15)
+
+
+def with_a_timeout(where=""):
+    cases = {
+        "timed": ours(routing=RoutingOptions(timeout=30)),
+        "net": peers.intentusnet(),
+        "floor": peers.bare_hand_off(),
+    }
+    times = best_of(cases, calls=1000)
+    report(f"With a timeout / IntentusNet{where}", times["timed"], times["net"], at_most=1.5)
+    report(f"With a timeout / a bare hand-off{where}", times["timed"], times["floor"])
+
+
+def with_a_timeout_on_one_core():
+    """Waking a thread on an idle core costs far more than switching to it on this one."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        with_a_timeout(", one core")
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def scale():
@@ -129,6 +149,9 @@ def import_time():
 
 def main():
     speed()
+    with_a_timeout()
+    if hasattr(os, "sched_setaffinity"):
+        with_a_timeout_on_one_core()
     scale()
     import_time()
     memory()

@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import queue
+import threading
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from time import perf_counter
@@ -80,6 +82,18 @@ def wrapped_blinker():
 def bare_dict():
     handlers = {f"job.{number}": lambda payload: payload for number in range(AGENTS)}
     return lambda: handlers["job.0"](PAYLOAD) == PAYLOAD
+
+
+def bare_hand_off():
+    """To a waiting thread and back: what any enforced timeout costs at the least."""
+    there, back = queue.SimpleQueue(), queue.SimpleQueue()
+
+    def serve():
+        while True:
+            back.put(there.get())
+
+    threading.Thread(target=serve, daemon=True).start()
+    return lambda: there.put(PAYLOAD) or back.get(timeout=30) == PAYLOAD
 
 
 @dataclass
