@@ -20,8 +20,8 @@ from .._values.response import (
     ResponseMetadata,
     TokenUsage,
     build_response,
-    build_stamp,
 )
+from .._values.slots import blank, pack
 from .host import Settings
 from .limits import DEADLINE_PASSED, NOT_AWAITED, Budget, limit_error
 
@@ -35,6 +35,12 @@ current_call: ContextVar["Call | None"] = ContextVar("intentrouter_call", defaul
 
 class Route:
     """Times are `perf_counter` readings, with `inf` for never."""
+
+    __slots__ = (
+        "attempts", "budget", "caller", "cancelled", "deadline", "depth", "envelope", "expires",
+        "is_follow_up", "max_depth", "metadata", "only", "response", "running", "services",
+        "started", "started_on_clock",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -106,10 +112,11 @@ class Route:
     def stamp(
         self, agent: str | None, path: tuple[str, ...], started: float, extra: Mapping[str, Any]
     ) -> ResponseMetadata:
-        started_at = self.started_on_clock + (started - self.started)
-        duration = perf_counter() - started
-        intent = self.envelope.intent
-        return build_stamp(agent, intent, self.metadata, path, started_at, duration, extra)
+        at, took = self.started_on_clock + (started - self.started), perf_counter() - started
+        request, trace, correlation, cause, _, _, _ = self.metadata._parts
+        intent, stamp = self.envelope.intent, blank(ResponseMetadata)
+        pack(stamp, (agent, intent, request, trace, correlation, cause, path, at, took, extra))
+        return stamp
 
     def answer(self, chosen: AgentResponse, attempts: tuple[AgentResponse, ...]) -> AgentResponse:
         """The route's response: what `chosen` says, with every attempt."""
@@ -134,6 +141,11 @@ class Route:
 
 
 class Call:
+    __slots__ = (
+        "abandoned", "begun", "cutoff", "ended", "envelope", "extra", "follow_ups", "member",
+        "offer", "refusal", "response", "route", "seen_context", "started", "timeout",
+    )  # fmt: skip
+
     def __init__(self, route: Route, offer: "Offer", envelope: IntentEnvelope) -> None:
         self.route = route
         self.offer = offer

@@ -80,6 +80,7 @@ class Member:
         self.emits = [Pattern.parse(text) for text in definition.emits or ()]
         self.gate: Gate[Call] = Gate(open=False)
         self._worker_share = (host.settings.max_workers + 1) // 2
+        self._surely_room = 0 if definition.max_concurrency else self._worker_share
         self.lifecycle = Lifecycle(self)
         self.lock = threading.Lock()
 
@@ -94,15 +95,15 @@ class Member:
 
     def enter(self, call: Call) -> ErrorInfo | None:
         """Count the call in, or say why the agent cannot take it now."""
-        limit = self.definition.max_concurrency
-        if limit is None and len(self.gate.inside) < self._worker_share:
+        if len(self.gate.inside) < self._surely_room:
             return None if self.gate.enter(call) else self.lifecycle.not_ready()
         with self.lock:
-            if self.gate.open and (full := self._why_full(limit)):
+            if self.gate.open and (full := self._why_full()):
                 return ErrorInfo(ErrorCode.AGENT_BUSY, f"Agent {self.name!r} {full}. Try later.")
             return None if self.gate.enter(call) else self.lifecycle.not_ready()
 
-    def _why_full(self, limit: int | None) -> str | None:
+    def _why_full(self) -> str | None:
+        limit = self.definition.max_concurrency
         if limit is not None and len(self.gate.inside) >= limit:
             return f"is at max_concurrency={limit}"
         # The pool charges a worker to the agent that it started with, not to one that hangs in a

@@ -1,8 +1,8 @@
 """One envelope's way from the router to its agents and back."""
 
-import logging
 from collections.abc import Callable, Mapping
 from functools import partial
+from logging import DEBUG
 from time import perf_counter
 from typing import Any
 
@@ -111,7 +111,7 @@ class Dispatcher:
         finally:
             route.caller = None  # it holds this route, and a cycle would wait for the collector
         route.response = response
-        if router_log.isEnabledFor(logging.DEBUG):
+        if router_log.isEnabledFor(DEBUG):
             _log(route, response)
         return response
 

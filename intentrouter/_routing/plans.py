@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
+import attrs
+
 from .._agents.member import Offer
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef, Pattern, pattern_names
@@ -11,7 +13,8 @@ from .._values.request import FAN_OUT, NO_ROUTING, RoutingOptions
 Number = TypeVar("Number", int, float)
 
 
-class Plan(NamedTuple):
+@attrs.frozen(eq=False, repr=False)
+class Plan:
     """A step is an offer, or the name of an agent that was asked for and does not serve."""
 
     strategy: RoutingStrategy

@@ -100,7 +100,8 @@ class Supervisor:
             )
             agent._member = self.members[name] = member
             self._snapshot = []
-            vars(agent)["definition"] = definition
+            if definition is not agent.definition:
+                vars(agent)["definition"] = definition
             self._unstopped[member] = None
             try:
                 if self.begun:

@@ -76,8 +76,8 @@ class IntentEnvelope(Record, Generic[P]):
     ) -> "IntentEnvelope[Any]":
         """Start a request. Without a `trace_id`, each routing of it gets a new one."""
         if source is trace_id is correlation_id is None:
-            request_id = draw_id()
-            metadata = build_metadata(request_id, None, request_id, None, None, time(), EMPTY)
+            request_id, metadata = draw_id(), blank(IntentMetadata)
+            pack(metadata, (request_id, None, request_id, None, None, time(), EMPTY))
         else:
             metadata = IntentMetadata(
                 source=source, trace_id=trace_id, correlation_id=correlation_id
@@ -140,9 +140,10 @@ def traced(metadata: IntentMetadata) -> IntentMetadata:
     request, trace, correlation, causation, source, created_at, headers = metadata._parts
     if trace and correlation:
         return metadata
-    return build_metadata(
-        request, trace or draw_id(), correlation or request, causation, source, created_at, headers
-    )
+    trace, correlation = trace or draw_id(), correlation or request
+    new = blank(IntentMetadata)
+    pack(new, (request, trace, correlation, causation, source, created_at, headers))
+    return new
 
 
 def descended_from(parent: IntentMetadata, source: str) -> IntentMetadata:

@@ -9,9 +9,9 @@ import attrs
 from . import checks
 from .errors import ErrorInfo, IntentError
 from .intents import IntentRef, as_intent
-from .moments import Moment, as_datetime
+from .moments import as_datetime
 from .records import Record
-from .request import ID_READERS, IntentMetadata
+from .request import ID_READERS
 from .slots import Packed, blank, fill, pack, packed
 
 
@@ -250,21 +250,4 @@ def build_response(
 ) -> AgentResponse:
     new = blank(AgentResponse)
     pack(new, (payload, error, usage, metadata, attempts, follow_ups))
-    return new
-
-
-def build_stamp(
-    agent: str | None,
-    intent: IntentRef,
-    ids: IntentMetadata,
-    path: tuple[str, ...],
-    started_at: Moment,
-    duration: float,
-    extra: Mapping[str, Any],
-) -> ResponseMetadata:
-    request, trace, correlation, cause, _, _, _ = ids._parts
-    new = blank(ResponseMetadata)
-    pack(
-        new, (agent, intent, request, trace, correlation, cause, path, started_at, duration, extra)
-    )
     return new
