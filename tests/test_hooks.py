@@ -326,6 +326,42 @@ def test_a_changed_response_is_counted_once(make_router, hook, change, tokens, f
     assert (response.total_usage.total_tokens, len(response.failures)) == (tokens, failures)
 
 
+def changing(hook, change):
+    def wrapper():
+        return change((yield))
+
+    return plugin(hook, wrapper, wrapper=True)
+
+
+@pytest.mark.parametrize("hook", ["route", "handle"])
+def test_a_reworded_error_is_still_one_failure_of_the_same_agent(make_router, hook):
+    refusing = agent("a", name="a")(lambda env: ErrorInfo("MINE", "no"))
+    polite = changing(hook, lambda old: attrs.evolve(old, error=ErrorInfo("MINE", "Sorry.")))
+
+    response = make_router(refusing, plugins=[polite]).send("a")
+
+    assert (response.error.message, response.metadata.agent) == ("Sorry.", "a")
+    assert len(response.failures) == 1
+
+
+def test_hooks_can_correct_usage_and_cannot_lose_each_others(make_router):
+    usage = TokenUsage(input_tokens=7)
+    meter = changing("handle", lambda old: attrs.evolve(old, usage=usage))
+    paid = plugin("route", lambda: AgentResponse.success(usage=usage))
+    veto = changing("route", lambda old: AgentResponse.failure(ErrorInfo("NO", "no")))
+
+    assert make_router(inner, plugins=[meter]).send("inner").total_usage == usage
+    assert make_router(plugins=[paid, veto]).send("inner").total_usage == usage
+
+
+def test_a_wrong_header_is_logged_against_its_plugin(make_router, caplog):
+    proxy = agent("a", name="proxy")(lambda env, context: context.forward().metadata.headers)
+    plugins = [plugin("forward", lambda: {"good": "1"}), plugin("forward", lambda: {"bad": 1})]
+
+    assert make_router(proxy, plugins=plugins).send("a").payload == {"good": "1"}
+    assert "intentrouter_forward of plugin 'Probe-2'" in caplog.text
+
+
 def test_a_wrapper_that_raises_keeps_the_agents_error_as_the_cause(make_router):
     refusing = agent("a", name="a")(lambda env: ErrorInfo("MINE", "no"))
     router = make_router(refusing, plugins=[plugin("handle", raises_after, wrapper=True)])

@@ -125,7 +125,10 @@ class Bag(dict):
     pass
 
 
-@pytest.mark.parametrize("kind", [Order, Cart, Basket, Bag, collections.OrderedDict])
+@pytest.mark.parametrize(
+    "kind",
+    [Order, Cart, Basket, Bag, collections.OrderedDict, collections.namedtuple("Pair", "items")],
+)
 def test_lists_inside_records_and_dict_subclasses_are_copied_too(make_router, kind):
     def items(payload):
         return payload["items"] if isinstance(payload, dict) else payload.items
@@ -159,3 +162,33 @@ def test_what_cannot_be_copied_is_shared(make_router):
     seen = router.send("x", payload, strategy="fallback").payload
 
     assert [own is given for own, given in zip(seen, payload, strict=True)] == [True] * 3 + [False]
+
+
+def test_an_object_with_an_identity_or_watched_fields_is_shared_as_an_orm_row_must_be(make_router):
+    @dataclasses.dataclass(eq=False)
+    class Session:
+        pending: list
+
+    @dataclasses.dataclass
+    class Row:
+        status: str
+
+    class Mapped(Row):
+        status = property(lambda self: "new", lambda self, value: None)
+
+    payload = [Session([]), Mapped("new")]
+    router = make_router(agent("x", name="reader")(lambda env: env.payload))
+
+    session, row = router.send("x", payload, strategy="fallback").payload
+
+    assert session is payload[0]
+    assert row is payload[1]
+
+
+def test_a_tuple_that_appears_twice_is_copied_once(make_router):
+    payload = ([],)
+    for _ in range(40):
+        payload = (payload, payload)
+    router = make_router(agent("x", name="same")(lambda env: env.payload[0] is env.payload[1]))
+
+    assert router.send("x", payload, strategy="fallback").payload is True

@@ -8,14 +8,14 @@ from .._agents.member import Member
 from .._routing.table import Table
 from .._values.enums import AgentState
 from .._values.intents import ANY, Pattern
-from .._values.records import Record
 from .._values.text import did_you_mean, quoted
+from .._values.value import Value
 from .config import Config
 from .plugins import PluginReport
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
-class Problem(Record):
+class Problem(Value):
     """`kind` is `broken_plugin`, `failed_agent`, `unserved_emit` or `unknown_setting`."""
 
     kind: str

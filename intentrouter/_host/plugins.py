@@ -16,8 +16,8 @@ from .._routing.hooks import Hook, Hooks
 from .._routing.supervisor import Supervisor
 from .._values.errors import IntentRouterError, PluginError
 from .._values.mappings import EMPTY
-from .._values.records import Record
 from .._values.text import did_you_mean, printable, quoted, type_name
+from .._values.value import Value
 from .config import Tables
 from .plugin_rules import PROJECT, Manager, check_hooks, keywords
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
-class PluginReport(Record):
+class PluginReport(Value):
     """How loading one plugin went. `error` is None if it loaded."""
 
     name: str

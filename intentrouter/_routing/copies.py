@@ -1,11 +1,14 @@
 """Keeping one attempt's edits to the payload from the others."""
 
 import copy
+import inspect
 from collections import OrderedDict
 from functools import lru_cache
 from typing import Any
 
 import attrs
+
+from .._values.value import Value
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _PLAIN_SETTERS = (dict.__setitem__, list.__setitem__, OrderedDict.__setitem__)
@@ -36,10 +39,11 @@ def copy_containers(payload: Any) -> Any:
 
 def _shallow(value: Any, copies: dict[int, Any], unfilled: list[Any], depth: int = 0) -> Any:
     kind = type(value)
-    if kind is tuple and depth < _DEEPEST_TUPLE:
-        return tuple(_shallow(item, copies, unfilled, depth + 1) for item in value)
     if id(value) in copies:
         return copies[id(value)]
+    if (kind is tuple or _is_named_tuple(value)) and depth < _DEEPEST_TUPLE:
+        items = [_shallow(item, copies, unfilled, depth + 1) for item in value]
+        return copies.setdefault(id(value), tuple.__new__(kind, items))
     if kind is dict or kind is list:
         twin = value.copy()
     elif (twin := _copy_if_possible(value)) is value:
@@ -47,6 +51,10 @@ def _shallow(value: Any, copies: dict[int, Any], unfilled: list[Any], depth: int
     copies[id(value)] = twin
     unfilled.append(twin)
     return twin
+
+
+def _is_named_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
 def _copy_if_possible(value: Any) -> Any:
@@ -62,7 +70,20 @@ def _copy_if_possible(value: Any) -> Any:
 
 @lru_cache(maxsize=1024)
 def _field_names(kind: Any) -> tuple[str, ...]:
-    if kind.__module__.startswith("intentrouter."):  # frozen through and through
+    """The fields of a class of plain data. None for one whose instances are more than that.
+
+    An ORM's row is known by its identity and watches its fields, so edits to a copy would be lost.
+    """
+    names = _declared_fields(kind)
+    slots = (inspect.getattr_static(kind, name, None) for name in names)
+    watched = any(
+        hasattr(each, "__set__") and not inspect.ismemberdescriptor(each) for each in slots
+    )
+    return () if watched or kind.__eq__ is object.__eq__ else names
+
+
+def _declared_fields(kind: Any) -> tuple[str, ...]:
+    if issubclass(kind, Value):  # our own are frozen
         return ()
     if attrs.has(kind):
         return tuple(field.name for field in attrs.fields(kind))

@@ -5,13 +5,13 @@ import attrs
 from .._agents.member import Offer
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef
-from .._values.records import Record
 from .._values.request import RoutingOptions
+from .._values.value import Value
 from .table import Table
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
-class Candidate(Record):
+class Candidate(Value):
     """An agent's name, and the reason for its place. One that was only named has `serves` false."""
 
     agent: str
@@ -20,7 +20,7 @@ class Candidate(Record):
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
-class Explanation(Record):
+class Explanation(Value):
     """`policy` is the pattern in `routes` that applies, and `routing` the options that result."""
 
     intent: IntentRef

@@ -15,10 +15,10 @@ import attrs
 from .._agents.calls import Call, Route, outside_any_call
 from .._agents.host import Settings
 from .._agents.logs import describe, log_exception, request_fields, router_log
+from .._values import checks
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope, traced
 from .._values.errors import ErrorInfo
-from .._values.mappings import EMPTY
 from .._values.response import AgentResponse
 from .._values.text import type_name
 from .restamping import for_call, for_route
@@ -150,18 +150,25 @@ class Hooks:
                 self._raised(hook, error, route)
 
     def forwarded_headers(self, envelope: IntentEnvelope) -> Mapping[str, str]:
-        answers = self.notify(self._forward, {"envelope": envelope})
-        return {key: value for answer in answers for key, value in (answer or EMPTY).items()}
+        headers: dict[str, str] = {}
 
-    def notify(self, hooks: Sequence[Hook], arguments: Arguments) -> list[Any]:
+        def add(answer: object) -> None:
+            headers.update(checks.mapping("the headers that it returned", answer, of=str))
+
+        self.notify(self._forward, {"envelope": envelope}, add)
+        return headers
+
+    def notify(
+        self, hooks: Sequence[Hook], arguments: Arguments, take: Callable[[Any], None] | None = None
+    ) -> None:
         """Call each observer. One that raises is logged, and the others go on."""
-        answers: list[Any] = []
         for hook in hooks:
             try:
-                answers.append(outside_any_call(hook.__call__, arguments))
+                answer = outside_any_call(hook.__call__, arguments)
+                if take is not None:
+                    take(answer)
             except Exception as error:
                 log_exception(router_log, f"{hook} raised", error, {})
-        return answers
 
     def _raised(
         self, hook: Hook, error: Exception, route: Route, cause: ErrorInfo | None = None

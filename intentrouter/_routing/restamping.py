@@ -18,20 +18,33 @@ def for_route(route: Route, answer: AgentResponse, inner: AgentResponse | None) 
         route.attempts = answer.attempts
         return answer
     usage = _own_usage(answer, inner)
-    if inner is not None and answer.error is inner.error and usage is None:  # only an edit
+    if inner is not None and usage is None and _same_outcome(answer, inner):  # only an edit
         extra = {**inner.metadata.extra, **answer.metadata.extra}
         stamp = attrs.evolve(inner.metadata, extra=extra)
-        return attrs.evolve(inner, payload=answer.payload, metadata=stamp)
+        return attrs.evolve(inner, payload=answer.payload, error=answer.error, metadata=stamp)
+    if inner is not None and inner.metadata.agent is None:  # no attempt holds another hook's tokens
+        usage = _total(inner.usage, usage)
     stamp = ResponseMetadata(extra=answer.metadata.extra)
     bare = AgentResponse(payload=answer.payload, error=answer.error, usage=usage, metadata=stamp)
     return route.answer(bare, route.attempts)
 
 
 def for_call(call: Call, answer: AgentResponse, inner: AgentResponse | None) -> AgentResponse:
-    # The agent's tokens are spent, whoever answers.
-    spent = [each for each in (inner and inner.usage, _own_usage(answer, inner)) if each]
+    if inner is not None and answer.metadata is inner.metadata:  # only an edit
+        usage = answer.usage
+    else:  # the agent's tokens are spent, whoever answers
+        usage = _total(inner.usage if inner else None, _own_usage(answer, inner))
     call.extra = read_only({**call.extra, **answer.metadata.extra})
-    return call.finish(answer.payload, answer.error, sum(spent, TokenUsage()) if spent else None)
+    return call.finish(answer.payload, answer.error, usage)
+
+
+def _same_outcome(answer: AgentResponse, inner: AgentResponse) -> bool:
+    reworded = answer.metadata is inner.metadata and answer.ok == inner.ok
+    return reworded or answer.error is inner.error
+
+
+def _total(one: TokenUsage | None, other: TokenUsage | None) -> TokenUsage | None:
+    return one + other if one and other else one or other
 
 
 def _own_usage(answer: AgentResponse, inner: AgentResponse | None) -> TokenUsage | None:

@@ -9,12 +9,12 @@ from . import checks
 from .enums import ContextScope, PermissionLevel
 from .intents import IntentRef, pattern_text
 from .mappings import read_only
-from .records import Record
 from .slots import fill
+from .value import Value
 
 
 @attrs.frozen(init=False, eq=False, repr=False)
-class Capability(Record):
+class Capability(Value):
     """An intent or pattern that an agent serves, with the types of what it takes and gives."""
 
     intent: str
@@ -45,7 +45,7 @@ class Capability(Record):
 
 
 @attrs.frozen(init=False, eq=False, repr=False)
-class Permission(Record):
+class Permission(Value):
     """Something an agent may do. `validate(params)` returns why not, or None to allow it."""
 
     name: str
@@ -82,7 +82,7 @@ class Permission(Record):
 
 
 @attrs.frozen(init=False, eq=False, repr=False)
-class AgentDefinition(Record):
+class AgentDefinition(Value):
     """All that the router knows of an agent: what it serves, how it ranks, what it may do."""
 
     name: str

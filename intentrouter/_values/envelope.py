@@ -11,7 +11,6 @@ from .ids import Id, draw_id
 from .intents import IntentRef, as_intent
 from .mappings import EMPTY
 from .moments import Moment
-from .records import Record
 from .request import (
     NO_CONTEXT,
     NO_ROUTING,
@@ -22,6 +21,7 @@ from .request import (
     RoutingOptions,
 )
 from .slots import blank, fill, pack, setters
+from .value import Value
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -33,7 +33,7 @@ else:
 
 
 @attrs.frozen(init=False, eq=False, repr=False)
-class IntentEnvelope(Record, Generic[P]):
+class IntentEnvelope(Value, Generic[P]):
     """An intent with its payload, context and ids. Build one with `create`."""
 
     intent: IntentRef
@@ -76,7 +76,7 @@ class IntentEnvelope(Record, Generic[P]):
     ) -> "IntentEnvelope[Any]":
         """Start a request. Without a `trace_id`, each routing of it gets a new one."""
         if source is trace_id is correlation_id is None:
-            request_id, metadata = draw_id(), blank(IntentMetadata)
+            request_id, metadata = draw_id(), blank(IntentMetadata)  # in place: every route pays
             pack(metadata, (request_id, None, request_id, None, None, time(), EMPTY))
         else:
             metadata = IntentMetadata(
@@ -141,7 +141,7 @@ def traced(metadata: IntentMetadata) -> IntentMetadata:
     if trace and correlation:
         return metadata
     trace, correlation = trace or draw_id(), correlation or request
-    new = blank(IntentMetadata)
+    new = blank(IntentMetadata)  # in place: every route pays
     pack(new, (request, trace, correlation, causation, source, created_at, headers))
     return new
 

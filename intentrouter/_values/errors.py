@@ -8,9 +8,9 @@ import attrs
 
 from . import checks
 from .enums import ErrorCode
-from .records import Record
 from .slots import fill
 from .text import printable
+from .value import Value
 
 if TYPE_CHECKING:
     from .response import AgentResponse
@@ -34,7 +34,7 @@ _MAX_CAUSES = 8
 
 
 @attrs.frozen(init=False, eq=False, repr=False)
-class ErrorInfo(Record):
+class ErrorInfo(Value):
     """Why a request failed. `retryable` and `final` default to what is usual for the code."""
 
     code: ErrorCode | str

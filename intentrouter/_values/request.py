@@ -11,14 +11,14 @@ from .enums import MessageRole, Priority, RoutingStrategy
 from .ids import id_text, new_id
 from .mappings import masked_repr
 from .moments import as_datetime
-from .records import Record
 from .slots import Packed, fill, pack, packed
+from .value import Value
 
 FAN_OUT = frozenset({RoutingStrategy.BROADCAST, RoutingStrategy.GATHER, RoutingStrategy.PARALLEL})
 
 
 @attrs.frozen(init=False, eq=False, repr=False)
-class AgentMessage(Record):
+class AgentMessage(Value):
     """One turn of a conversation."""
 
     role: MessageRole
@@ -37,7 +37,7 @@ class AgentMessage(Record):
 
 
 @attrs.frozen(init=False, eq=False, repr=False)
-class IntentContext(Record):
+class IntentContext(Value):
     """On whose behalf and where a request runs. Follow-ups inherit it."""
 
     tenant_id: str | None
@@ -120,7 +120,7 @@ class IntentMetadata(Packed):
 
 
 @attrs.frozen(init=False, eq=False, repr=False)
-class RoutingOptions(Record):
+class RoutingOptions(Value):
     """How to route one intent. What is left out comes from the router's `routes`."""
 
     strategy: RoutingStrategy | None
@@ -163,7 +163,7 @@ class RoutingOptions(Record):
 
 
 @attrs.frozen(init=False, eq=False, repr=False)
-class RoutingMetadata(Record):
+class RoutingMetadata(Value):
     """The agents that were given this envelope, and the emitters from the root down to it."""
 
     decision_path: tuple[str, ...]

@@ -10,13 +10,13 @@ from . import checks
 from .errors import ErrorInfo, IntentError
 from .intents import IntentRef, as_intent
 from .moments import as_datetime
-from .records import Record
 from .request import ID_READERS
 from .slots import Packed, blank, fill, pack, packed
+from .value import Value
 
 
 @attrs.frozen(init=False, eq=False, repr=False)
-class TokenUsage(Record):
+class TokenUsage(Value):
     """Model tokens spent. The total defaults to input plus output. Usages add with `+`."""
 
     input_tokens: int

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from .records import Record
+from .value import Value
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ def fill(instance: object, **fields: object) -> None:
         object.__setattr__(instance, name, value)
 
 
-class Packed(Record):
+class Packed(Value):
     """Keeps its fields in one tuple, which is quicker to build and slower to read than slots."""
 
     __slots__ = ("__weakref__", "_parts")

@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 
-class Record:
+class Value:
     """Compares, hashes and prints an attrs class by its fields.
 
     attrs would compile these three anew for each class, which is a tenth of our import time.
@@ -27,9 +27,9 @@ class Record:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def _fields(record: Any) -> Any:
-    return attrs.fields(type(record))
+def _fields(value: Any) -> Any:
+    return attrs.fields(type(value))
 
 
-def _compared(record: Any) -> tuple[Any, ...]:
-    return tuple(getattr(record, field.name) for field in _fields(record) if field.eq)
+def _compared(value: Any) -> tuple[Any, ...]:
+    return tuple(getattr(value, field.name) for field in _fields(value) if field.eq)
