@@ -1,7 +1,9 @@
 """The core beside its peers, and beside itself at another size."""
 
 import gc
+import itertools
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -48,18 +50,33 @@ def crowd(size):
     return [Link(n, f"area{n}.*" if n % 2 else f"job.{n}") for n in range(size)]
 
 
-def routes_in_a_crowd(size):
-    """Ten intents in turn, from all over the table."""
+def routes_in_a_crowd(size, in_use):
+    """That many intents in turn, from all over the table."""
     route = Router(crowd(size)).route
-    numbers = [step * (size // 10) + step % 2 * (size > 10) for step in range(10)]
-    intents = [f"area{n}.job" if n % 2 else f"job.{n}" for n in numbers]
-    return lambda: all(route(IntentEnvelope.create(each, PAYLOAD)).ok for each in intents)
+    numbers = random.Random(0).sample(range(size), in_use)
+    intents = itertools.cycle([f"area{n}.job" if n % 2 else f"job.{n}" for n in numbers])
+    return lambda: route(IntentEnvelope.create(next(intents), PAYLOAD)).ok
+
+
+def ours_with_ids_read():
+    """Ids and times become text and datetimes only when read, which the peers do on every call."""
+    route = Router([Link(n, f"job.{n}") for n in range(AGENTS)]).route
+
+    def case():
+        response = route(IntentEnvelope.create("job.0", PAYLOAD))
+        stamp = response.metadata
+        return (
+            stamp.request_id and stamp.trace_id and stamp.started_at and response.payload == PAYLOAD
+        )
+
+    return case
 
 
 def speed():
     times = best_of(
         {
             "ours": ours(),
+            "read": ours_with_ids_read(),
             "nested": ours(follow_ups=5),
             "net": peers.intentusnet(),
             "net nested": peers.intentusnet(follow_ups=5),
@@ -70,6 +87,7 @@ def speed():
         calls=1000,
     )
     report("One route / IntentusNet", times["ours"], times["net"], at_least=3)
+    report("The same, with its ids and time read", times["read"], times["net"], at_least=3)
     report("5 nested follow-ups / IntentusNet", times["nested"], times["net nested"], at_least=2.5)
     report("One route / blinker with ids and times", times["ours"], times["wrapped"], at_least=1)
     report("One route / bare blinker", times["ours"], times["blinker"])
@@ -103,8 +121,10 @@ def with_a_timeout_on_one_core():
 
 
 def scale():
-    times = best_of({size: routes_in_a_crowd(size) for size in (10, 10_000)}, calls=100)
-    report("Routing among 10,000 agents / 10", times[10_000] / 10, times[10] / 10, at_most=1.2)
+    cases = {"few": (10, 10), "many": (10_000, 10), "all": (10_000, 10_000)}
+    times = best_of({name: routes_in_a_crowd(*each) for name, each in cases.items()}, calls=10_000)
+    report("10,000 agents, 10 in use / 10 agents", times["many"], times["few"], at_most=1.2)
+    report("10,000 agents, all in turn / 10 agents", times["all"], times["few"], at_most=1.2)
 
     def registering(size):
         agents = [agent(f"job.{n}", name=f"a{n}")(lambda env: None) for n in range(size)]

@@ -3,7 +3,6 @@
 Needs intentusnet==1.3.0, and about 2 GB in the temporary folder for the million requests.
 """
 
-import argparse
 import itertools
 import json
 import random
@@ -91,10 +90,7 @@ def show(path, ids):
     return case
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stored", type=int, default=1_000_000, help="the large journal's size")
-    stored = parser.parse_args().stored
+def main(stored=1_000_000):
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(TemporaryDirectory()))
         small, large = folder / "small.db", folder / "large.db"
