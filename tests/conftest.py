@@ -1,8 +1,16 @@
+import signal
 from contextlib import ExitStack
 
 import pytest
 
 from intentrouter import Router
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c_is_heard():
+    """A shell starts a background job with SIGINT ignored, and our children would inherit that."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
