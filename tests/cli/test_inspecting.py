@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -147,8 +148,10 @@ def test_mermaid_gets_markup_in_names_as_character_codes(cli, write):
     ]
 
 
-@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 def test_graphviz_draws_the_names_as_they_are(cli, write):
+    if shutil.which("dot") is None:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("Graphviz is not installed. On Debian: apt-get install graphviz")
     write("cycle.py", CYCLE)
     dot = cli("graph", "--format", "dot", "--app", "cycle:odd").out
     svg = subprocess.run(["dot", "-Tsvg"], input=dot.encode(), capture_output=True, check=True)
