@@ -57,6 +57,7 @@ class Plugins:
         self._tables = tables
         self._manager = Manager(PROJECT)
         self._manager.add_hookspecs(hookspecs)
+        self._hooks: dict[pluggy.HookImpl, Hook] = {}  # in calling order
         self._loading: list[_Loading] = []  # a plugin's set-up may add another
         self._installed: dict[tuple[str, str | None], PluginReport] = {}
         self.reports: list[PluginReport] = []
@@ -164,24 +165,16 @@ class Plugins:
         self._dispatcher.hooks.notify(hooks, {"router": self._router})
 
     def _publish(self) -> None:
-        hooks = [hook for name in hookspecs.__all__ for hook in self._hooks(name)]
-        self._dispatcher.hooks = Hooks(self._dispatcher.settings, hooks)
-
-    def _hooks(self, name: str) -> list[Hook]:
-        return [
-            Hook(
-                each.plugin_name,
-                name,
-                each.function,
-                each.argnames,
-                keywords(name, each),
-                each.wrapper,
-            )
+        # Those already built are kept, since a signature is slow to work out.
+        self._hooks = {
+            each: self._hooks.get(each) or _as_hook(name, each)
+            for name in hookspecs.__all__
             for each in reversed(getattr(self._manager.hook, name).get_hookimpls())
-        ]
+        }
+        self._dispatcher.hooks = Hooks(self._dispatcher.settings, list(self._hooks.values()))
 
     def _own_hooks(self, plugin: str, name: str) -> list[Hook]:
-        return [hook for hook in self._hooks(name) if hook.plugin == plugin]
+        return [hook for hook in self._hooks.values() if (hook.plugin, hook.name) == (plugin, name)]
 
     def _free_name(self, plugin: object) -> str:
         name = stem = plugin.__name__ if inspect.ismodule(plugin) else type_name(plugin)
@@ -198,6 +191,11 @@ def installed() -> list["EntryPoint"]:
 
     points = entry_points(group=PROJECT)
     return sorted(points, key=lambda point: (point.name, point.dist.name if point.dist else ""))
+
+
+def _as_hook(name: str, given: pluggy.HookImpl) -> Hook:
+    by_keyword = keywords(name, given)
+    return Hook(given.plugin_name, name, given.function, given.argnames, by_keyword, given.wrapper)
 
 
 def _agents_from(answer: Any) -> list[Any]:
