@@ -83,6 +83,7 @@ def _field_names(kind: Any) -> tuple[str, ...]:
 
 
 def _declared_fields(kind: Any) -> tuple[str, ...]:
+    """Not the converter's `field_names`, whose import a host without typed payloads is spared."""
     if issubclass(kind, Value):  # our own are frozen
         return ()
     if attrs.has(kind):
