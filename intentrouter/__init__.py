@@ -4,12 +4,12 @@ from ._agents.adapters import AgentProtocol, agent
 from ._agents.base import BaseAgent
 from ._agents.checkpoints import CheckpointStore
 from ._agents.context import AgentContext, current_context
-from ._agents.converter import make_converter
-from ._host.check import Problem
-from ._host.plugin_rules import hookimpl
-from ._host.plugins import PluginReport
-from ._host.router import Router
-from ._routing.explain import Candidate, Explanation
+from ._check import Problem
+from ._matching.explain import Candidate, Explanation
+from ._payloads import make_converter
+from ._plugins.loading import PluginReport
+from ._plugins.rules import hookimpl
+from ._router import Router
 from ._values.definition import AgentDefinition, Capability, Permission
 from ._values.enums import (
     AgentState,

@@ -6,9 +6,9 @@ from typing import Any, Self
 import attrs
 
 from ._agents.adapters import AgentProtocol
-from ._host.plugin_rules import hookimpl
-from ._host.router import Router
-from ._routing.copies import copy_containers
+from ._dispatch.isolation import copy_containers
+from ._plugins.rules import hookimpl
+from ._router import Router
 from ._values import checks
 from ._values.enums import ErrorCode
 from ._values.envelope import IntentEnvelope

@@ -1,1 +1,1 @@
-"""One agent: how it is written, guarded, called, started and stopped."""
+"""How an agent is written, registered, started and stopped."""

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, final
 
+from .._dispatch import follow_ups, outcomes
+from .._dispatch.registration import Member
+from .._dispatch.tree import current_call
 from .._values import checks
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ErrorCode, RoutingStrategy, ShutdownReason
@@ -12,10 +15,7 @@ from .._values.ids import AgentId
 from .._values.intents import IntentRef
 from .._values.request import routing_options
 from .._values.response import AgentResponse, ResponseMetadata
-from . import follow_ups, outcomes
-from .calls import current_call
 from .context import AgentContext, error_info, no_call_error
-from .member import Member
 
 HANDLERS = {
     "handle_intent": ["env"],

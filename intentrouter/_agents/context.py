@@ -3,6 +3,10 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from .._dispatch import follow_ups
+from .._dispatch.registration import Member
+from .._dispatch.tree import Call, current_call
+from .._logs import FieldLogger, request_fields
 from .._values import checks
 from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
@@ -12,12 +16,8 @@ from .._values.intents import IntentRef
 from .._values.mappings import read_only
 from .._values.request import routing_options
 from .._values.response import AgentResponse
-from . import follow_ups
-from .calls import Call, current_call
 from .checkpoints import json_object
 from .lifecycle import in_lifecycle_hook
-from .logs import FieldLogger, request_fields
-from .member import Member
 
 if TYPE_CHECKING:
     from .adapters import AgentProtocol

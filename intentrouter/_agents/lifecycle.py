@@ -7,14 +7,14 @@ from contextvars import ContextVar
 from logging import INFO, WARNING
 from typing import TYPE_CHECKING, Any
 
+from .._dispatch.tree import Call, calls_on_this_stack, outside_any_call
+from .._logs import FieldLogger, describe
 from .._values.enums import AgentState, ErrorCode, ShutdownReason
 from .._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
-from .calls import Call, calls_on_this_stack, outside_any_call
 from .checkpoints import json_object
-from .logs import FieldLogger, describe
 
 if TYPE_CHECKING:
-    from .member import Member
+    from .._dispatch.registration import Member
 
 INITIALIZING, READY, PROCESSING, WAITING, SUSPENDED, TERMINATING, TERMINATED, FAILED = AgentState
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .._agents.logs import describe, router_log
+from .._logs import describe, router_log
 from .._values.text import printable
 from .terminal import write_stderr
 

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import click
 
-from .._host.router import Router
+from .._router import Router
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, WireError

@@ -96,7 +96,7 @@ class Simplifier:
         if isinstance(value, set | frozenset):
             raise Fault("A set has no order, so JSON cannot hold it. Use sorted() or a list.")
         if self._converter is None:
-            from .._agents.converter import default_converter  # plain data needs no cattrs
+            from .._payloads import default_converter  # plain data needs no cattrs
 
             self._converter = default_converter()
         name = printable(type_name(value))

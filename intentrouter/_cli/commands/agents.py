@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ..._agents.member import Member
+from ..._dispatch.registration import Member
 from ...wire import to_dict
 from ..routers import RouterSource
 from ..terminal import Output, json_option

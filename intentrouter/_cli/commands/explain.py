@@ -5,8 +5,8 @@ from typing import Any
 import attrs
 import click
 
-from ..._host.router import Router
-from ..._routing.explain import Explanation
+from ..._matching.explain import Explanation
+from ..._router import Router
 from ..._values.enums import RoutingStrategy
 from ..._values.text import did_you_mean
 from ...wire import to_dict

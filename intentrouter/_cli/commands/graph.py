@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import click
 
-from ..._host.router import Router
+from ..._router import Router
 from ..._values.intents import ANY, Pattern
 from ..routers import RouterSource
 from ..terminal import Output, json_option

@@ -3,8 +3,8 @@
 import attrs
 import click
 
-from ..._host.check import plugin_problems
-from ..._host.plugins import PluginReport, installed
+from ..._check import plugin_problems
+from ..._plugins.loading import PluginReport, installed
 from .. import extensions
 from ..routers import RouterSource
 from ..terminal import Output, json_option, warn

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ..._host.router import Router
+from ..._router import Router
 from ..._values.envelope import IntentEnvelope
 from ..._values.errors import WireError
 from ..._values.request import IntentContext

@@ -1,0 +1,79 @@
+"""Finding faults in a router's wiring, without running anything."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import attrs
+
+from ._config import Config
+from ._dispatch.registration import Member
+from ._matching.table import Table
+from ._plugins.loading import PluginReport
+from ._values.enums import AgentState
+from ._values.intents import ANY, Pattern
+from ._values.text import did_you_mean, quoted
+from ._values.value import Value
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class Problem(Value):
+    """`kind` is `broken_plugin`, `failed_agent`, `unserved_emit` or `unknown_setting`."""
+
+    kind: str
+    message: str
+
+
+def plugin_problems(reports: Iterable[PluginReport]) -> Iterator[Problem]:
+    for report in reports:
+        if report.error is not None:
+            message = f"Plugin {quoted(report.name)} failed to load: {report.error}"
+            yield Problem(kind="broken_plugin", message=message)
+
+
+def agent_problems(members: Mapping[str, Member], table: Table) -> Iterator[Problem]:
+    for name, member in sorted(members.items()):
+        if member.lifecycle.state is AgentState.FAILED:
+            yield Problem(kind="failed_agent", message=member.lifecycle.not_ready().message)
+        for text, pattern in zip(member.definition.emits or (), member.emits, strict=True):
+            if not table.overlapping(pattern):
+                message = f"Agent {name!r} emits {text!r}, which no agent serves."
+                yield Problem(kind="unserved_emit", message=message + _hint(table, pattern))
+
+
+def setting_problems(
+    config: Config, table: Table, agents: Collection[str], plugins: Collection[str]
+) -> Iterator[Problem]:
+    for message in _idle_settings(config, table, agents, plugins):
+        yield Problem(kind="unknown_setting", message=message)
+
+
+def unknown_agents(config: Config, agents: Collection[str]) -> Iterator[str]:
+    for name in config.agents:
+        if name not in agents:
+            yield f"[agents] has {quoted(name)}, which is no agent.{did_you_mean(name, agents)}"
+
+
+def _idle_settings(
+    config: Config, table: Table, agents: Collection[str], plugins: Collection[str]
+) -> Iterator[str]:
+    yield from unknown_agents(config, agents)
+    for name in dict.fromkeys([*config.plugins, *config.router.get("plugins", ())]):
+        if name not in plugins:
+            hint = did_you_mean(name, plugins)
+            yield f"The plugin {quoted(name)} is configured, but not loaded.{hint}"
+    for text, pattern, options in table.policies.all:
+        serving = {offer.member.name for offer in table.overlapping(pattern)}
+        if not serving:
+            yield f"The route {text!r} matches nothing that is served.{_hint(table, pattern)}"
+            continue
+        for name in filter(None, (options.target_agent, *options.fallback_agents)):
+            if name not in serving:
+                hint = did_you_mean(name, serving)
+                yield f"The route {text!r} names {name!r}, which does not serve it.{hint}"
+
+
+def _hint(table: Table, pattern: Pattern) -> str:
+    others = sorted(
+        {offer.capability.intent for offer in table.overlapping(Pattern(pattern.name, ANY))}
+    )
+    close = others or table.near_misses(pattern.name, 1)
+    return f" Did you mean {close[0]!r}?" if close else ""

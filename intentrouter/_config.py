@@ -1,0 +1,152 @@
+"""Reading and checking a router's configuration."""
+
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import attrs
+
+from ._values import checks
+from ._values.decoding import decode
+from ._values.enums import ContextScope
+from ._values.errors import ConfigError, WireError
+from ._values.intents import Pattern
+from ._values.mappings import read_only
+from ._values.request import RoutingOptions
+from ._values.text import did_you_mean, fold_key, printable, quoted, type_name
+
+Check = Callable[[str, Any], Any]
+Tables = Mapping[str, Mapping[str, Any]]
+
+
+def _text(what: str, value: object) -> str:
+    return checks.instance(what, value, str)
+
+
+def _flag(what: str, value: object) -> bool:
+    return checks.instance(what, value, bool)
+
+
+def _count(least: int) -> Check:
+    return lambda what, value: min(checks.integer(what, value, least), sys.maxsize)
+
+
+def _scope(what: str, value: object) -> ContextScope:
+    return ContextScope(_text(what, value))
+
+
+_ROUTER_KEYS: dict[str, Check] = {
+    "node_id": _text,
+    "environment": _text,
+    "studio_id": _text,
+    "max_depth": _count(0),
+    "max_hops": _count(1),
+    "max_workers": _count(1),
+    "max_scope": _scope,
+    "strict": _flag,
+    "debug": _flag,
+    "plugins": lambda what, value: checks.instances(what, value, str),
+}
+_AGENT_KEYS: dict[str, Check] = {
+    "enabled": _flag,
+    "node_priority": checks.integer,
+    "timeout": checks.seconds,
+    "max_concurrency": _count(1),
+    "context_scope": _scope,
+    "config": checks.mapping,
+}
+_ROUTE_KEYS = [field.name for field in attrs.fields(RoutingOptions)]
+
+
+class Config(NamedTuple):
+    router: Mapping[str, Any]
+    routes: Mapping[str, RoutingOptions]
+    agents: Tables
+    plugins: Tables
+    base_dir: str | None = None
+
+
+def explicit_settings(**given: object) -> dict[str, Any]:
+    """The constructor's settings that were given, checked as those in a file are."""
+    return {key: _ROUTER_KEYS[key](key, value) for key, value in given.items() if value is not None}
+
+
+def read_config(path: str | os.PathLike[str]) -> Config:
+    import tomllib
+
+    name = printable(os.fspath(path))
+    try:
+        with open(path, "rb") as file:
+            # With a final newline, a fault on the last line is reported with its number.
+            config = parse_config(tomllib.loads(decode(file.read()) + "\n"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {name}: {error.strerror}.") from error
+    except RecursionError:
+        raise ConfigError(f"{name}: it is nested too deeply.") from None
+    except (ConfigError, WireError, ValueError) as error:
+        raise ConfigError(f"{name}: {printable(str(error))}") from None
+    return config._replace(base_dir=os.path.dirname(os.path.abspath(path)))
+
+
+def parse_config(data: object) -> Config:
+    sections = _known_keys("the configuration", data, ("router", "routes", "agents", "plugins"))
+
+    def tables(section: str) -> Iterator[tuple[str, str, object]]:
+        for name, table in _table(f"[{section}]", sections.get(section, {})).items():
+            yield name, f"[{section}.{name if name.isidentifier() else quoted(name)}]", table
+
+    return Config(
+        router=_checked("[router]", sections.get("router", {}), _ROUTER_KEYS),
+        routes={name: _route(where, name, each) for name, where, each in tables("routes")},
+        agents={name: _checked(where, each, _AGENT_KEYS) for name, where, each in tables("agents")},
+        plugins={name: read_only(_table(where, each)) for name, where, each in tables("plugins")},
+    )
+
+
+def _route(where: str, pattern: str, options: object) -> RoutingOptions:
+    with _located(where):
+        Pattern.parse(pattern)
+        if isinstance(options, RoutingOptions):
+            return options
+        for key, value in _table(where, options).items():
+            if isinstance(value, Mapping):  # TOML reads [routes.a.b] as a table inside [routes.a]
+                raise ValueError(f'put the pattern in quotes: [routes."{pattern}.{key}"].')
+        return RoutingOptions(**_known_keys(where, options, _ROUTE_KEYS))
+
+
+def _checked(where: str, table: object, keys: Mapping[str, Check]) -> Mapping[str, Any]:
+    given = _known_keys(where, table, keys)
+    with _located(where):
+        return read_only({key: keys[key](key, value) for key, value in given.items()})
+
+
+def _known_keys(where: str, table: object, keys: Collection[str]) -> dict[str, Any]:
+    """The table under the keys' own spellings, which are read in any case."""
+    spellings = {fold_key(key): key for key in keys}
+    known: dict[str, Any] = {}
+    for written, value in _table(where, table).items():
+        key = spellings.get(fold_key(written))
+        if key is None:
+            hint = did_you_mean(written, keys)
+            raise ConfigError(f"Unknown key {quoted(written)} in {where}.{hint}")
+        if key in known:
+            raise ConfigError(f"{key!r} is given twice in {where}. Keep one.")
+        known[key] = value
+    return known
+
+
+def _table(where: str, value: object) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{where} must be a table, not {type_name(value)}.")
+    with _located(where):
+        return checks.mapping("the table", value)
+
+
+@contextmanager
+def _located(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"In {where}: {error}") from None

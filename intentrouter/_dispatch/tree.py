@@ -1,0 +1,261 @@
+"""Work in flight. A `Route` is one envelope's way; a `Call` is one agent's attempt at it.
+
+Routes hold their calls and calls their follow-up routes, so the tree can be read at any moment,
+even while a hung agent is still inside it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from math import inf
+from time import perf_counter, time
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._values.enums import ErrorCode
+from .._values.envelope import IntentEnvelope, traced
+from .._values.errors import ErrorInfo
+from .._values.mappings import EMPTY
+from .._values.request import RoutingOptions
+from .._values.response import (
+    AgentResponse,
+    ResponseMetadata,
+    TokenUsage,
+    build_response,
+)
+from .._values.slots import blank, pack
+from .limits import DEADLINE_PASSED, NOT_AWAITED, Budget, limit_error
+from .runtime import Settings
+
+if TYPE_CHECKING:
+    from .registration import Member, Offer
+
+T = TypeVar("T")
+
+current_call: ContextVar["Call | None"] = ContextVar("intentrouter_call", default=None)
+
+
+class Route:
+    """Times are `perf_counter` readings, with `inf` for never."""
+
+    __slots__ = (
+        "attempts", "budget", "caller", "cancelled", "deadline", "depth", "envelope", "expires",
+        "is_follow_up", "max_depth", "metadata", "only", "response", "running", "services",
+        "started", "started_on_clock",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        envelope: IntentEnvelope,
+        caller: "Call | None",
+        settings: Settings,
+        services: Mapping[Any, Any] = EMPTY,
+        only: "Member | None" = None,
+    ) -> None:
+        self.envelope = envelope
+        self.metadata = traced(envelope.metadata)
+        self.caller = caller
+        self.services = services
+        self.only = only  # the agent whose `handle()` was called directly
+        self.is_follow_up = False  # a route on another router has a caller, but is not in its tree
+        self.attempts: tuple[AgentResponse, ...] = ()
+        self.running: tuple[Call, ...] = ()
+        self.response: AgentResponse | None = None
+        self.cancelled = False
+        self.started = perf_counter()
+        self.started_on_clock = time()
+        self.depth: int = len(envelope.routing_metadata.call_chain)
+        self.max_depth: int = settings.max_depth
+        if caller is None:
+            self.budget: Budget = Budget(settings.max_hops, None)
+            self.deadline: float = inf
+            self.expires: float = inf  # the deadline, or the timeout of a call above if sooner
+        else:
+            above = caller.route
+            self.budget = above.budget
+            self.deadline = above.deadline
+            self.expires = above.expires if above.expires < caller.cutoff else caller.cutoff
+            if self.depth <= above.depth:
+                self.depth = above.depth + 1
+            if self.max_depth > above.max_depth:
+                self.max_depth = above.max_depth
+
+    def limit(self, options: RoutingOptions) -> None:
+        if options.deadline is not None:
+            self.deadline = min(self.deadline, self.started + options.deadline)
+            self.expires = min(self.expires, self.deadline)
+        if options.max_hops is not None:
+            self.budget = self.budget.lowered_to(options.max_hops)
+
+    def obstacle(self) -> ErrorInfo | None:
+        """Why no attempt may start."""
+        if self.cancelled:
+            return NOT_AWAITED
+        if self.depth > self.max_depth:
+            return self._limit_error("max_depth", self.max_depth)
+        if self.expires is not inf and (now := perf_counter()) >= self.expires:
+            return DEADLINE_PASSED if now >= self.deadline else NOT_AWAITED
+        return None
+
+    def spend_hop(self) -> ErrorInfo | None:
+        """Pay for one attempt, or say why it may not start."""
+        if obstacle := self.obstacle():
+            return obstacle
+        spent = self.budget.spend()
+        if spent is None:
+            return None
+        # The first to run out has the chain that spent the hops. Those above it would not.
+        spent.error = spent.error or self._limit_error("max_hops", spent.limit)
+        return spent.error
+
+    def _limit_error(self, setting: str, limit: int) -> ErrorInfo:
+        return limit_error(setting, limit, self.envelope.routing_metadata.call_chain)
+
+    def stamp(
+        self, agent: str | None, path: tuple[str, ...], started: float, extra: Mapping[str, Any]
+    ) -> ResponseMetadata:
+        at, took = self.started_on_clock + (started - self.started), perf_counter() - started
+        request, trace, correlation, cause, _, _, _ = self.metadata._parts
+        intent, stamp = self.envelope.intent, blank(ResponseMetadata)
+        pack(stamp, (agent, intent, request, trace, correlation, cause, path, at, took, extra))
+        return stamp
+
+    def answer(self, chosen: AgentResponse, attempts: tuple[AgentResponse, ...]) -> AgentResponse:
+        """The route's response: what `chosen` says, with every attempt."""
+        payload, error, usage, stamp, _, follow_ups = chosen._parts
+        if len(attempts) != 1 or attempts[0] is not chosen:
+            stamp = self.stamp(stamp.agent, agents_of(attempts), self.started, stamp.extra)
+        return build_response(payload, error, usage, stamp, attempts, follow_ups)
+
+    def refuse(self, error: ErrorInfo) -> AgentResponse:
+        """A failure that no agent gave. The work done so far stays in it."""
+        return self.answer(AgentResponse.failure(error), self.attempts)
+
+    def cut_off(self) -> AgentResponse:
+        """Cancel the route, and return what there is of it so far."""
+        self.cancelled = True
+        running = [call.response or call.abandon(NOT_AWAITED) for call in self.running]
+        # Its own thread may be moving a call from `running` to `attempts` just now.
+        attempts = {each.metadata.agent: each for each in (*self.attempts, *running)}
+        cancelled = (each for each in attempts.values() if each.error is NOT_AWAITED)
+        chosen = next(cancelled, AgentResponse.failure(NOT_AWAITED))
+        return self.answer(chosen, tuple(attempts.values()))
+
+
+class Call:
+    __slots__ = (
+        "abandoned", "begun", "cutoff", "ended", "envelope", "extra", "follow_ups", "member",
+        "offer", "refusal", "response", "route", "seen_context", "started", "timeout",
+    )  # fmt: skip
+
+    def __init__(self, route: Route, offer: "Offer", envelope: IntentEnvelope) -> None:
+        self.route = route
+        self.offer = offer
+        self.member = offer.member
+        self.envelope = envelope
+        self.follow_ups: list[Route | AgentResponse] = []  # a proxy adds finished responses
+        self.extra = EMPTY
+        self.seen_context = envelope.context
+        self.refusal: ErrorInfo | None = None  # from `require`; stands even if the agent catches it
+        self.response: AgentResponse | None = None
+        self.begun = self.ended = self.abandoned = False
+        self.timeout: float | None = None
+        self.cutoff = inf
+        self.started = perf_counter()
+
+    def set_timeout(self, seconds: float) -> None:
+        self.timeout = seconds
+        self.cutoff = min(self.started + seconds, self.route.deadline)
+
+    def time_left(self) -> float | None:
+        expires = min(self.cutoff, self.route.expires)
+        return None if expires == inf else max(0.0, expires - perf_counter())
+
+    @property
+    def timed_out(self) -> bool:
+        return self.time_left() == 0
+
+    def is_waiting(self) -> bool:
+        return any(type(each) is Route and each.response is None for each in self.follow_ups)
+
+    def await_route(self, route: Route) -> None:
+        if not self.ended:
+            self.follow_ups.append(route)
+        # Read again: another thread may have ended the call without seeing this route.
+        if self.ended:
+            route.cancelled = True
+
+    def finish(
+        self, payload: Any, error: ErrorInfo | None, usage: TokenUsage | None = None
+    ) -> AgentResponse:
+        """End the call with the agent's answer, unless that comes too late."""
+        if self.abandoned:
+            return self.response or self.abandon(NOT_AWAITED)
+        if self.timeout is not None and perf_counter() >= self.cutoff:
+            return self.abandon(self.timeout_error(), usage)
+        return self._end(payload, error, usage)
+
+    def abandon(self, error: ErrorInfo, usage: TokenUsage | None = None) -> AgentResponse:
+        """End the call without waiting for the agent."""
+        self.abandoned = True
+        response = self._end(None, error, usage)
+        self.member.gate.recount()
+        return response
+
+    def _end(
+        self, payload: Any, error: ErrorInfo | None, usage: TokenUsage | None
+    ) -> AgentResponse:
+        self.ended = True
+        follow_ups = self._collect_follow_ups() if self.follow_ups else ()
+        member = self.member
+        stamp = self.route.stamp(member.name, member.path, self.started, self.extra)
+        self.response = response = build_response(payload, error, usage, stamp, (), follow_ups)
+        return response
+
+    def _collect_follow_ups(self) -> tuple[AgentResponse, ...]:
+        responses = []
+        for each in self.follow_ups:
+            if isinstance(each, Route):
+                response = each.response or each.cut_off()
+                if each.is_follow_up:
+                    responses.append(response)
+            else:
+                responses.append(each)
+        return tuple(responses)
+
+    def finished_follow_ups(self) -> Iterator[AgentResponse]:
+        for each in self.follow_ups:
+            if isinstance(each, AgentResponse):
+                yield each
+            elif each.is_follow_up and each.response is not None:
+                yield each.response
+
+    def timeout_error(self) -> ErrorInfo:
+        if self.cutoff == self.route.deadline:
+            return DEADLINE_PASSED
+        return ErrorInfo(
+            ErrorCode.AGENT_TIMEOUT,
+            f"Agent {self.member.name!r} did not answer within timeout={self.timeout:g} seconds.",
+        )
+
+
+def agents_of(attempts: tuple[AgentResponse, ...]) -> tuple[str, ...]:
+    return tuple(name for each in attempts for name in each.metadata.decision_path)
+
+
+def outside_any_call(function: Callable[..., T], *args: Any) -> T:
+    """Run a hook, which is no part of the call that happened to set it off."""
+    call = current_call.get()
+    try:
+        current_call.set(None)  # inside the `try`, since a signal's exception can come at any call
+        return function(*args)
+    finally:
+        current_call.set(call)
+
+
+def calls_on_this_stack() -> list[Call]:
+    """The current call and those that wait for it. Waiting for one of them would never end."""
+    calls = []
+    call = current_call.get()
+    while call is not None and not call.ended:
+        calls.append(call)
+        call = call.route.caller
+    return calls

@@ -1,1 +1,0 @@
-"""What a host application touches: the router, its configuration and its plugins."""

@@ -1,0 +1,1 @@
+"""Which agents serve an intent, and in what order. Nothing here runs an agent."""

@@ -1,0 +1,137 @@
+"""The index from intents to the agents that serve them."""
+
+import threading
+from bisect import bisect
+
+from .._dispatch.registration import Member, Offer
+from .._values.enums import ErrorCode
+from .._values.errors import ErrorInfo
+from .._values.intents import ANY, IntentRef, Pattern, covers, pattern_names
+from .._values.request import NO_ROUTING
+from .._values.text import nearest
+from .plans import Candidates, Policies
+
+_SPARE_CACHE_ENTRIES = 1024
+
+
+class Table:
+    def __init__(self, policies: Policies, node_id: str | None) -> None:
+        self.policies = policies
+        self._node_id = node_id
+        self._offers: dict[str, dict[Offer, None]] = {}  # by pattern name; each an ordered set
+        self._forget_answers()
+        self.forget_threads()
+
+    def forget_threads(self) -> None:
+        self._lock = threading.RLock()
+
+    def _forget_answers(self) -> None:
+        self._cache: dict[str, Candidates] = {}
+        self._spellings: tuple[list[str], list[str]] | None = None
+
+    def add(self, member: Member) -> None:
+        with self._lock:
+            for offer in member.offers:
+                self._offers.setdefault(offer.pattern.name, {})[offer] = None
+            self._forget_answers()
+
+    def remove(self, member: Member) -> None:
+        with self._lock:
+            for offer in member.offers:
+                same_name = self._offers.get(offer.pattern.name, {})
+                same_name.pop(offer, None)
+                if not same_name:
+                    self._offers.pop(offer.pattern.name, None)
+            self._forget_answers()
+
+    def candidates(self, intent: IntentRef) -> Candidates:
+        return self._cache.get(intent._text) or self._match(intent)
+
+    def _match(self, intent: IntentRef) -> Candidates:
+        policy = self.policies.find(intent)
+        with self._lock:
+            best: dict[Member, Offer] = {}
+            for offer in sorted(self._named(intent), key=self.rank):
+                if covers(offer.pattern.version, intent.version):
+                    best.setdefault(offer.member, offer)
+            candidates = Candidates(list(best.values()), policy.options if policy else NO_ROUTING)
+            if best:  # callers can invent unknown names without end
+                if len(self._cache) >= 2 * len(self._offers) + _SPARE_CACHE_ENTRIES:
+                    self._cache = {}
+                self._cache[intent._text] = candidates
+            return candidates
+
+    def _named(self, intent: IntentRef) -> list[Offer]:
+        """The offers for the intent's name, in any version."""
+        with self._lock:
+            names = pattern_names(intent.name)
+            return [offer for name in names for offer in self._offers.get(name, ())]
+
+    def rank(self, offer: Offer) -> tuple[int, int, bool, int, str]:
+        definition = offer.member.definition
+        remote = definition.node_id not in (None, self._node_id)
+        return *offer.pattern.vagueness, remote, definition.node_priority, definition.name
+
+    def overlapping(self, pattern: Pattern) -> list[Offer]:
+        """The offers that serve some intent which `pattern` matches."""
+        with self._lock:
+            names = self._offers if pattern.name.endswith(ANY) else pattern_names(pattern.name)
+            offers = [offer for name in names for offer in self._offers.get(name, ())]
+        return [offer for offer in offers if offer.pattern.overlaps(pattern)]
+
+    def other_versions(self, intent: IntentRef) -> list[str]:
+        patterns = {offer.pattern for offer in self._named(intent)}
+        others = {each.version for each in patterns if not each.matches(intent)}
+        return [f"{intent.name}@{version}" for version in sorted(others)]
+
+    def near_misses(self, name: str, count: int, likeness: float = 0.6) -> list[str]:
+        with self._lock:
+            names = list(self._offers)
+        return _nearest_patterns(name, names, count, likeness)
+
+    def not_found(self, intent: IntentRef) -> ErrorInfo:
+        versions = self.other_versions(intent)
+        if versions:
+            advice = f"It is served as {', '.join(versions[:10])}."
+        elif close := _nearest_patterns(intent.name, self._neighbours(intent.name), 1):
+            advice = f"Did you mean {close[0]!r}?"
+        else:
+            advice = "Register an agent for it, or load the plugin that has one."
+        message = f"No agent serves {str(intent)!r}. {advice}"
+        return ErrorInfo(ErrorCode.CAPABILITY_NOT_FOUND, message)
+
+    def _neighbours(self, name: str) -> list[str]:
+        """Where to look for a misspelt name without comparing it to every other.
+
+        A slip leaves the name's start or its end whole, so the right one sorts next to it,
+        forwards or backwards.
+        """
+        with self._lock:
+            if self._spellings is None:
+                self._spellings = (
+                    sorted(self._offers, key=str.lower),
+                    sorted(self._offers, key=_backwards),
+                )
+            spellings = self._spellings
+        close = []
+        for names, key in zip(spellings, (str.lower, _backwards), strict=True):
+            at = bisect(names, key(name), key=key)
+            close += names[max(0, at - 2) : at + 2]
+        return close
+
+
+def _backwards(name: str) -> str:
+    return name.lower()[::-1]
+
+
+def _nearest_patterns(
+    name: str, patterns: list[str], count: int, likeness: float = 0.6
+) -> list[str]:
+    """A prefix is compared with the name's own start, so that `biling.pay` finds `billing.*`."""
+    exact = [each for each in patterns if not each.endswith(ANY) and each != name]
+    close = nearest(name, exact, count, likeness)
+    for prefix in sorted({each for each in patterns if each.endswith(".*")}):
+        start = ".".join(name.split(".")[: prefix.count(".")])
+        if not covers(prefix, name) and nearest(start, [prefix.removesuffix(".*")], 1, likeness):
+            close.append(prefix)
+    return close[:count]

@@ -1,0 +1,130 @@
+"""Checking an instance against its annotations, which attrs and dataclasses do not do.
+
+Nothing is converted or copied, and none of the class's or the host's code runs again.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from decimal import Decimal
+from typing import Any, get_args
+
+from .._values.errors import RegistrationError
+from . import kinds
+from .faults import MISSING, Fault, Misfit, collect, expected, misfit
+from .fields import ABSENT, fields_of
+from .recursion import made_once
+from .scalars import SCALARS, is_choice, is_instance, none_of
+
+Check = Callable[[Any], object]
+Parts = Callable[[Any], Iterable[tuple[object, Any, Check]]]  # each part's key, value and check
+
+
+def checker(kind: Any) -> Check:
+    """A function that raises `Misfit` unless its argument already is of this kind."""
+    return made_once((checker, kind), lambda: _new_checker(kinds.bare(kind)))
+
+
+def _new_checker(kind: Any) -> Check:
+    if kinds.is_union(kind):
+        return _union_checker(kind)
+    if kinds.is_literal(kind):
+        return lambda value: _check_literal(value, get_args(kind))
+    if kind is float:
+        return lambda value: SCALARS[float](value, float)
+    if (cls := kinds.instance_class(kind)) is None:
+        return lambda value: None
+    parts = _parts(kind, cls)
+    name = kinds.kind_name(cls)
+
+    def check(value: Any) -> None:
+        if type(value) is not cls and not is_instance(value, cls):
+            raise expected(name, value)
+        if cls is Decimal:
+            SCALARS[Decimal](value, Decimal)
+        if parts:
+            faults: list[Fault] = []
+            for key, part, check_part in parts(value):
+                try:
+                    check_part(part)
+                except Exception as error:
+                    collect(faults, error, key)
+            if faults:
+                raise Misfit(faults)
+
+    return check
+
+
+def _check_literal(value: Any, choices: tuple[Any, ...]) -> None:
+    if not any(isinstance(value, type(one)) and is_choice(value, one) for one in choices):
+        raise none_of(choices)
+
+
+def _union_checker(kind: Any) -> Check:
+    checks = [checker(member) for member in kinds.union_members(kind)]
+
+    def check(value: Any) -> None:
+        inner = None
+        for check_member in checks:
+            try:
+                check_member(value)
+                return
+            except Misfit as error:
+                if error.faults[0][0]:  # the class was right, and a part of it wrong
+                    inner = error
+        raise inner or expected(kinds.kind_name(kind), value)
+
+    return check
+
+
+def _parts(kind: Any, cls: type) -> Parts | None:
+    if kinds.is_record(kind) or kinds.is_typed_dict(kind) or kinds.is_named_tuple(kind):
+        return _field_parts(kind)
+    if cls in kinds.MAPPINGS:
+        checks = [checker(one) for one in kinds.key_and_value_kinds(kind)]
+        return lambda value: (
+            (pair[0], part, check)
+            for pair in value.items()
+            for part, check in zip(pair, checks, strict=True)
+        )
+    if (items := kinds.fixed_items(kind)) is not None:
+        fixed = [checker(item) for item in items]
+        return lambda value: _fixed_parts(value, fixed)
+    if cls in kinds.ARRAYS:
+        check_item = checker(kinds.item_kind(kind))
+        return lambda value: _array_parts(value, check_item)
+    return None
+
+
+def _field_parts(kind: Any) -> Parts | None:
+    try:
+        fields = [(field, checker(field.kind)) for field in fields_of(kind)]
+    except RegistrationError:
+        return None  # a class that a host's hook builds need not have annotations that resolve
+    is_dict = kinds.is_typed_dict(kind)
+
+    def parts(value: Any) -> Iterable[tuple[object, Any, Check]]:
+        for field, check in fields:
+            part = value.get(field.name, ABSENT) if is_dict else getattr(value, field.name, ABSENT)
+            if part is ABSENT:  # in a class, that is an InitVar
+                if is_dict and field.required:
+                    yield field.name, part, _report_missing
+            elif part is not field.default:
+                yield field.name, part, check
+
+    return parts
+
+
+def _report_missing(_: Any) -> None:
+    raise misfit(MISSING)
+
+
+def _fixed_parts(value: Any, checks: list[Check]) -> Iterable[tuple[object, Any, Check]]:
+    if len(value) != len(checks):
+        raise misfit(f"expected a tuple of length {len(checks)}")
+    return zip(range(len(checks)), value, checks, strict=True)
+
+
+def _array_parts(value: Any, check: Check) -> Iterable[tuple[object, Any, Check]]:
+    # A string is a Sequence[str] to Python, and an iterator would be used up by looking.
+    if isinstance(value, str | bytes) or not isinstance(value, Collection):
+        raise expected("a list", value)
+    return ((index, item, check) for index, item in enumerate(value))

@@ -1,0 +1,126 @@
+"""Unstructuring: each value in the JSON form that the structure hooks read back.
+
+Collections and instances go by the class they have, and annotations are followed only so that
+the host's hooks for a NewType, an Annotated or a union apply. What has no JSON form is left as
+it is, for the wire format to report with its path.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from itertools import chain, repeat
+from pathlib import PurePath
+from types import NoneType
+from typing import TYPE_CHECKING, Any, get_args
+from uuid import UUID
+
+from .._values.errors import ErrorInfo, RegistrationError
+from .._values.intents import IntentRef
+from .._values.mappings import without_secrets
+from .._values.request import IntentContext, IntentMetadata
+from . import kinds
+from .containers import ORDERED
+from .fields import as_mapping, fields_of
+from .hooks import is_ours
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+Dump = Callable[[Any], Any]
+
+
+def json_form_hook(kind: Any, converter: "Converter") -> Dump:
+    dump = partial(_dump, converter)
+    if (inner := kinds.unwrapped(kind)) is not kind:
+        return partial(dump, inner)
+    if kinds.is_union(kind):
+        present = [member for member in get_args(kind) if member is not NoneType]
+        return lambda value: dump(
+            present[0] if len(present) == 1 and value is not None else Any, value
+        )
+    cls = kinds.instance_class(kind)
+    if cls is None:
+        return lambda value: value if type(value) is object else dump(Any, value)
+    if kinds.is_generic(kind) and not is_ours(hosts := converter.get_unstructure_hook(cls)):
+        return hosts
+    if issubclass(cls, Enum):
+        return lambda member: dump(Any, member.value)
+    if issubclass(cls, date | time):
+        return lambda value: value.isoformat()
+    if issubclass(cls, UUID | Decimal | PurePath):
+        return str
+    if kinds.is_model(cls):
+        return lambda model: model.model_dump(mode="json", by_alias=True)
+    if kinds.has_keys(kind):
+        return _record_hook(kind, converter)
+    if issubclass(cls, Mapping):
+        return _mapping_hook(kind, converter)
+    if cls in kinds.ARRAYS or issubclass(cls, (*ORDERED, Set)):
+        return _array_hook(kind, converter)
+    return lambda value: value
+
+
+def _dump(converter: "Converter", kind: Any, value: Any) -> Any:
+    cls = kinds.instance_class(kind)
+    is_class = kind is Any or kind is cls
+    # A value that belies its annotation keeps its own form: "abc" is not made three letters.
+    if is_class or (cls and (not isinstance(value, cls) or isinstance(value, str | bytes))):
+        return converter.unstructure(value)
+    return converter.unstructure(value, kind)
+
+
+def _record_hook(kind: Any, converter: "Converter") -> Dump:
+    declared = {}
+    with suppress(RegistrationError):  # the values say enough when annotations do not resolve
+        declared = {field.name: field.kind for field in fields_of(kind)}
+    return lambda value: {
+        name: _dump(converter, declared.get(name, Any), item)
+        for name, item in _fields_to_write(value).items()
+    }
+
+
+def _fields_to_write(value: Any) -> Mapping[str, Any]:
+    """The package's own values keep their secrets inside a user's class too."""
+    fields = as_mapping(value)
+    if isinstance(value, IntentContext):
+        return {**fields, "baggage": without_secrets(value.baggage)}
+    if isinstance(value, IntentMetadata):
+        return {**fields, "headers": without_secrets(value.headers)}
+    if isinstance(value, ErrorInfo | IntentRef):
+        return {name: item for name, item in fields.items() if name not in ("exception", "_text")}
+    return fields
+
+
+def _mapping_hook(kind: Any, converter: "Converter") -> Dump:
+    is_known = kinds.class_of(kind) in kinds.MAPPINGS
+    key_kind, item_kind = kinds.key_and_value_kinds(kind if is_known else dict)
+
+    def dump_key(key: Any) -> Any:
+        form = _dump(converter, key_kind, key)
+        if isinstance(form, str):
+            return form
+        # Only a declared type could bring it back from text.
+        return key if kinds.is_any(key_kind) else json.dumps(form)
+
+    return lambda value: {
+        dump_key(key): _dump(converter, item_kind, item) for key, item in value.items()
+    }
+
+
+def _array_hook(kind: Any, converter: "Converter") -> Dump:
+    fixed = kinds.fixed_items(kind) or ()
+    rest = kinds.item_kind(kind) if not fixed and kinds.class_of(kind) in kinds.ARRAYS else Any
+
+    def dump(value: Any) -> list[Any]:
+        pairs = zip(chain(fixed, repeat(rest)), value, strict=False)
+        items = [_dump(converter, item_kind, item) for item_kind, item in pairs]
+        if isinstance(value, Set):  # the same set gives the same text in every process
+            with suppress(TypeError):
+                items.sort()
+        return items
+
+    return dump

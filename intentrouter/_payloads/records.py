@@ -1,0 +1,110 @@
+"""attrs classes, dataclasses and TypedDicts."""
+
+import inspect
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from .._values.errors import RegistrationError
+from . import kinds
+from .faults import MISSING, UNKNOWN_KEY, Fault, Misfit, collect, expected, misfit
+from .fields import ABSENT, Field, as_mapping, field_names, fields_of
+from .hooks import Hook, hook_for
+from .instances import checker
+from .models import translated
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+
+def record_hook(kind: Any, converter: "Converter") -> Hook:
+    cls = kinds.class_of(kind)
+    fields = fields_of(kind)
+    steps = [(field, _field_hook(cls, field, converter)) for field in fields]
+    known = {*field_names(cls), *(field.name for field in fields)}
+    forbid_extra = converter.forbid_extra_keys
+    is_class = not kinds.is_typed_dict(cls)
+    if is_class:
+        _require_constructor(cls, fields)
+    check = checker(kind)
+
+    def build(value: Any, _: Any) -> Any:
+        if is_class and isinstance(value, cls):
+            check(value)
+            return value
+        data = as_mapping(value)
+        arguments = {}
+        faults: list[Fault] = []
+        for field, hook in steps:
+            try:
+                if (item := data.get(field.name, ABSENT)) is not ABSENT:
+                    arguments[field.alias] = hook(item, field.kind)
+                elif field.required:
+                    raise misfit(MISSING)
+            except Exception as error:
+                collect(faults, error, field.name)
+        if data is not value and fields and not (arguments or faults):
+            raise expected(cls.__name__, value)  # a stranger's instance, with no field in common
+        if forbid_extra:
+            for key in data:
+                if key not in known:
+                    collect(faults, misfit(UNKNOWN_KEY), key)
+        return _constructed(cls, arguments, faults)
+
+    return build
+
+
+def _field_hook(cls: type, field: Field, converter: "Converter") -> Hook:
+    try:
+        return hook_for(converter, field.kind)
+    except RegistrationError as error:
+        raise RegistrationError(f"{cls.__name__}.{field.name}: {error}") from error.__cause__
+
+
+def _require_constructor(cls: Any, fields: list[Field]) -> None:
+    try:
+        if inspect.isabstract(cls):
+            raise TypeError("it is abstract")
+        inspect.signature(cls.__init__).bind(None, **{field.alias: None for field in fields})
+    except TypeError as error:
+        raise RegistrationError(
+            f"{cls.__name__} cannot be built from its fields ({error}). {kinds.hook_advice(cls)}"
+        ) from None
+
+
+def _constructed(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> Any:
+    if faults:
+        _ask_validators(cls, arguments, faults)
+        raise Misfit(faults)
+    try:
+        return cls(**arguments)
+    except Exception as error:
+        _ask_validators(cls, arguments, faults)
+        if not faults:
+            collect(faults, translated(error, arguments))  # it may be a pydantic dataclass
+        raise Misfit(faults) from None
+
+
+def _ask_validators(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> None:
+    """An attrs constructor stops at the first refusal, and does not say which field it was."""
+    if not attrs.has(cls):
+        return
+    given = [field for field in attrs.fields(cls) if field.alias in arguments]
+    held = {}
+    for field in given:
+        try:
+            value = arguments[field.alias]
+            if not isinstance(field.converter, attrs.Converter):  # those may need the instance
+                held[field.name] = field.converter(value) if field.converter else value
+        except Exception as error:
+            collect(faults, error, field.name)
+    stand_in = SimpleNamespace(**held)
+    for field in given:
+        try:
+            if field.validator and field.name in held:
+                field.validator(stand_in, field, held[field.name])
+        except AttributeError:
+            pass  # it needs more of the instance than there is, so it has no verdict
+        except Exception as error:
+            collect(faults, error, field.name)

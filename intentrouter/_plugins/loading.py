@@ -1,0 +1,204 @@
+"""Finding plugins, and loading each whole or not at all."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import pluggy
+
+from .. import hookspecs
+from .._agents.registry import Supervisor
+from .._config import Tables
+from .._dispatch.hooks import Hook, Hooks
+from .._dispatch.registration import Member
+from .._dispatch.request import Dispatcher
+from .._logs import describe, log_exception, router_log
+from .._values.errors import IntentRouterError, PluginError
+from .._values.mappings import EMPTY
+from .._values.text import did_you_mean, printable, quoted, type_name
+from .._values.value import Value
+from .rules import PROJECT, Manager, check_hooks, keywords
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    from .._router import Router
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class PluginReport(Value):
+    """How loading one plugin went. `error` is None if it loaded."""
+
+    name: str
+    distribution: str | None = None
+    version: str | None = None
+    agents: tuple[str, ...] = ()
+    error: str | None = None
+
+
+class _Loading:
+    """One plugin on its way in: its agents so far, and how to take everything back."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.agents: list[str] = []
+        self.undo = ExitStack()
+
+
+class Plugins:
+    def __init__(
+        self, router: "Router", dispatcher: Dispatcher, supervisor: Supervisor, tables: Tables
+    ) -> None:
+        self._router = router
+        self._dispatcher = dispatcher
+        self._supervisor = supervisor
+        self._tables = tables
+        self._manager = Manager(PROJECT)
+        self._manager.add_hookspecs(hookspecs)
+        self._hooks: dict[pluggy.HookImpl, Hook] = {}  # in calling order
+        self._loading: list[_Loading] = []  # a plugin's set-up may add another
+        self._installed: dict[tuple[str, str | None], PluginReport] = {}
+        self.reports: list[PluginReport] = []
+
+    @property
+    def loading(self) -> str | None:
+        return self._loading[0].name if self._loading else None
+
+    def note_registered(self, member: Member) -> None:
+        if self._loading:
+            self._loading[0].agents.append(member.name)
+            self._loading[-1].undo.callback(self._supervisor.undo, member)
+
+    def add(self, plugin: object, name: str | None) -> PluginReport:
+        if inspect.isclass(plugin):
+            raise TypeError(f"{plugin.__name__} is a class. Add an instance: {plugin.__name__}().")
+        with self._supervisor.lock:
+            self._supervisor.expect_open("add a plugin")
+            return self._load(PluginReport(name=name or self._free_name(plugin)), lambda: plugin)
+
+    def load_installed(
+        self, only: Collection[str] | None, exclude: Collection[str]
+    ) -> list[PluginReport]:
+        points = installed()
+        for name in only or ():
+            if name not in (names := {point.name for point in points}):
+                hint = did_you_mean(name, names) or " Install the package that provides it."
+                raise PluginError(f"No plugin named {quoted(name)} is installed.{hint}")
+        with self._supervisor.lock:
+            self._supervisor.expect_open("load plugins")
+            return [
+                self._load_entry_point(point)
+                for point in points
+                if (only is None or point.name in only) and point.name not in exclude
+            ]
+
+    def _load_entry_point(self, point: "EntryPoint") -> PluginReport:
+        key = (point.name, point.dist.name if point.dist else None)
+        if key not in self._installed:
+            version = point.dist.version if point.dist else None
+            report = PluginReport(name=point.name, distribution=key[1], version=version)
+            self._installed[key] = self._load(report, point.load)
+        return self._installed[key]
+
+    def _load(self, report: PluginReport, get_plugin: Callable[[], object]) -> PluginReport:
+        loading = _Loading(report.name)
+        nested = bool(self._loading)
+        self._loading.append(loading)
+        try:
+            with loading.undo:
+                plugin = get_plugin()
+                if (name := self._manager.get_name(plugin)) is not None:
+                    return next((each for each in self.reports if each.name == name), report)
+                self._install(plugin, loading)
+                undo = loading.undo.pop_all()
+        except (Exception, SystemExit) as error:  # a module may call sys.exit() as it is imported
+            if nested:
+                raise
+            return self._failed(report, error)
+        finally:
+            self._loading.pop()
+        if nested:  # it is part of the outer plugin, and goes if that one fails
+            undo.callback(self._shut_down, report.name)
+            self._loading[-1].undo.push(undo)
+        else:
+            report = attrs.evolve(report, agents=tuple(loading.agents))
+            self.reports.append(report)
+        return report
+
+    def _install(self, plugin: object, loading: _Loading) -> None:
+        name, undo, router = loading.name, loading.undo, self._router
+        if self._manager.has_plugin(name):
+            owner = next((each.distribution for each in self.reports if each.name == name), None)
+            raise PluginError(f"Its name is taken by {owner or 'another plugin'}. Keep only one.")
+        check_hooks(self._manager, plugin)
+        undo.callback(setattr, self._dispatcher, "checkpoints", self._dispatcher.checkpoints)
+        undo.callback(self._remove, name)
+        self._manager.register(plugin, name)
+        self._publish()
+        arguments = {"router": router, "config": self._tables.get(name, EMPTY)}
+        for hook in self._own_hooks(name, "intentrouter_agents"):
+            for agent in _agents_from(hook(arguments)):
+                router.register(agent)
+        for hook in self._own_hooks(name, "intentrouter_setup"):
+            hook(arguments)
+
+    def _failed(self, report: PluginReport, error: BaseException) -> PluginReport:
+        ours = isinstance(error, IntentRouterError | pluggy.PluginValidationError)
+        reason = printable(" ".join(str(error).split())) if ours else describe(error, True)
+        message = f"Plugin {quoted(report.name)} failed to load: {reason}"
+        if self._dispatcher.settings.strict:
+            raise PluginError(message) from error
+        log_exception(router_log, message, error, {})
+        report = attrs.evolve(report, error=reason)
+        self.reports.append(report)
+        return report
+
+    def _remove(self, name: str) -> None:
+        if self._manager.has_plugin(name):
+            self._manager.unregister(name=name)
+        self._publish()
+
+    def _shut_down(self, name: str) -> None:
+        hooks = self._own_hooks(name, "intentrouter_shutdown")
+        self._dispatcher.hooks.notify(hooks, {"router": self._router})
+
+    def _publish(self) -> None:
+        # Those already built are kept, since a signature is slow to work out.
+        self._hooks = {
+            each: self._hooks.get(each) or _as_hook(name, each)
+            for name in hookspecs.__all__
+            for each in reversed(getattr(self._manager.hook, name).get_hookimpls())
+        }
+        self._dispatcher.hooks = Hooks(self._dispatcher.settings, list(self._hooks.values()))
+
+    def _own_hooks(self, plugin: str, name: str) -> list[Hook]:
+        return [hook for hook in self._hooks.values() if (hook.plugin, hook.name) == (plugin, name)]
+
+    def _free_name(self, plugin: object) -> str:
+        name = stem = plugin.__name__ if inspect.ismodule(plugin) else type_name(plugin)
+        count = 1
+        while self._manager.has_plugin(name):
+            count += 1
+            name = f"{stem}-{count}"
+        return name
+
+
+def installed() -> list["EntryPoint"]:
+    """Every entry point, in an order that does not depend on how they were installed."""
+    from importlib.metadata import entry_points  # slow to import, and many hosts never need it
+
+    points = entry_points(group=PROJECT)
+    return sorted(points, key=lambda point: (point.name, point.dist.name if point.dist else ""))
+
+
+def _as_hook(name: str, given: pluggy.HookImpl) -> Hook:
+    by_keyword = keywords(name, given)
+    return Hook(given.plugin_name, name, given.function, given.argnames, by_keyword, given.wrapper)
+
+
+def _agents_from(answer: Any) -> list[Any]:
+    if answer is not None and not isinstance(answer, Iterable):
+        raise PluginError(f"intentrouter_agents must return a list, not {type_name(answer)}.")
+    return list(answer or ())

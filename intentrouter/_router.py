@@ -1,0 +1,326 @@
+"""The router, as a host application meets it."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, Self
+
+import attrs
+
+from ._agents.adapters import AgentProtocol, as_base_agent, origin_of
+from ._agents.base import BaseAgent
+from ._agents.checkpoints import CheckpointStore
+from ._agents.registry import Supervisor
+from ._check import Problem, agent_problems, plugin_problems, setting_problems, unknown_agents
+from ._config import Config, explicit_settings, parse_config, read_config
+from ._dispatch.request import Dispatcher
+from ._dispatch.runtime import Settings
+from ._dispatch.tree import Route
+from ._logs import router_log
+from ._matching.explain import Explanation, explain
+from ._matching.plans import Policies
+from ._matching.table import Table
+from ._payloads import check_converter, default_converter
+from ._plugins.loading import PluginReport, Plugins
+from ._values import checks
+from ._values.enums import ContextScope, ErrorCode, RoutingStrategy, ShutdownReason
+from ._values.envelope import IntentEnvelope
+from ._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
+from ._values.intents import IntentRef, as_intent
+from ._values.mappings import EMPTY, read_only
+from ._values.request import NO_ROUTING, IntentContext, RoutingOptions, routing_options
+from ._values.response import AgentResponse
+from ._values.text import type_name
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from cattrs import Converter
+
+
+class Router:
+    """Matches intents to agents and calls them. Any number of threads may share one.
+
+    A setting left as None comes from `config`, or else is its default: `max_depth=32`,
+    `max_hops=1000`, `max_workers=256`, `max_scope="full"`, `strict=False`, `debug=False`.
+    """
+
+    def __init__(
+        self,
+        agents: Iterable[AgentProtocol] = (),
+        *,
+        plugins: Iterable[object] = (),
+        routes: Mapping[str, RoutingOptions] | None = None,
+        config: Mapping[str, Any] | None = None,
+        services: Mapping[Any, Any] | None = None,
+        has_feature: Callable[[str, IntentContext], bool] | None = None,
+        checkpoints: CheckpointStore | None = None,
+        converter: "Converter | None" = None,
+        node_id: str | None = None,
+        environment: str | None = None,
+        studio_id: str | None = None,
+        max_depth: int | None = None,
+        max_hops: int | None = None,
+        max_workers: int | None = None,
+        max_scope: ContextScope | str | None = None,
+        propagate: Iterable[type[BaseException]] = (),
+        strict: bool | None = None,
+        debug: bool | None = None,
+    ) -> None:
+        if isinstance(config, str | os.PathLike):
+            raise TypeError("config takes a mapping. For a file, use Router.from_config(path).")
+        self._config = config if isinstance(config, Config) else parse_config(config or {})
+        plain = {key: value for key, value in self._config.router.items() if key != "plugins"}
+        plain |= explicit_settings(
+            node_id=node_id,
+            environment=environment,
+            studio_id=studio_id,
+            max_depth=max_depth,
+            max_hops=max_hops,
+            max_workers=max_workers,
+            max_scope=max_scope,
+            strict=strict,
+            debug=debug,
+        )
+        if has_feature is not None:
+            checks.synchronous("has_feature", has_feature)
+        if converter is not None:
+            check_converter(converter)
+        passing = checks.sequence("propagate", propagate, _exception_type)
+        settings = Settings(_services(services), has_feature, converter, passing, **plain)
+        policies = dict(self._config.routes)
+        for pattern, options in checks.mapping("routes", routes).items():
+            policies[pattern] = checks.instance(f"routes[{pattern!r}]", options, RoutingOptions)
+
+        self._table = Table(Policies(policies), settings.node_id)
+        self._dispatcher = Dispatcher(settings, self._table, self.register)
+        self._supervisor = Supervisor(self._dispatcher)
+        self._plugins = Plugins(self, self._dispatcher, self._supervisor, self._config.plugins)
+        self._disabled: set[str] = set()
+        self._start_failure: ErrorInfo | None = None
+        if checkpoints is not None:
+            self.checkpoints = checkpoints
+        with ExitStack() as on_failure:
+            on_failure.callback(self._discard)
+            for each in checks.sequence("agents", agents, lambda _, each: each):
+                self.register(each)
+            for each in checks.sequence("plugins", plugins, _plugin_object):
+                self.add_plugin(each)
+            on_failure.pop_all()
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
+        """Build a router from a TOML file, and load its plugins. Arguments beat the file."""
+        config: Any = read_config(path)
+        router = cls(config=config, **overrides)
+        try:
+            router.load_plugins()
+        except BaseException:
+            router._discard()
+            raise
+        return router
+
+    def route(
+        self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
+    ) -> AgentResponse:
+        """Route an envelope. Whatever an agent or a plugin does, the answer is a response."""
+        if not isinstance(envelope, IntentEnvelope):
+            raise TypeError(
+                f"route() takes an IntentEnvelope, not {type_name(envelope)}. "
+                "Build one with IntentEnvelope.create(), or call send(intent, payload)."
+            )
+        if not self._supervisor.started and (failure := self._start_for_a_request()):
+            return Route(envelope, None, self._dispatcher.settings).refuse(failure)
+        return self._dispatcher.route(envelope, EMPTY if services is None else _services(services))
+
+    def send(
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        context: IntentContext | None = None,
+        services: Mapping[Any, Any] | None = None,
+        strategy: RoutingStrategy | str | None = None,
+        target_agent: str | None = None,
+        fallback_agents: Iterable[str] = (),
+        timeout: float | None = None,
+        deadline: float | None = None,
+    ) -> AgentResponse:
+        """Create an envelope and route it."""
+        routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
+        envelope = IntentEnvelope.create(intent, payload, context=context, routing=routing)
+        return self.route(envelope, services=services)
+
+    def explain(
+        self, intent: IntentRef | str, *, routing: RoutingOptions | None = None
+    ) -> Explanation:
+        """Where the intent would go, and why. Runs nothing."""
+        asked = checks.optional("routing", routing, RoutingOptions) or NO_ROUTING
+        return explain(self._table, as_intent(intent), asked)
+
+    def check(self) -> list[Problem]:
+        """The faults in the wiring. Starts nothing, so only a started router has FAILED agents."""
+        members, reports = self._supervisor.members.copy(), list(self._plugins.reports)
+        agents, plugins = {*members, *self._disabled}, {report.name for report in reports}
+        return [
+            *plugin_problems(reports),
+            *agent_problems(members, self._table),
+            *setting_problems(self._config, self._table, agents, plugins),
+        ]
+
+    @property
+    def agents(self) -> Mapping[str, BaseAgent]:
+        """The agents that are registered at this moment, by name."""
+        return self._supervisor.agents()
+
+    def register(self, agent: AgentProtocol, *, parent: AgentProtocol | str | None = None) -> None:
+        """Add an agent, and start it if the router has started. It stops when its parent does."""
+        adapted = as_base_agent(agent)
+        definition = adapted.definition
+        overrides = dict(self._config.agents.get(definition.name, EMPTY))
+        config = overrides.pop("config", EMPTY)
+        if not overrides.pop("enabled", True):
+            self._disabled.add(definition.name)
+            return
+        with self._supervisor.lock:
+            plugin = self._plugins.loading
+            member = self._supervisor.register(
+                adapted,
+                attrs.evolve(definition, **overrides) if overrides else definition,
+                origin=origin_of(agent) + (f" (plugin {plugin})" if plugin else ""),
+                parent=None if parent is None else _name_of(parent),
+                config=config,
+            )
+            self._plugins.note_registered(member)
+
+    def unregister(
+        self, name: str, *, reason: ShutdownReason | str = ShutdownReason.REQUESTED
+    ) -> None:
+        """Stop and remove an agent and its children. Their calls get 30 seconds to end."""
+        self._supervisor.unregister(checks.instance("name", name, str), ShutdownReason(reason))
+
+    def add_plugin(self, obj: object, *, name: str | None = None) -> PluginReport:
+        """Add a module or an instance with `@hookimpl` hooks. `name` picks its config table."""
+        return self._plugins.add(obj, checks.optional_name("name", name))
+
+    def load_plugins(
+        self, only: Iterable[str] | None = None, exclude: Iterable[str] = ()
+    ) -> list[PluginReport]:
+        """Load installed plugins: those in `only`, else those in the config's list, else all."""
+        names = self._config.router.get("plugins") if only is None else only
+        return self._plugins.load_installed(
+            None if names is None else checks.instances("only", names, str),
+            checks.instances("exclude", exclude, str),
+        )
+
+    def start(self) -> None:
+        """Start the agents, in the order of registration. The first `route()` does it too."""
+        if not self._supervisor.begun:
+            for message in unknown_agents(self._config, {*self.agents, *self._disabled}):
+                router_log.warning("%s", message)
+        try:
+            self._supervisor.start()
+        except AgentInitializationError as error:
+            self._start_failure = ErrorInfo(ErrorCode.AGENT_NOT_READY, str(error), exception=error)
+            self.close()
+            raise
+
+    def close(self, timeout: float = 30) -> None:
+        """Refuse new requests, wait for those in flight, then stop the agents and plugins."""
+        self._supervisor.close(
+            checks.seconds("timeout", timeout, zero=True),
+            lambda hooks: hooks.notify(hooks.shutdown, {"router": self}),
+        )
+
+    def __enter__(self) -> Self:
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self.start()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def pause(self, name: str, timeout: float = 30) -> None:
+        """Have an agent refuse new calls, wait for those in flight, and checkpoint it."""
+        member = self._supervisor.find(checks.instance("name", name, str))
+        member.lifecycle.pause(checks.seconds("timeout", timeout, zero=True))
+
+    def resume(self, name: str) -> None:
+        """Give a paused agent its checkpoint, and let it serve again."""
+        self._supervisor.find(checks.instance("name", name, str)).lifecycle.resume()
+
+    @property
+    def checkpoints(self) -> CheckpointStore:
+        """Where agents' states are kept. It can be replaced until the router starts."""
+        return self._dispatcher.checkpoints
+
+    @checkpoints.setter
+    def checkpoints(self, store: CheckpointStore) -> None:
+        if not isinstance(store, CheckpointStore):
+            raise TypeError(
+                f"checkpoints needs load, save and delete; {type_name(store)} lacks one."
+            )
+        if self._supervisor.begun:
+            raise LifecycleError("Replace router.checkpoints before the router starts.")
+        self._dispatcher.checkpoints = store
+
+    @property
+    def id(self) -> str:
+        """What agents see as `context.router_id`."""
+        return self._dispatcher.id
+
+    @property
+    def converter(self) -> "Converter":
+        """The converter that builds this router's typed payloads."""
+        return self._dispatcher.settings.converter or default_converter()
+
+    @property
+    def plugin_config(self) -> Mapping[str, Mapping[str, Any]]:
+        """The `[plugins]` tables by name. It tells an empty table from none."""
+        return read_only(self._config.plugins)
+
+    @property
+    def base_dir(self) -> "Path":
+        """The config file's folder, or the current one. Plugins resolve paths against it."""
+        from pathlib import Path
+
+        return Path(self._config.base_dir or os.getcwd())
+
+    def __repr__(self) -> str:
+        return f"<Router with {len(self._supervisor.members)} agents>"
+
+    def _start_for_a_request(self) -> ErrorInfo | None:
+        if not self._supervisor.closed:
+            with suppress(LifecycleError):  # the router is then closed, and says so
+                self.start()
+        return self._start_failure
+
+    def _discard(self) -> None:
+        """Give up a half-built router, leaving its agents free for the next try."""
+        for member in list(self._supervisor.members.values()):
+            self._supervisor.undo(member)
+        self.close()
+
+
+def _services(services: object) -> Mapping[Any, Any]:
+    if services is not None and not isinstance(services, Mapping):
+        raise TypeError(f"services must be a mapping, not {type_name(services)}.")
+    return services or EMPTY
+
+
+def _exception_type(what: str, value: object) -> type[BaseException]:
+    if not (isinstance(value, type) and issubclass(value, BaseException)):
+        raise TypeError(f"{what} must be an exception class, not {type_name(value)}.")
+    return value
+
+
+def _plugin_object(what: str, value: object) -> object:
+    if isinstance(value, str):
+        raise TypeError(f"{what} is a name. Load it with router.load_plugins([{value!r}]).")
+    return value
+
+
+def _name_of(parent: AgentProtocol | str) -> str:
+    return parent if isinstance(parent, str) else as_base_agent(parent).definition.name

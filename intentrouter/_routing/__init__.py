@@ -1,1 +1,0 @@
-"""Many agents: who gets an envelope, in what order, on which thread and through which hooks."""
