@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import attrs
 
 from ._config import Config
-from ._dispatch.registration import Member
+from ._dispatch.registration import Registration
 from ._matching.table import Table
 from ._plugins.loading import PluginReport
 from ._values.enums import AgentState
@@ -29,11 +29,13 @@ def plugin_problems(reports: Iterable[PluginReport]) -> Iterator[Problem]:
             yield Problem(kind="broken_plugin", message=message)
 
 
-def agent_problems(members: Mapping[str, Member], table: Table) -> Iterator[Problem]:
-    for name, member in sorted(members.items()):
-        if member.lifecycle.state is AgentState.FAILED:
-            yield Problem(kind="failed_agent", message=member.lifecycle.not_ready().message)
-        for text, pattern in zip(member.definition.emits or (), member.emits, strict=True):
+def agent_problems(registrations: Mapping[str, Registration], table: Table) -> Iterator[Problem]:
+    for name, registration in sorted(registrations.items()):
+        if registration.lifecycle.state is AgentState.FAILED:
+            yield Problem(kind="failed_agent", message=registration.lifecycle.not_ready().message)
+        for text, pattern in zip(
+            registration.definition.emits or (), registration.emits, strict=True
+        ):
             if not table.overlapping(pattern):
                 message = f"Agent {name!r} emits {text!r}, which no agent serves."
                 yield Problem(kind="unserved_emit", message=message + _hint(table, pattern))
@@ -61,7 +63,7 @@ def _idle_settings(
             hint = did_you_mean(name, plugins)
             yield f"The plugin {quoted(name)} is configured, but not loaded.{hint}"
     for text, pattern, options in table.policies.all:
-        serving = {offer.member.name for offer in table.overlapping(pattern)}
+        serving = {binding.registration.name for binding in table.overlapping(pattern)}
         if not serving:
             yield f"The route {text!r} matches nothing that is served.{_hint(table, pattern)}"
             continue
@@ -73,7 +75,7 @@ def _idle_settings(
 
 def _hint(table: Table, pattern: Pattern) -> str:
     others = sorted(
-        {offer.capability.intent for offer in table.overlapping(Pattern(pattern.name, ANY))}
+        {binding.capability.intent for binding in table.overlapping(Pattern(pattern.name, ANY))}
     )
     close = others or table.near_misses(pattern.name, 1)
     return f" Did you mean {close[0]!r}?" if close else ""

@@ -10,12 +10,12 @@ import attrs
 from ._agents.adapters import AgentProtocol, as_base_agent, origin_of
 from ._agents.base import BaseAgent
 from ._agents.checkpoints import CheckpointStore
-from ._agents.registry import Supervisor
+from ._agents.registry import Registry
 from ._check import Problem, agent_problems, plugin_problems, setting_problems, unknown_agents
 from ._config import Config, explicit_settings, parse_config, read_config
 from ._dispatch.request import Dispatcher
 from ._dispatch.runtime import Settings
-from ._dispatch.tree import Route
+from ._dispatch.tree import Request
 from ._logs import router_log
 from ._matching.explain import Explanation, explain
 from ._matching.plans import Policies
@@ -94,8 +94,8 @@ class Router:
 
         self._table = Table(Policies(policies), settings.node_id)
         self._dispatcher = Dispatcher(settings, self._table, self.register)
-        self._supervisor = Supervisor(self._dispatcher)
-        self._plugins = Plugins(self, self._dispatcher, self._supervisor, self._config.plugins)
+        self._registry = Registry(self._dispatcher)
+        self._plugins = Plugins(self, self._dispatcher, self._registry, self._config.plugins)
         self._disabled: set[str] = set()
         self._start_failure: ErrorInfo | None = None
         if checkpoints is not None:
@@ -129,8 +129,8 @@ class Router:
                 f"route() takes an IntentEnvelope, not {type_name(envelope)}. "
                 "Build one with IntentEnvelope.create(), or call send(intent, payload)."
             )
-        if not self._supervisor.started and (failure := self._start_for_a_request()):
-            return Route(envelope, None, self._dispatcher.settings).refuse(failure)
+        if not self._registry.started and (failure := self._start_for_a_request()):
+            return Request(envelope, None, self._dispatcher.settings).refuse(failure)
         return self._dispatcher.route(envelope, EMPTY if services is None else _services(services))
 
     def send(
@@ -160,18 +160,18 @@ class Router:
 
     def check(self) -> list[Problem]:
         """The faults in the wiring. Starts nothing, so only a started router has FAILED agents."""
-        members, reports = self._supervisor.members.copy(), list(self._plugins.reports)
-        agents, plugins = {*members, *self._disabled}, {report.name for report in reports}
+        registrations, reports = self._registry.registrations.copy(), list(self._plugins.reports)
+        agents, plugins = {*registrations, *self._disabled}, {report.name for report in reports}
         return [
             *plugin_problems(reports),
-            *agent_problems(members, self._table),
+            *agent_problems(registrations, self._table),
             *setting_problems(self._config, self._table, agents, plugins),
         ]
 
     @property
     def agents(self) -> Mapping[str, BaseAgent]:
         """The agents that are registered at this moment, by name."""
-        return self._supervisor.agents()
+        return self._registry.agents()
 
     def register(self, agent: AgentProtocol, *, parent: AgentProtocol | str | None = None) -> None:
         """Add an agent, and start it if the router has started. It stops when its parent does."""
@@ -182,22 +182,22 @@ class Router:
         if not overrides.pop("enabled", True):
             self._disabled.add(definition.name)
             return
-        with self._supervisor.lock:
+        with self._registry.lock:
             plugin = self._plugins.loading
-            member = self._supervisor.register(
+            registration = self._registry.register(
                 adapted,
                 attrs.evolve(definition, **overrides) if overrides else definition,
                 origin=origin_of(agent) + (f" (plugin {plugin})" if plugin else ""),
                 parent=None if parent is None else _name_of(parent),
                 config=config,
             )
-            self._plugins.note_registered(member)
+            self._plugins.note_registered(registration)
 
     def unregister(
         self, name: str, *, reason: ShutdownReason | str = ShutdownReason.REQUESTED
     ) -> None:
         """Stop and remove an agent and its children. Their calls get 30 seconds to end."""
-        self._supervisor.unregister(checks.instance("name", name, str), ShutdownReason(reason))
+        self._registry.unregister(checks.instance("name", name, str), ShutdownReason(reason))
 
     def add_plugin(self, obj: object, *, name: str | None = None) -> PluginReport:
         """Add a module or an instance with `@hookimpl` hooks. `name` picks its config table."""
@@ -215,11 +215,11 @@ class Router:
 
     def start(self) -> None:
         """Start the agents, in the order of registration. The first `route()` does it too."""
-        if not self._supervisor.begun:
+        if not self._registry.begun:
             for message in unknown_agents(self._config, {*self.agents, *self._disabled}):
                 router_log.warning("%s", message)
         try:
-            self._supervisor.start()
+            self._registry.start()
         except AgentInitializationError as error:
             self._start_failure = ErrorInfo(ErrorCode.AGENT_NOT_READY, str(error), exception=error)
             self.close()
@@ -227,7 +227,7 @@ class Router:
 
     def close(self, timeout: float = 30) -> None:
         """Refuse new requests, wait for those in flight, then stop the agents and plugins."""
-        self._supervisor.close(
+        self._registry.close(
             checks.seconds("timeout", timeout, zero=True),
             lambda hooks: hooks.notify(hooks.shutdown, {"router": self}),
         )
@@ -244,12 +244,12 @@ class Router:
 
     def pause(self, name: str, timeout: float = 30) -> None:
         """Have an agent refuse new calls, wait for those in flight, and checkpoint it."""
-        member = self._supervisor.find(checks.instance("name", name, str))
-        member.lifecycle.pause(checks.seconds("timeout", timeout, zero=True))
+        registration = self._registry.find(checks.instance("name", name, str))
+        registration.lifecycle.pause(checks.seconds("timeout", timeout, zero=True))
 
     def resume(self, name: str) -> None:
         """Give a paused agent its checkpoint, and let it serve again."""
-        self._supervisor.find(checks.instance("name", name, str)).lifecycle.resume()
+        self._registry.find(checks.instance("name", name, str)).lifecycle.resume()
 
     @property
     def checkpoints(self) -> CheckpointStore:
@@ -262,7 +262,7 @@ class Router:
             raise TypeError(
                 f"checkpoints needs load, save and delete; {type_name(store)} lacks one."
             )
-        if self._supervisor.begun:
+        if self._registry.begun:
             raise LifecycleError("Replace router.checkpoints before the router starts.")
         self._dispatcher.checkpoints = store
 
@@ -289,18 +289,18 @@ class Router:
         return Path(self._config.base_dir or os.getcwd())
 
     def __repr__(self) -> str:
-        return f"<Router with {len(self._supervisor.members)} agents>"
+        return f"<Router with {len(self._registry.registrations)} agents>"
 
     def _start_for_a_request(self) -> ErrorInfo | None:
-        if not self._supervisor.closed:
+        if not self._registry.closed:
             with suppress(LifecycleError):  # the router is then closed, and says so
                 self.start()
         return self._start_failure
 
     def _discard(self) -> None:
         """Give up a half-built router, leaving its agents free for the next try."""
-        for member in list(self._supervisor.members.values()):
-            self._supervisor.undo(member)
+        for registration in list(self._registry.registrations.values()):
+            self._registry.undo(registration)
         self.close()
 
 

@@ -59,10 +59,10 @@ class Harness:
     def close(self) -> None:
         """Close the router, and raise what an `on_pause` or `on_stop` raised."""
         __tracebackhide__ = True
-        members = list(self.router._supervisor.members.values())
+        registrations = list(self.router._registry.registrations.values())
         self.router.close()
-        for member in members:
-            errors, member.lifecycle.stop_errors = member.lifecycle.stop_errors, []
+        for registration in registrations:
+            errors, registration.lifecycle.stop_errors = registration.lifecycle.stop_errors, []
             if errors:
                 raise errors[0]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, final
 
 from .._dispatch import follow_ups, outcomes
-from .._dispatch.registration import Member
-from .._dispatch.tree import current_call
+from .._dispatch.registration import Registration
+from .._dispatch.tree import current_attempt
 from .._values import checks
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ErrorCode, RoutingStrategy, ShutdownReason
@@ -31,7 +31,7 @@ class BaseAgent:
     """Subclass it, give it a `definition`, and write `handle_intent`."""
 
     definition: AgentDefinition
-    _member: Member | None = None
+    _registration: Registration | None = None
 
     def __init__(self, definition: AgentDefinition | None = None) -> None:
         if definition is not None:
@@ -52,31 +52,31 @@ class BaseAgent:
     @final
     def handle(self, env: IntentEnvelope) -> AgentResponse:
         """Guard and run `handle_intent`, and stamp its response. Failures are responses too."""
-        call = current_call.get()
-        if call is None or call.begun or call.member.agent is not self:
+        attempt = current_attempt.get()
+        if attempt is None or attempt.begun or attempt.registration.agent is not self:
             return self.__handle_directly(env)
-        call.begun = True
-        member = call.member
+        attempt.begun = True
+        registration = attempt.registration
         try:
-            if refusal := member.enter(call):
-                return call.finish(None, refusal)
-            seen = member.view(call, env)
+            if refusal := registration.enter(attempt):
+                return attempt.finish(None, refusal)
+            seen = registration.view(attempt, env)
             if not isinstance(seen, IntentEnvelope):
-                return call.finish(None, seen)
+                return attempt.finish(None, seen)
             try:
                 answer = self.handle_intent(seen)
             except Exception as error:
-                return outcomes.raised(call, error, seen)
-            return outcomes.returned(call, answer)
+                return outcomes.raised(attempt, error, seen)
+            return outcomes.returned(attempt, answer)
         finally:
-            member.gate.leave(call)
+            registration.in_flight.leave(attempt)
 
     def __handle_directly(self, env: IntentEnvelope) -> AgentResponse:
         """Someone other than the router called: have the router set up a call, without hooks."""
         checks.instance("env", env, IntentEnvelope)
-        member = self._member
-        if member is not None and member.gate.open:
-            return member.host.route(env, only=member)
+        registration = self._registration
+        if registration is not None and registration.in_flight.open:
+            return registration.host.route(env, only=registration)
         ids, name = traced(env.metadata), self.definition.name
         stamp = ResponseMetadata(
             agent=name,
@@ -87,8 +87,8 @@ class BaseAgent:
             causation_id=ids.causation_id,
             decision_path=(name,),
         )
-        if member is not None:
-            return AgentResponse(error=member.lifecycle.not_ready(), metadata=stamp)
+        if registration is not None:
+            return AgentResponse(error=registration.lifecycle.not_ready(), metadata=stamp)
         error = ErrorInfo(ErrorCode.AGENT_NOT_READY, self.__no_router())
         return AgentResponse(error=error, metadata=stamp)
 
@@ -125,15 +125,22 @@ class BaseAgent:
 
     @property
     def state(self) -> AgentState:
-        return AgentState.INITIALIZING if self._member is None else self._member.lifecycle.state
+        return (
+            AgentState.INITIALIZING
+            if self._registration is None
+            else self._registration.lifecycle.state
+        )
 
     @property
     def context(self) -> AgentContext:
         """The agent's view of its router, bound to the call under way if there is one."""
-        if self._member is None:
+        if self._registration is None:
             raise LifecycleError(self.__no_router())
-        call = current_call.get()
-        return AgentContext(self._member, call if call and call.member is self._member else None)
+        attempt = current_attempt.get()
+        return AgentContext(
+            self._registration,
+            attempt if attempt and attempt.registration is self._registration else None,
+        )
 
     def emit_intent(
         self,
@@ -148,12 +155,12 @@ class BaseAgent:
     ) -> AgentResponse:
         """Route a follow-up from the top, and return its response."""
         routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
-        call = current_call.get()
-        if call is None or call.member is not self._member:
-            if self._member is None:
+        attempt = current_attempt.get()
+        if attempt is None or attempt.registration is not self._registration:
+            if self._registration is None:
                 raise LifecycleError(self.__no_router())
-            raise no_call_error("emit_intent", self._member.name)
-        return follow_ups.emit(call, intent, payload, routing)
+            raise no_call_error("emit_intent", self._registration.name)
+        return follow_ups.emit(attempt, intent, payload, routing)
 
     error = staticmethod(error_info)
 

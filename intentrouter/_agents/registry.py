@@ -8,9 +8,9 @@ from time import perf_counter
 from typing import Any
 
 from .._dispatch.hooks import Hooks
-from .._dispatch.registration import Member
+from .._dispatch.registration import Registration
 from .._dispatch.request import Dispatcher
-from .._dispatch.tree import Route, calls_on_this_stack
+from .._dispatch.tree import Request, attempts_on_this_stack
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ShutdownReason
 from .._values.errors import AgentInitializationError, LifecycleError, RegistrationError
@@ -23,18 +23,20 @@ _UNREGISTER_TIMEOUT = 30
 _GRACE = 1  # seconds at close for the calls that no request waits for
 
 
-class Supervisor:
+class Registry:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self.members: dict[str, Member] = {}
-        self._unstopped: dict[Member, None] = {}  # in starting order; unregistered ones linger
+        self.registrations: dict[str, Registration] = {}
+        self._unstopped: dict[
+            Registration, None
+        ] = {}  # in starting order; unregistered ones linger
         self._snapshot: list[Mapping[str, BaseAgent]] = []
         self.begun = False
         self.started = False
         self.closed = False
         self._shut_down = False
         self._make_locks()
-        _supervisors.add(self)
+        _registries.add(self)
 
     def _make_locks(self) -> None:
         self.lock = threading.RLock()  # held while agents are added, removed or started
@@ -47,26 +49,26 @@ class Supervisor:
             self.begun = self.started  # a start that another thread had under way is taken up anew
         self._make_locks()
         dispatcher = self._dispatcher
-        dispatcher.gate.forget_threads()
+        dispatcher.in_flight.forget_threads()
         dispatcher.table.forget_threads()
         dispatcher.workers.forget_threads()
-        for member in self._unstopped:
-            member.forget_threads()
+        for registration in self._unstopped:
+            registration.forget_threads()
 
     def agents(self) -> Mapping[str, BaseAgent]:
         """A snapshot, so that it can be read while other threads register."""
         cache = self._snapshot  # taken first: after a change meanwhile, this one is thrown away
         if not cache:
-            members = self.members.copy()
-            cache.append(read_only({name: each.agent for name, each in members.items()}))
+            registrations = self.registrations.copy()
+            cache.append(read_only({name: each.agent for name, each in registrations.items()}))
         return cache[0]
 
-    def find(self, name: str) -> Member:
-        member = self.members.get(name)
-        if member is None:
+    def find(self, name: str) -> Registration:
+        registration = self.registrations.get(name)
+        if registration is None:
             hint = did_you_mean(name, self.agents())
             raise RegistrationError(f"No agent is named {quoted(name)}.{hint}")
-        return member
+        return registration
 
     def expect_open(self, action: str) -> None:
         if self.closed:
@@ -80,71 +82,73 @@ class Supervisor:
         origin: str,
         parent: str | None,
         config: Mapping[str, Any],
-    ) -> Member:
+    ) -> Registration:
         name = definition.name
         with self.lock:
             self.expect_open(f"register {name!r}")
-            if name in self.members:
+            if name in self.registrations:
                 raise RegistrationError(
-                    f"Two agents are named {name!r}: {self.members[name].origin} and {origin}. "
-                    "Rename one of them."
+                    f"Two agents are named {name!r}: {self.registrations[name].origin} and "
+                    f"{origin}. Rename one of them."
                 )
-            if agent._member is not None:
+            if agent._registration is not None:
                 raise RegistrationError(
                     f"This instance of agent {name!r} has been given to a router before. "
                     "An instance serves one router, once: make a new one."
                 )
             above = None if parent is None else self.find(parent)
-            member = Member(
+            registration = Registration(
                 agent, definition, self._dispatcher, origin=origin, parent=above, config=config
             )
-            agent._member = self.members[name] = member
+            agent._registration = self.registrations[name] = registration
             self._snapshot = []
             if definition is not agent.definition:
                 vars(agent)["definition"] = definition
-            self._unstopped[member] = None
+            self._unstopped[registration] = None
             try:
                 if self.begun:
-                    self._start(member)
+                    self._start(registration)
             except BaseException:
                 self.unregister(name, ShutdownReason.ERROR)
                 raise
-            if member.registered:
-                self._dispatcher.table.add(member)
-            return member
+            if registration.registered:
+                self._dispatcher.table.add(registration)
+            return registration
 
     def unregister(self, name: str, reason: ShutdownReason) -> None:
         with self.lock:
             family = {self.find(name): reason}
-            for member in self.members.values():  # parents come before their children
-                if member.parent in family:
-                    family[member] = ShutdownReason.PARENT_TERMINATED
-            for member in family:
-                self._withdraw(member)
-                member.lifecycle.stopping = True
+            for registration in self.registrations.values():  # parents come before their children
+                if registration.parent in family:
+                    family[registration] = ShutdownReason.PARENT_TERMINATED
+            for registration in family:
+                self._withdraw(registration)
+                registration.lifecycle.stopping = True
         cutoff = perf_counter() + _UNREGISTER_TIMEOUT
-        for member, why in reversed(family.items()):
-            member.lifecycle.stop(why, max(0.0, cutoff - perf_counter()), checkpoint=False)
-            self._unstopped.pop(member, None)
+        for registration, why in reversed(family.items()):
+            registration.lifecycle.stop(why, max(0.0, cutoff - perf_counter()), checkpoint=False)
+            self._unstopped.pop(registration, None)
 
-    def undo(self, member: Member) -> None:
+    def undo(self, registration: Registration) -> None:
         """Take back a registration. An agent that has not started can be registered again."""
         with self.lock:
-            if member.registered and self.begun:
-                self.unregister(member.name, ShutdownReason.ERROR)
-            elif member.registered:
-                self._withdraw(member)
-                del self._unstopped[member]
-                member.agent._member = None
+            if registration.registered and self.begun:
+                self.unregister(registration.name, ShutdownReason.ERROR)
+            elif registration.registered:
+                self._withdraw(registration)
+                del self._unstopped[registration]
+                registration.agent._registration = None
 
-    def _withdraw(self, member: Member) -> None:
-        member.registered = False
-        del self.members[member.name]
+    def _withdraw(self, registration: Registration) -> None:
+        registration.registered = False
+        del self.registrations[registration.name]
         self._snapshot = []
-        self._dispatcher.table.remove(member)
+        self._dispatcher.table.remove(registration)
 
     def start(self) -> None:
-        if any(call.member.host is self._dispatcher for call in calls_on_this_stack()):
+        if any(
+            attempt.registration.host is self._dispatcher for attempt in attempts_on_this_stack()
+        ):
             return  # an `on_start` sent this request, and holds the lock while it waits for it
         with self.lock:
             self.expect_open("start")
@@ -152,8 +156,8 @@ class Supervisor:
                 return
             self.begun = True
             try:
-                for member in list(self.members.values()):
-                    self._start(member)
+                for registration in list(self.registrations.values()):
+                    self._start(registration)
                     self.expect_open("start")
             except BaseException as error:
                 self.begun = False  # the next start takes up the rest
@@ -162,13 +166,13 @@ class Supervisor:
                 raise
             self.started = True
 
-    def _start(self, member: Member) -> None:
-        if member.lifecycle.state is not AgentState.INITIALIZING:
+    def _start(self, registration: Registration) -> None:
+        if registration.lifecycle.state is not AgentState.INITIALIZING:
             return
         # An agent that an `on_start` registers starts before others that were registered earlier.
-        self._unstopped[member] = self._unstopped.pop(member, None)
+        self._unstopped[registration] = self._unstopped.pop(registration, None)
         try:
-            member.lifecycle.start()
+            registration.lifecycle.start()
         except AgentInitializationError:
             if self._dispatcher.settings.strict:
                 raise
@@ -176,8 +180,12 @@ class Supervisor:
     def close(self, timeout: float, shutdown: Callable[[Hooks], object]) -> None:
         """Each step can be taken twice, so a close that was interrupted can be called again."""
         dispatcher, hook_of = self._dispatcher, in_lifecycle_hook.get()
-        calls = [call for call in calls_on_this_stack() if call.member.host is dispatcher]
-        own = {*(call.route for call in calls), *dispatcher.gate.on_this_thread()}
+        attempts = [
+            attempt
+            for attempt in attempts_on_this_stack()
+            if attempt.registration.host is dispatcher
+        ]
+        own = {*(attempt.request for attempt in attempts), *dispatcher.in_flight.on_this_thread()}
         awaited = own or (hook_of is not None and hook_of.host is dispatcher)
         self._refuse_requests()  # before the lock, which a slow `on_start` may hold
         if not self._closing.acquire(blocking=not awaited):
@@ -188,19 +196,25 @@ class Supervisor:
         finally:
             self._closing.release()
 
-    def _close(self, timeout: float, own: set[Route], shutdown: Callable[[Hooks], object]) -> None:
+    def _close(
+        self, timeout: float, own: set[Request], shutdown: Callable[[Hooks], object]
+    ) -> None:
         dispatcher = self._dispatcher
         try:
             self._mid_close = True
             with self.lock:
-                members = self._refuse_requests()
+                registrations = self._refuse_requests()
             cutoff = perf_counter() + timeout
             if not self._shut_down:
-                dispatcher.gate.drain(timeout, lambda route: not (route.response or route in own))
+                dispatcher.in_flight.drain(
+                    timeout, lambda request: not (request.response or request in own)
+                )
             cutoff = min(cutoff, perf_counter() + _GRACE)
-            for member in reversed(members):
+            for registration in reversed(registrations):
                 patience = max(0.0, cutoff - perf_counter())
-                member.lifecycle.stop(ShutdownReason.SYSTEM_SHUTDOWN, patience, checkpoint=True)
+                registration.lifecycle.stop(
+                    ShutdownReason.SYSTEM_SHUTDOWN, patience, checkpoint=True
+                )
             dispatcher.workers.close()
             hooks, dispatcher.hooks = dispatcher.hooks, Hooks(dispatcher.settings)
             self._shut_down = True
@@ -208,22 +222,22 @@ class Supervisor:
         finally:
             self._mid_close = False
 
-    def _refuse_requests(self) -> list[Member]:
+    def _refuse_requests(self) -> list[Registration]:
         """Shut the door and tell the agents, which are returned in starting order."""
-        self._dispatcher.gate.open = False
+        self._dispatcher.in_flight.open = False
         self.closed = True
-        members = list(self._unstopped)
-        for member in members:
-            member.lifecycle.stopping = True
-        return members
+        registrations = list(self._unstopped)
+        for registration in registrations:
+            registration.lifecycle.stopping = True
+        return registrations
 
 
-_supervisors: "weakref.WeakSet[Supervisor]" = weakref.WeakSet()
+_registries: "weakref.WeakSet[Registry]" = weakref.WeakSet()
 
 
 def _after_fork() -> None:
-    for supervisor in _supervisors:
-        supervisor.forget_threads()
+    for registry in _registries:
+        registry.forget_threads()
 
 
 if hasattr(os, "register_at_fork"):

@@ -19,31 +19,31 @@ from .._values.mappings import read_only
 from .._values.request import NO_CONTEXT, RoutingMetadata, RoutingOptions
 from .._values.response import AgentResponse
 from .scopes import cut_context, cut_metadata
-from .tree import Call
+from .tree import Attempt
 
 
 def emit(
-    call: Call, intent: IntentRef | str, payload: Any, routing: RoutingOptions
+    attempt: Attempt, intent: IntentRef | str, payload: Any, routing: RoutingOptions
 ) -> AgentResponse:
     envelope = build_envelope(
         as_intent(intent),
         {} if payload is None else payload,
-        call.envelope.context,
-        descended_from(call.route.metadata, call.member.name),
+        attempt.envelope.context,
+        descended_from(attempt.request.metadata, attempt.registration.name),
         routing,
-        _one_deeper(call),
+        _one_deeper(attempt),
     )
-    return call.member.host.follow_up(envelope, call)
+    return attempt.registration.host.follow_up(envelope, attempt)
 
 
-def as_follow_up(call: Call, envelope: IntentEnvelope) -> IntentEnvelope:
+def as_follow_up(attempt: Attempt, envelope: IntentEnvelope) -> IntentEnvelope:
     """Make an envelope that was built elsewhere descend from the call.
 
     It keeps its ids, unless they are the call's own or an earlier follow-up's.
     """
-    given, parent = envelope.metadata, call.route.metadata
+    given, parent = envelope.metadata, attempt.request.metadata
     reused = given.request_id == parent.request_id or any(
-        each.metadata.request_id == given.request_id for each in call.follow_ups
+        each.metadata.request_id == given.request_id for each in attempt.follow_ups
     )
     fresh_trace = reused or given.trace_id in (None, parent.trace_id)
     metadata = build_metadata(
@@ -51,32 +51,33 @@ def as_follow_up(call: Call, envelope: IntentEnvelope) -> IntentEnvelope:
         new_id() if fresh_trace else given.trace_id,
         parent.correlation_id,
         parent.request_id,
-        call.member.name,
+        attempt.registration.name,
         given.created_at,
         read_only({**parent.headers, **given.headers}),
     )
     context = envelope.context
-    if context is NO_CONTEXT or context is call.seen_context:  # none, or only what it was handed
-        context = call.envelope.context
+    if context is NO_CONTEXT or context is attempt.seen_context:  # none, or only what it was handed
+        context = attempt.envelope.context
     return build_envelope(
-        envelope.intent, envelope.payload, context, metadata, envelope.routing, _one_deeper(call)
+        envelope.intent, envelope.payload, context, metadata, envelope.routing, _one_deeper(attempt)
     )
 
 
-def _one_deeper(call: Call) -> RoutingMetadata:
-    return build_path((), call.envelope.routing_metadata.call_chain + call.member.path)
+def _one_deeper(attempt: Attempt) -> RoutingMetadata:
+    return build_path((), attempt.envelope.routing_metadata.call_chain + attempt.registration.path)
 
 
-def forwarded(call: Call) -> IntentEnvelope:
-    host, own = call.member.host, call.envelope
+def forwarded(attempt: Attempt) -> IntentEnvelope:
+    host, own = attempt.registration.host, attempt.envelope
     scope = host.settings.max_scope
     routing = RoutingOptions(
         strategy=RoutingStrategy.DIRECT,
-        target_agent=call.member.name,
-        deadline=call.time_left(),
-        max_hops=call.route.budget.left() + 1,  # the remote attempt is this one, already paid for
+        target_agent=attempt.registration.name,
+        deadline=attempt.time_left(),
+        max_hops=attempt.request.budget.left()
+        + 1,  # the remote attempt is this one, already paid for
     )
-    envelope = attrs.evolve(own, metadata=call.route.metadata, routing=routing)
+    envelope = attrs.evolve(own, metadata=attempt.request.metadata, routing=routing)
     metadata = envelope.metadata
     if headers := host.forwarded_headers(envelope):
         metadata = attrs.evolve(metadata, headers={**metadata.headers, **headers})
@@ -90,9 +91,9 @@ def forwarded(call: Call) -> IntentEnvelope:
     )
 
 
-def adopt(call: Call, follow_ups: Iterable[AgentResponse]) -> None:
-    seen = {each.metadata.request_id for each in call.follow_ups}
+def adopt(attempt: Attempt, follow_ups: Iterable[AgentResponse]) -> None:
+    seen = {each.metadata.request_id for each in attempt.follow_ups}
     for follow_up in follow_ups:
         if follow_up.metadata.request_id not in seen:
-            call.follow_ups.append(follow_up)
-            call.route.budget.charge(follow_up)
+            attempt.follow_ups.append(follow_up)
+            attempt.request.budget.charge(follow_up)

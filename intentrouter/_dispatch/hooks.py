@@ -19,9 +19,9 @@ from .._values.envelope import IntentEnvelope, traced
 from .._values.errors import ErrorInfo
 from .._values.response import AgentResponse
 from .._values.text import type_name
-from .restamping import for_call, for_route
+from .restamping import for_attempt, for_request
 from .runtime import Settings
-from .tree import Call, Route, outside_any_call
+from .tree import Attempt, Request, outside_any_attempt
 
 Arguments = Mapping[str, Any]
 Wrapper = Generator[None, Any, Any]
@@ -35,7 +35,7 @@ _TOO_NESTED = ErrorInfo(
     "Make a hook that routes skip the intents that it sends itself.",
 )
 
-_open_requests: ContextVar[tuple[Route, ...]] = ContextVar("intentrouter_requests", default=())
+_open_requests: ContextVar[tuple[Request, ...]] = ContextVar("intentrouter_requests", default=())
 
 
 class Hook(NamedTuple):
@@ -75,33 +75,37 @@ class Hooks:
         self.shutdown = named("shutdown")
         self.watch_routes = bool(self._admit or self._route or self._routed or self.handle)
 
-    def admit(self, route: Route) -> ErrorInfo | None:
+    def admit(self, request: Request) -> ErrorInfo | None:
         """Let each hook change `route.envelope` in turn, or refuse it."""
         for hook in self._admit:
             try:
-                verdict = hook(_arguments(route))
+                verdict = hook(_arguments(request))
             except Exception as error:
-                return self._raised(hook, error, route)
+                return self._raised(hook, error, request)
             if isinstance(verdict, ErrorInfo):
                 return verdict
-            if isinstance(verdict, IntentEnvelope) and verdict.intent == route.envelope.intent:
-                _take_envelope(route, verdict)
+            if isinstance(verdict, IntentEnvelope) and verdict.intent == request.envelope.intent:
+                _take_envelope(request, verdict)
             elif verdict is not None:
                 return _misbehaved(hook, verdict)
         return None
 
-    def around_route(self, route: Route, run: Callable[[], AgentResponse]) -> AgentResponse:
-        return self._around(self._route, _arguments(route), route, run, partial(for_route, route))
+    def around_route(self, request: Request, run: Callable[[], AgentResponse]) -> AgentResponse:
+        return self._around(
+            self._route, _arguments(request), request, run, partial(for_request, request)
+        )
 
-    def around_call(self, call: Call, run: Callable[[], AgentResponse]) -> AgentResponse:
-        arguments = {"definition": call.member.definition, "envelope": call.envelope}
-        return self._around(self.handle, arguments, call.route, run, partial(for_call, call))
+    def around_attempt(self, attempt: Attempt, run: Callable[[], AgentResponse]) -> AgentResponse:
+        arguments = {"definition": attempt.registration.definition, "envelope": attempt.envelope}
+        return self._around(
+            self.handle, arguments, attempt.request, run, partial(for_attempt, attempt)
+        )
 
     def _around(
         self,
         hooks: Sequence[Hook],
         arguments: Arguments,
-        route: Route,
+        request: Request,
         run: Callable[[], AgentResponse],
         stamp: Callable[[AgentResponse, AgentResponse | None], AgentResponse],
     ) -> AgentResponse:
@@ -118,7 +122,7 @@ class Hooks:
                 answer = step(*args)
             except Exception as error:
                 cause = inner.error if inner else None
-                answer = AgentResponse.failure(self._raised(hook, error, route, cause))
+                answer = AgentResponse.failure(self._raised(hook, error, request, cause))
             if answer is _GO_ON or (answer is inner and inner is not None):
                 return answer
             if not isinstance(answer, AgentResponse):
@@ -142,12 +146,12 @@ class Hooks:
             raise
         return response
 
-    def routed(self, route: Route, response: AgentResponse) -> None:
+    def routed(self, request: Request, response: AgentResponse) -> None:
         for hook in self._routed:
             try:
-                hook({**_arguments(route), "response": response})
+                hook({**_arguments(request), "response": response})
             except Exception as error:
-                self._raised(hook, error, route)
+                self._raised(hook, error, request)
 
     def forwarded_headers(self, envelope: IntentEnvelope) -> Mapping[str, str]:
         headers: dict[str, str] = {}
@@ -164,56 +168,56 @@ class Hooks:
         """Call each observer. One that raises is logged, and the others go on."""
         for hook in hooks:
             try:
-                answer = outside_any_call(hook.__call__, arguments)
+                answer = outside_any_attempt(hook.__call__, arguments)
                 if take is not None:
                     take(answer)
             except Exception as error:
                 log_exception(router_log, f"{hook} raised", error, {})
 
     def _raised(
-        self, hook: Hook, error: Exception, route: Route, cause: ErrorInfo | None = None
+        self, hook: Hook, error: Exception, request: Request, cause: ErrorInfo | None = None
     ) -> ErrorInfo:
         if isinstance(error, self._settings.propagate):
             raise error
-        fields = request_fields(route.envelope.intent, route.metadata)
+        fields = request_fields(request.envelope.intent, request.metadata)
         log_exception(router_log, f"{hook} raised", error, fields)
         message = f"{hook} raised {describe(error, self._settings.debug)}"
         return ErrorInfo(ErrorCode.PLUGIN_ERROR, message, cause=cause, exception=error)
 
 
-def run_hooks(route: Route, run: Callable[[], AgentResponse]) -> AgentResponse:
+def run_hooks(request: Request, run: Callable[[], AgentResponse]) -> AgentResponse:
     """Run a route that hooks watch. What they send is a new request, so that needs a bound too."""
-    if route.caller is not None:
-        return outside_any_call(run)
+    if request.caller is not None:
+        return outside_any_attempt(run)
     outer = _open_requests.get()
     # A task can outlive the request whose context variables it copied.
     unfinished = [each for each in outer if each.response is None]
     if len(unfinished) > _MAX_NESTED_REQUESTS:
-        return route.refuse(_TOO_NESTED)
+        return request.refuse(_TOO_NESTED)
     try:
-        _open_requests.set((*unfinished, route))
-        return outside_any_call(run)
+        _open_requests.set((*unfinished, request))
+        return outside_any_attempt(run)
     finally:
         _open_requests.set(outer)
 
 
-def _arguments(route: Route) -> Arguments:
-    return {"envelope": route.envelope, "is_root": not route.is_follow_up}
+def _arguments(request: Request) -> Arguments:
+    return {"envelope": request.envelope, "is_root": not request.is_follow_up}
 
 
-def _take_envelope(route: Route, changed: IntentEnvelope) -> None:
+def _take_envelope(request: Request, changed: IntentEnvelope) -> None:
     """An admit hook may change anything but where the request comes from."""
-    old, metadata = route.metadata, traced(changed.metadata)
-    if route.is_follow_up and metadata is not old:
+    old, metadata = request.metadata, traced(changed.metadata)
+    if request.is_follow_up and metadata is not old:
         metadata = attrs.evolve(
             metadata,
             correlation_id=old.correlation_id,
             causation_id=old.causation_id,
             source=old.source,
         )
-    path = route.envelope.routing_metadata
-    route.envelope = attrs.evolve(changed, metadata=metadata, routing_metadata=path)
-    route.metadata = metadata
+    path = request.envelope.routing_metadata
+    request.envelope = attrs.evolve(changed, metadata=metadata, routing_metadata=path)
+    request.metadata = metadata
 
 
 def _enter(hook: Hook, arguments: Arguments, entered: list[tuple[Hook, Wrapper]]) -> Any:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Gate(Generic[T]):
+class InFlight(Generic[T]):
     """Lets work in while it is open.
 
     Passing takes no lock: work is added before `open` is read, and `open` is cleared before

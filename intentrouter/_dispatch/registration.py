@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from .._agents.lifecycle import Lifecycle
 from .._logs import log_exception
 from .._payloads import default_converter
-from .._payloads.building import Misfit, payload_builder
+from .._payloads.building import PayloadError, payload_builder
 from .._values.definition import AgentDefinition, Capability
 from .._values.enums import ContextScope, ErrorCode
 from .._values.envelope import IntentEnvelope, build_envelope, build_path
@@ -18,10 +18,10 @@ from .._values.errors import ErrorInfo, RegistrationError
 from .._values.intents import IntentRef, Pattern
 from .._values.mappings import EMPTY
 from .._values.request import NO_CONTEXT, UNROUTED, IntentContext
-from .in_flight import Gate
+from .in_flight import InFlight
 from .runtime import Host
 from .scopes import cut_context, cut_metadata, narrower
-from .tree import Call
+from .tree import Attempt
 
 if TYPE_CHECKING:
     from .._agents.base import BaseAgent
@@ -32,11 +32,11 @@ F = TypeVar("F")
 _NO_SCOPE = ContextScope.NONE
 
 
-class Offer:
+class Binding:
     """One capability of one agent, ready to be matched and called."""
 
-    def __init__(self, member: "Member", capability: Capability) -> None:
-        self.member = member
+    def __init__(self, registration: "Registration", capability: Capability) -> None:
+        self.registration = registration
         self.capability = capability
         self.pattern = Pattern.parse(capability.intent)
         self.build_input = self._builder("input", capability.input)
@@ -45,16 +45,16 @@ class Offer:
     def _builder(self, role: str, kind: Any) -> Callable[[Any], Any] | None:
         if kind is None:
             return None
-        converter = self.member.host.settings.converter or default_converter()
+        converter = self.registration.host.settings.converter or default_converter()
         try:
             return payload_builder(converter, kind, forbid_extra=self.capability.forbid_extra)
         except RegistrationError as error:
             raise RegistrationError(
-                f"Agent {self.member.name!r}, {role} of {self.capability.intent!r}: {error}"
+                f"Agent {self.registration.name!r}, {role} of {self.capability.intent!r}: {error}"
             ) from error
 
 
-class Member:
+class Registration:
     def __init__(
         self,
         agent: "BaseAgent",
@@ -62,7 +62,7 @@ class Member:
         host: Host,
         *,
         origin: str,
-        parent: "Member | None",
+        parent: "Registration | None",
         config: Mapping[str, Any],
     ) -> None:
         self.agent = agent
@@ -76,16 +76,16 @@ class Member:
         self.parent = parent
         self.config = config
         self.scope = narrower(definition.context_scope, host.settings.max_scope)
-        self.offers = [Offer(self, capability) for capability in definition.capabilities]
+        self.bindings = [Binding(self, capability) for capability in definition.capabilities]
         self.emits = [Pattern.parse(text) for text in definition.emits or ()]
-        self.gate: Gate[Call] = Gate(open=False)
+        self.in_flight: InFlight[Attempt] = InFlight(open=False)
         self._worker_share = (host.settings.max_workers + 1) // 2
-        self._surely_room = 0 if definition.max_concurrency else self._worker_share
+        self._calls_below_limit = 0 if definition.max_concurrency else self._worker_share
         self.lifecycle = Lifecycle(self)
         self.lock = threading.Lock()
 
     def forget_threads(self) -> None:
-        self.gate.forget_threads()
+        self.in_flight.forget_threads()
         self.lifecycle.forget_threads()
         self.lock = threading.Lock()
 
@@ -93,44 +93,46 @@ class Member:
     def log(self) -> logging.Logger:
         return logging.getLogger(f"intentrouter.agents.{self.name}")
 
-    def enter(self, call: Call) -> ErrorInfo | None:
+    def enter(self, attempt: Attempt) -> ErrorInfo | None:
         """Count the call in, or say why the agent cannot take it now."""
-        if len(self.gate.inside) < self._surely_room:
-            return None if self.gate.enter(call) else self.lifecycle.not_ready()
+        if len(self.in_flight.inside) < self._calls_below_limit:
+            return None if self.in_flight.enter(attempt) else self.lifecycle.not_ready()
         with self.lock:
-            if self.gate.open and (full := self._why_full()):
+            if self.in_flight.open and (full := self._why_full()):
                 return ErrorInfo(ErrorCode.AGENT_BUSY, f"Agent {self.name!r} {full}. Try later.")
-            return None if self.gate.enter(call) else self.lifecycle.not_ready()
+            return None if self.in_flight.enter(attempt) else self.lifecycle.not_ready()
 
     def _why_full(self) -> str | None:
         limit = self.definition.max_concurrency
-        if limit is not None and len(self.gate.inside) >= limit:
+        if limit is not None and len(self.in_flight.inside) >= limit:
             return f"is at max_concurrency={limit}"
         # The pool charges a worker to the agent that it started with, not to one that hangs in a
         # follow-up. Without this, such an agent would get the workers of all that emit to it.
         workers, own = self.host.worker_threads, threading.get_ident()
         if own in workers:
-            held = {thread for thread in self.gate.inside.copy().values() if thread in workers}
+            held = {thread for thread in self.in_flight.inside.copy().values() if thread in workers}
             if len(held - {own}) >= self._worker_share:
                 return f"holds half of max_workers={self.host.settings.max_workers}"
         return None
 
-    def view(self, call: Call, env: IntentEnvelope) -> IntentEnvelope | ErrorInfo:
+    def view(self, attempt: Attempt, env: IntentEnvelope) -> IntentEnvelope | ErrorInfo:
         """The envelope as this agent may see it, or why it may not."""
         feature = self.definition.feature
         if feature is not None and not self.has_feature(feature, env.context):
             return self._locked(feature)
         payload = env.payload
-        if call.offer.build_input is not None:
+        if attempt.binding.build_input is not None:
             try:
-                payload = call.offer.build_input(payload)
-            except Misfit as misfit:
-                return misfit_error(
-                    ErrorCode.VALIDATION_ERROR, f"The payload does not fit {self.name!r}", misfit
+                payload = attempt.binding.build_input(payload)
+            except PayloadError as payload_error:
+                return payload_failure(
+                    ErrorCode.VALIDATION_ERROR,
+                    f"The payload does not fit {self.name!r}",
+                    payload_error,
                 )
-        context, metadata, path = env.context, call.route.metadata, env.routing_metadata
+        context, metadata, path = env.context, attempt.request.metadata, env.routing_metadata
         if context is not NO_CONTEXT:
-            context = call.seen_context = cut_context(context, self.scope)
+            context = attempt.seen_context = cut_context(context, self.scope)
         if self.scope is _NO_SCOPE:
             metadata = cut_metadata(metadata, self.scope)
         if path is UNROUTED:
@@ -182,8 +184,8 @@ def _ask(has_feature: Callable[..., Any], feature: str, context: IntentContext) 
     return bool(answer)
 
 
-def misfit_error(code: ErrorCode, lead: str, misfit: Misfit) -> ErrorInfo:
-    faults = [f"{each['path']}: {each['message']}" for each in misfit.errors[:3]]
-    if len(misfit.errors) > len(faults):
-        faults.append(f"and {len(misfit.errors) - len(faults)} more")
-    return ErrorInfo(code, f"{lead}: {'; '.join(faults)}", details={"errors": misfit.errors})
+def payload_failure(code: ErrorCode, lead: str, payload_error: PayloadError) -> ErrorInfo:
+    faults = [f"{each['path']}: {each['message']}" for each in payload_error.errors[:3]]
+    if len(payload_error.errors) > len(faults):
+        faults.append(f"and {len(payload_error.errors) - len(faults)} more")
+    return ErrorInfo(code, f"{lead}: {'; '.join(faults)}", details={"errors": payload_error.errors})

@@ -24,12 +24,12 @@ from .._values.response import AgentResponse
 from .._values.text import did_you_mean
 from .follow_ups import as_follow_up
 from .hooks import Hooks, run_hooks
-from .in_flight import Gate
+from .in_flight import InFlight
 from .isolation import copy_containers
 from .limits import NOT_AWAITED
-from .registration import Member, Offer
+from .registration import Binding, Registration
 from .runtime import Settings
-from .tree import Call, Route, agents_of, current_call
+from .tree import Attempt, Request, agents_of, current_attempt
 from .waiting import run_on_workers
 from .workers import Workers
 
@@ -48,7 +48,9 @@ class Dispatcher:
         self.hooks = Hooks(settings)
         self.workers = Workers(settings.max_workers)
         self.worker_threads = self.workers.threads
-        self.gate: Gate[Route] = Gate(open=True)  # counts requests, not their follow-ups
+        self.in_flight: InFlight[Request] = InFlight(
+            open=True
+        )  # counts requests, not their follow-ups
         place = {name: getattr(settings, name) for name in ("node_id", "environment", "studio_id")}
         self._place = {name: value for name, value in place.items() if value is not None}
         self._placed_context = IntentContext(**self._place)
@@ -57,162 +59,170 @@ class Dispatcher:
         self,
         envelope: IntentEnvelope,
         services: Mapping[Any, Any] = EMPTY,
-        only: Member | None = None,
+        only: Registration | None = None,
     ) -> AgentResponse:
         """Route a request. From inside one of this router's agents, that is a follow-up.
 
         `only` is for a direct call of `handle()`: that agent, its guards, and no hooks.
         """
-        caller = current_call.get()
+        caller = current_attempt.get()
         if caller is not None:
             if caller.ended and not caller.abandoned:
                 caller = None  # a task that outlived its call, with a copy of its variables
-            elif caller.member.host is self:
+            elif caller.registration.host is self:
                 envelope = envelope if only else as_follow_up(caller, envelope)
                 return self.follow_up(envelope, caller, services, only)
-        route = Route(envelope, caller, self.settings, services, only)
+        request = Request(envelope, caller, self.settings, services, only)
         if caller is not None:
-            route.budget = route.budget.lowered_to(self.settings.max_hops)
-            caller.await_route(route)
+            request.budget = request.budget.lowered_to(self.settings.max_hops)
+            caller.await_request(request)
         try:
-            return self._run(route, None if self.gate.enter(route) else _CLOSED)
+            return self._run(request, None if self.in_flight.enter(request) else _CLOSED)
         finally:
-            self.gate.leave(route)
+            self.in_flight.leave(request)
 
     def follow_up(
         self,
         envelope: IntentEnvelope,
-        emitter: Call,
+        emitter: Attempt,
         services: Mapping[Any, Any] = EMPTY,
-        only: Member | None = None,
+        only: Registration | None = None,
     ) -> AgentResponse:
-        inherited = emitter.route.services
+        inherited = emitter.request.services
         services = inherited if services is EMPTY else {**inherited, **services}
-        route = Route(envelope, emitter, self.settings, services, only)
-        route.is_follow_up = True
-        emitter.await_route(route)
-        return self._run(route, NOT_AWAITED if route.cancelled else None)
+        request = Request(envelope, emitter, self.settings, services, only)
+        request.is_follow_up = True
+        emitter.await_request(request)
+        return self._run(request, NOT_AWAITED if request.cancelled else None)
 
-    def _run(self, route: Route, refusal: ErrorInfo | None) -> AgentResponse:
+    def _run(self, request: Request, refusal: ErrorInfo | None) -> AgentResponse:
         if self._place:
-            self._fill_in_place(route)
+            self._add_router_context(request)
         hooks = self.hooks
         try:
-            if hooks.watch_routes and route.only is None:
-                response = run_hooks(route, partial(self._run_with_hooks, route, refusal, hooks))
+            if hooks.watch_routes and request.only is None:
+                response = run_hooks(
+                    request, partial(self._run_with_hooks, request, refusal, hooks)
+                )
             else:
-                plan = self._plan(route)
-                if route.is_follow_up:
-                    refusal = refusal or _refuse_emit(route)
-                response = route.refuse(refusal) if refusal else self._follow(route, plan)
+                plan = self._plan(request)
+                if request.is_follow_up:
+                    refusal = refusal or _refuse_emit(request)
+                response = request.refuse(refusal) if refusal else self._follow(request, plan)
         except BaseException:
-            route.response = route.cut_off()
+            request.response = request.cut_off()
             raise
         finally:
-            route.caller = None  # it holds this route, and a cycle would wait for the collector
-        route.response = response
+            request.caller = None  # it holds this route, and a cycle would wait for the collector
+        request.response = response
         if router_log.isEnabledFor(DEBUG):
-            _log(route, response)
+            _log(request, response)
         return response
 
     def _run_with_hooks(
-        self, route: Route, refusal: ErrorInfo | None, hooks: Hooks
+        self, request: Request, refusal: ErrorInfo | None, hooks: Hooks
     ) -> AgentResponse:
-        route.envelope = _passed_on(route, route.envelope.payload)  # hooks see the trace id
-        refusal = refusal or hooks.admit(route) or _refuse_emit(route)
+        request.envelope = _passed_on(request, request.envelope.payload)  # hooks see the trace id
+        refusal = refusal or hooks.admit(request) or _refuse_emit(request)
         if self._place:
-            self._fill_in_place(route)  # again: a hook may have brought a context of its own
-        plan = self._plan(route)
-        if refusal := refusal or route.obstacle():
-            response = route.refuse(refusal)
+            self._add_router_context(request)  # again: a hook may have brought a context of its own
+        plan = self._plan(request)
+        if refusal := refusal or request.obstacle():
+            response = request.refuse(refusal)
         else:
-            response = hooks.around_route(route, partial(self._follow, route, plan))
-        hooks.routed(route, response)
+            response = hooks.around_route(request, partial(self._follow, request, plan))
+        hooks.routed(request, response)
         return response
 
-    def _fill_in_place(self, route: Route) -> None:
-        given = route.envelope.context
+    def _add_router_context(self, request: Request) -> None:
+        given = request.envelope.context
         missing: dict[str, Any] = {
             name: value for name, value in self._place.items() if getattr(given, name) is None
         }
         if missing:
             filled = self._placed_context if given is NO_CONTEXT else attrs.evolve(given, **missing)
-            route.envelope = attrs.evolve(route.envelope, context=filled)
+            request.envelope = attrs.evolve(request.envelope, context=filled)
 
-    def _plan(self, route: Route) -> Plan:
-        envelope, only = route.envelope, route.only
+    def _plan(self, request: Request) -> Plan:
+        envelope, only = request.envelope, request.only
         if only is not None:
-            offers = [offer for offer in only.offers if offer.pattern.matches(envelope.intent)]
-            step = min(offers, key=self.table.rank) if offers else only.name
+            bindings = [
+                binding for binding in only.bindings if binding.pattern.matches(envelope.intent)
+            ]
+            step = min(bindings, key=self.table.rank) if bindings else only.name
             plan = Plan(DIRECT, (step,), envelope.routing)
         elif envelope.routing is NO_ROUTING:
             plan = self.table.candidates(envelope.intent).default_plan
         else:
             plan = self.table.candidates(envelope.intent).plan(envelope.routing)
         if plan.options is not NO_ROUTING:
-            route.limit(plan.options)
+            request.limit(plan.options)
         return plan
 
-    def _follow(self, route: Route, plan: Plan) -> AgentResponse:
+    def _follow(self, request: Request, plan: Plan) -> AgentResponse:
         """Try the plan's steps one after another, until its strategy is content."""
         strategy = plan.strategy
         if strategy is GATHER or strategy is PARALLEL:
-            return self._follow_at_once(route, plan)
-        run = self._hooked_call if self.hooks.handle and route.only is None else _call
+            return self._follow_at_once(request, plan)
+        run = self._hooked_call if self.hooks.handle and request.only is None else _attempt
         for step in plan.steps:
-            if not isinstance(step, Offer):
-                error = self._not_served(route, step)
-                if obstacle := error if strategy is DIRECT else route.spend_hop():
-                    return route.refuse(obstacle)
-                stamp = route.stamp(step, (step,), perf_counter(), EMPTY)
-                attempt = AgentResponse(error=error, metadata=stamp)
-            elif not step.member.registered:
+            if not isinstance(step, Binding):
+                error = self._not_served(request, step)
+                if obstacle := error if strategy is DIRECT else request.spend_hop():
+                    return request.refuse(obstacle)
+                stamp = request.stamp(step, (step,), perf_counter(), EMPTY)
+                response = AgentResponse(error=error, metadata=stamp)
+            elif not step.registration.registered:
                 continue
-            elif obstacle := route.spend_hop():
-                return route.refuse(obstacle)
+            elif obstacle := request.spend_hop():
+                return request.refuse(obstacle)
             else:
-                call = _prepare(route, plan, step)
-                route.running = (call,)
-                timed = call.timeout is not None
-                attempt = run_on_workers(self.workers, [call], run)[call] if timed else run(call)
-            route.attempts += (attempt,)
-            route.running = ()
+                attempt = _prepare(request, plan, step)
+                request.running = (attempt,)
+                timed = attempt.timeout is not None
+                response = (
+                    run_on_workers(self.workers, [attempt], run)[attempt] if timed else run(attempt)
+                )
+            request.attempts += (response,)
+            request.running = ()
             if strategy is DIRECT:
-                return route.answer(attempt, route.attempts)
-            if strategy is FALLBACK and (attempt.error is None or attempt.error.final):
+                return request.answer(response, request.attempts)
+            if strategy is FALLBACK and (response.error is None or response.error.final):
                 break
-        return self._conclude(route, strategy)
+        return self._conclude(request, strategy)
 
-    def _follow_at_once(self, route: Route, plan: Plan) -> AgentResponse:
-        calls, obstacle = [], None
+    def _follow_at_once(self, request: Request, plan: Plan) -> AgentResponse:
+        attempts, obstacle = [], None
         for step in plan.steps:
-            if isinstance(step, Offer) and step.member.registered:
-                if obstacle := route.spend_hop():
+            if isinstance(step, Binding) and step.registration.registered:
+                if obstacle := request.spend_hop():
                     break
-                calls.append(_prepare(route, plan, step))
-        route.running = tuple(calls)
+                attempts.append(_prepare(request, plan, step))
+        request.running = tuple(attempts)
         racing = plan.strategy is PARALLEL
-        run = self._hooked_call if self.hooks.handle else _call
-        responses = run_on_workers(self.workers, calls, run, until_success=racing)
-        route.attempts = tuple(responses[call] for call in calls)
-        route.running = ()
+        run = self._hooked_call if self.hooks.handle else _attempt
+        responses = run_on_workers(self.workers, attempts, run, until_success=racing)
+        request.attempts = tuple(responses[attempt] for attempt in attempts)
+        request.running = ()
         if racing and (winner := next((each for each in responses.values() if each.ok), None)):
-            return route.answer(winner, route.attempts)
-        return route.refuse(obstacle) if obstacle else self._conclude(route, plan.strategy)
+            return request.answer(winner, request.attempts)
+        return request.refuse(obstacle) if obstacle else self._conclude(request, plan.strategy)
 
-    def _conclude(self, route: Route, strategy: RoutingStrategy) -> AgentResponse:
-        attempts = route.attempts
+    def _conclude(self, request: Request, strategy: RoutingStrategy) -> AgentResponse:
+        attempts = request.attempts
         if not attempts:
-            return route.refuse(self.table.not_found(route.envelope.intent))
+            return request.refuse(self.table.not_found(request.envelope.intent))
         if strategy is FALLBACK:
-            return route.answer(attempts[-1], attempts)
-        return route.answer(next((each for each in attempts if not each.ok), attempts[0]), attempts)
+            return request.answer(attempts[-1], attempts)
+        return request.answer(
+            next((each for each in attempts if not each.ok), attempts[0]), attempts
+        )
 
-    def _hooked_call(self, call: Call) -> AgentResponse:
-        return self.hooks.around_call(call, partial(_call, call))
+    def _hooked_call(self, attempt: Attempt) -> AgentResponse:
+        return self.hooks.around_attempt(attempt, partial(_attempt, attempt))
 
-    def _not_served(self, route: Route, name: str) -> ErrorInfo:
-        intent = route.envelope.intent
+    def _not_served(self, request: Request, name: str) -> ErrorInfo:
+        intent = request.envelope.intent
         hint = did_you_mean(name, self.table.candidates(intent).by_name)
         message = f"No agent named {name!r} serves {str(intent)!r}.{hint}"
         return ErrorInfo(ErrorCode.ROUTING_ERROR, message)
@@ -225,52 +235,58 @@ class Dispatcher:
         hooks.notify(hooks.state_changed, {"definition": definition, "old": old, "new": new})
 
 
-def _refuse_emit(route: Route) -> ErrorInfo | None:
-    if route.is_follow_up and route.caller is not None:
-        return route.caller.member.refuse_emit(route.envelope.intent)
+def _refuse_emit(request: Request) -> ErrorInfo | None:
+    if request.is_follow_up and request.caller is not None:
+        return request.caller.registration.refuse_emit(request.envelope.intent)
     return None
 
 
-def _prepare(route: Route, plan: Plan, offer: Offer) -> Call:
-    envelope = route.envelope
-    timeout = offer.member.definition.timeout
+def _prepare(request: Request, plan: Plan, binding: Binding) -> Attempt:
+    envelope = request.envelope
+    timeout = binding.registration.definition.timeout
     if plan.options.timeout is not None:
         timeout = lesser(timeout, plan.options.timeout)
     # An abandoned call runs on beside its caller, so a timed one gets its own payload too.
     if len(plan.steps) > 1 or plan.strategy is not DIRECT or timeout is not None:
-        envelope = _passed_on(route, copy_containers(envelope.payload))
-    call = Call(route, offer, envelope)
+        envelope = _passed_on(request, copy_containers(envelope.payload))
+    attempt = Attempt(request, binding, envelope)
     if timeout is not None:
-        call.set_timeout(timeout)
-    return call
+        attempt.set_timeout(timeout)
+    return attempt
 
 
-def _passed_on(route: Route, payload: Any) -> IntentEnvelope:
+def _passed_on(request: Request, payload: Any) -> IntentEnvelope:
     """The route's envelope with its trace id, and the agents that have had it so far."""
-    given = route.envelope
+    given = request.envelope
     path = given.routing_metadata
-    if route.attempts:
-        path = build_path(path.decision_path + agents_of(route.attempts), path.call_chain)
-    return build_envelope(given.intent, payload, given.context, route.metadata, given.routing, path)
+    if request.attempts:
+        path = build_path(path.decision_path + agents_of(request.attempts), path.call_chain)
+    return build_envelope(
+        given.intent, payload, given.context, request.metadata, given.routing, path
+    )
 
 
-def _call(call: Call) -> AgentResponse:
-    if call.route.cancelled or call.abandoned:  # while it was on its way here
-        return call.response or call.abandon(NOT_AWAITED)
-    outer = current_call.get()
+def _attempt(attempt: Attempt) -> AgentResponse:
+    if attempt.request.cancelled or attempt.abandoned:  # while it was on its way here
+        return attempt.response or attempt.abandon(NOT_AWAITED)
+    outer = current_attempt.get()
     try:
-        current_call.set(call)  # inside the `try`, since a signal's exception can come at any call
-        return BaseAgent.handle(call.member.agent, call.envelope)
+        current_attempt.set(
+            attempt
+        )  # inside the `try`, since a signal's exception can come at any call
+        return BaseAgent.handle(attempt.registration.agent, attempt.envelope)
     except BaseException:
-        call.member.gate.leave(call)  # even in the `finally` where `handle` does this
+        attempt.registration.in_flight.leave(
+            attempt
+        )  # even in the `finally` where `handle` does this
         raise
     finally:
-        current_call.set(outer)
+        current_attempt.set(outer)
 
 
-def _log(route: Route, response: AgentResponse) -> None:
+def _log(request: Request, response: AgentResponse) -> None:
     stamp = response.metadata
-    fields = {"agent": stamp.agent, **request_fields(route.envelope.intent, route.metadata)}
+    fields = {"agent": stamp.agent, **request_fields(request.envelope.intent, request.metadata)}
     FieldLogger(router_log, fields).debug(
         "Routed %s to %s in %.3f ms: %s",
         stamp.intent,

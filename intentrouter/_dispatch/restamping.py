@@ -9,13 +9,15 @@ import attrs
 
 from .._values.mappings import read_only
 from .._values.response import UNSTAMPED, AgentResponse, ResponseMetadata, TokenUsage
-from .tree import Call, Route
+from .tree import Attempt, Request
 
 
-def for_route(route: Route, answer: AgentResponse, inner: AgentResponse | None) -> AgentResponse:
-    if inner is None and _was_made_for(route, answer):  # another router did the work
-        route.budget.charge(answer)
-        route.attempts = answer.attempts
+def for_request(
+    request: Request, answer: AgentResponse, inner: AgentResponse | None
+) -> AgentResponse:
+    if inner is None and _was_made_for(request, answer):  # another router did the work
+        request.budget.charge(answer)
+        request.attempts = answer.attempts
         return answer
     usage = _own_usage(answer, inner)
     if inner is not None and usage is None and _same_outcome(answer, inner):  # only an edit
@@ -26,16 +28,18 @@ def for_route(route: Route, answer: AgentResponse, inner: AgentResponse | None) 
         usage = _total(inner.usage, usage)
     stamp = ResponseMetadata(extra=answer.metadata.extra)
     bare = AgentResponse(payload=answer.payload, error=answer.error, usage=usage, metadata=stamp)
-    return route.answer(bare, route.attempts)
+    return request.answer(bare, request.attempts)
 
 
-def for_call(call: Call, answer: AgentResponse, inner: AgentResponse | None) -> AgentResponse:
+def for_attempt(
+    attempt: Attempt, answer: AgentResponse, inner: AgentResponse | None
+) -> AgentResponse:
     if inner is not None and answer.metadata is inner.metadata:  # only an edit
         usage = answer.usage
     else:  # the agent's tokens are spent, whoever answers
         usage = _total(inner.usage if inner else None, _own_usage(answer, inner))
-    call.extra = read_only({**call.extra, **answer.metadata.extra})
-    return call.finish(answer.payload, answer.error, usage)
+    attempt.extra = read_only({**attempt.extra, **answer.metadata.extra})
+    return attempt.finish(answer.payload, answer.error, usage)
 
 
 def _same_outcome(answer: AgentResponse, inner: AgentResponse) -> bool:
@@ -53,11 +57,11 @@ def _own_usage(answer: AgentResponse, inner: AgentResponse | None) -> TokenUsage
     return answer.usage if answer.metadata is UNSTAMPED and not passed_on else None
 
 
-def _was_made_for(route: Route, answer: AgentResponse) -> bool:
-    stamp, ids = answer.metadata, route.metadata
+def _was_made_for(request: Request, answer: AgentResponse) -> bool:
+    stamp, ids = answer.metadata, request.metadata
     return (
         (stamp.request_id, stamp.trace_id) == (ids.request_id, ids.trace_id)
         and stamp.started_at is not None
         # The same envelope may have been routed before, with the same ids.
-        and stamp.started_at >= datetime.fromtimestamp(route.started_on_clock, UTC)
+        and stamp.started_at >= datetime.fromtimestamp(request.started_on_clock, UTC)
     )

@@ -13,8 +13,8 @@ from .._values.response import AgentResponse
 if TYPE_CHECKING:
     from cattrs import Converter
 
-    from .registration import Member
-    from .tree import Call
+    from .registration import Registration
+    from .tree import Attempt
 
 
 class Settings(NamedTuple):
@@ -42,9 +42,9 @@ class Host(Protocol):
     worker_threads: set[int]
     register: Callable[..., None]  # `Router.register`
 
-    def follow_up(self, envelope: IntentEnvelope, emitter: "Call") -> AgentResponse: ...
+    def follow_up(self, envelope: IntentEnvelope, emitter: "Attempt") -> AgentResponse: ...
 
-    def route(self, envelope: IntentEnvelope, *, only: "Member") -> AgentResponse: ...
+    def route(self, envelope: IntentEnvelope, *, only: "Registration") -> AgentResponse: ...
 
     def forwarded_headers(self, envelope: IntentEnvelope) -> Mapping[str, str]: ...
 

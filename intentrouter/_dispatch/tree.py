@@ -1,4 +1,4 @@
-"""Work in flight. A `Route` is one envelope's way; a `Call` is one agent's attempt at it.
+"""Work in flight. A `Request` is one envelope's way; a `Attempt` is one agent's attempt at it.
 
 Routes hold their calls and calls their follow-up routes, so the tree can be read at any moment,
 even while a hung agent is still inside it.
@@ -26,14 +26,14 @@ from .limits import DEADLINE_PASSED, NOT_AWAITED, Budget, limit_error
 from .runtime import Settings
 
 if TYPE_CHECKING:
-    from .registration import Member, Offer
+    from .registration import Binding, Registration
 
 T = TypeVar("T")
 
-current_call: ContextVar["Call | None"] = ContextVar("intentrouter_call", default=None)
+current_attempt: ContextVar["Attempt | None"] = ContextVar("intentrouter_call", default=None)
 
 
-class Route:
+class Request:
     """Times are `perf_counter` readings, with `inf` for never."""
 
     __slots__ = (
@@ -45,10 +45,10 @@ class Route:
     def __init__(
         self,
         envelope: IntentEnvelope,
-        caller: "Call | None",
+        caller: "Attempt | None",
         settings: Settings,
         services: Mapping[Any, Any] = EMPTY,
-        only: "Member | None" = None,
+        only: "Registration | None" = None,
     ) -> None:
         self.envelope = envelope
         self.metadata = traced(envelope.metadata)
@@ -57,7 +57,7 @@ class Route:
         self.only = only  # the agent whose `handle()` was called directly
         self.is_follow_up = False  # a route on another router has a caller, but is not in its tree
         self.attempts: tuple[AgentResponse, ...] = ()
-        self.running: tuple[Call, ...] = ()
+        self.running: tuple[Attempt, ...] = ()
         self.response: AgentResponse | None = None
         self.cancelled = False
         self.started = perf_counter()
@@ -69,7 +69,7 @@ class Route:
             self.deadline: float = inf
             self.expires: float = inf  # the deadline, or the timeout of a call above if sooner
         else:
-            above = caller.route
+            above = caller.request
             self.budget = above.budget
             self.deadline = above.deadline
             self.expires = above.expires if above.expires < caller.cutoff else caller.cutoff
@@ -132,7 +132,7 @@ class Route:
     def cut_off(self) -> AgentResponse:
         """Cancel the route, and return what there is of it so far."""
         self.cancelled = True
-        running = [call.response or call.abandon(NOT_AWAITED) for call in self.running]
+        running = [attempt.response or attempt.abandon(NOT_AWAITED) for attempt in self.running]
         # Its own thread may be moving a call from `running` to `attempts` just now.
         attempts = {each.metadata.agent: each for each in (*self.attempts, *running)}
         cancelled = (each for each in attempts.values() if each.error is NOT_AWAITED)
@@ -140,18 +140,31 @@ class Route:
         return self.answer(chosen, tuple(attempts.values()))
 
 
-class Call:
+class Attempt:
     __slots__ = (
-        "abandoned", "begun", "cutoff", "ended", "envelope", "extra", "follow_ups", "member",
-        "offer", "refusal", "response", "route", "seen_context", "started", "timeout",
+        "abandoned",
+        "begun",
+        "binding",
+        "cutoff",
+        "ended",
+        "envelope",
+        "extra",
+        "follow_ups",
+        "refusal",
+        "registration",
+        "request",
+        "response",
+        "seen_context",
+        "started",
+        "timeout",
     )  # fmt: skip
 
-    def __init__(self, route: Route, offer: "Offer", envelope: IntentEnvelope) -> None:
-        self.route = route
-        self.offer = offer
-        self.member = offer.member
+    def __init__(self, request: Request, binding: "Binding", envelope: IntentEnvelope) -> None:
+        self.request = request
+        self.binding = binding
+        self.registration = binding.registration
         self.envelope = envelope
-        self.follow_ups: list[Route | AgentResponse] = []  # a proxy adds finished responses
+        self.follow_ups: list[Request | AgentResponse] = []  # a proxy adds finished responses
         self.extra = EMPTY
         self.seen_context = envelope.context
         self.refusal: ErrorInfo | None = None  # from `require`; stands even if the agent catches it
@@ -163,10 +176,10 @@ class Call:
 
     def set_timeout(self, seconds: float) -> None:
         self.timeout = seconds
-        self.cutoff = min(self.started + seconds, self.route.deadline)
+        self.cutoff = min(self.started + seconds, self.request.deadline)
 
     def time_left(self) -> float | None:
-        expires = min(self.cutoff, self.route.expires)
+        expires = min(self.cutoff, self.request.expires)
         return None if expires == inf else max(0.0, expires - perf_counter())
 
     @property
@@ -174,14 +187,14 @@ class Call:
         return self.time_left() == 0
 
     def is_waiting(self) -> bool:
-        return any(type(each) is Route and each.response is None for each in self.follow_ups)
+        return any(type(each) is Request and each.response is None for each in self.follow_ups)
 
-    def await_route(self, route: Route) -> None:
+    def await_request(self, request: Request) -> None:
         if not self.ended:
-            self.follow_ups.append(route)
+            self.follow_ups.append(request)
         # Read again: another thread may have ended the call without seeing this route.
         if self.ended:
-            route.cancelled = True
+            request.cancelled = True
 
     def finish(
         self, payload: Any, error: ErrorInfo | None, usage: TokenUsage | None = None
@@ -197,7 +210,7 @@ class Call:
         """End the call without waiting for the agent."""
         self.abandoned = True
         response = self._end(None, error, usage)
-        self.member.gate.recount()
+        self.registration.in_flight.recount()
         return response
 
     def _end(
@@ -205,15 +218,15 @@ class Call:
     ) -> AgentResponse:
         self.ended = True
         follow_ups = self._collect_follow_ups() if self.follow_ups else ()
-        member = self.member
-        stamp = self.route.stamp(member.name, member.path, self.started, self.extra)
+        registration = self.registration
+        stamp = self.request.stamp(registration.name, registration.path, self.started, self.extra)
         self.response = response = build_response(payload, error, usage, stamp, (), follow_ups)
         return response
 
     def _collect_follow_ups(self) -> tuple[AgentResponse, ...]:
         responses = []
         for each in self.follow_ups:
-            if isinstance(each, Route):
+            if isinstance(each, Request):
                 response = each.response or each.cut_off()
                 if each.is_follow_up:
                     responses.append(response)
@@ -229,11 +242,12 @@ class Call:
                 yield each.response
 
     def timeout_error(self) -> ErrorInfo:
-        if self.cutoff == self.route.deadline:
+        if self.cutoff == self.request.deadline:
             return DEADLINE_PASSED
         return ErrorInfo(
             ErrorCode.AGENT_TIMEOUT,
-            f"Agent {self.member.name!r} did not answer within timeout={self.timeout:g} seconds.",
+            f"Agent {self.registration.name!r} did not answer within "
+            f"timeout={self.timeout:g} seconds.",
         )
 
 
@@ -241,21 +255,23 @@ def agents_of(attempts: tuple[AgentResponse, ...]) -> tuple[str, ...]:
     return tuple(name for each in attempts for name in each.metadata.decision_path)
 
 
-def outside_any_call(function: Callable[..., T], *args: Any) -> T:
+def outside_any_attempt(function: Callable[..., T], *args: Any) -> T:
     """Run a hook, which is no part of the call that happened to set it off."""
-    call = current_call.get()
+    attempt = current_attempt.get()
     try:
-        current_call.set(None)  # inside the `try`, since a signal's exception can come at any call
+        current_attempt.set(
+            None
+        )  # inside the `try`, since a signal's exception can come at any call
         return function(*args)
     finally:
-        current_call.set(call)
+        current_attempt.set(attempt)
 
 
-def calls_on_this_stack() -> list[Call]:
+def attempts_on_this_stack() -> list[Attempt]:
     """The current call and those that wait for it. Waiting for one of them would never end."""
-    calls = []
-    call = current_call.get()
-    while call is not None and not call.ended:
-        calls.append(call)
-        call = call.route.caller
-    return calls
+    attempts = []
+    attempt = current_attempt.get()
+    while attempt is not None and not attempt.ended:
+        attempts.append(attempt)
+        attempt = attempt.request.caller
+    return attempts

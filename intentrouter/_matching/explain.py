@@ -2,7 +2,7 @@
 
 import attrs
 
-from .._dispatch.registration import Offer
+from .._dispatch.registration import Binding
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef
 from .._values.request import RoutingOptions
@@ -39,13 +39,13 @@ def explain(table: Table, intent: IntentRef, asked: RoutingOptions) -> Explanati
     for step in plan.steps:
         if isinstance(step, str):
             name, reason = step, f"{named[step]}, but does not serve this intent"
-        elif (name := step.member.name) in named:
+        elif (name := step.registration.name) in named:
             reason = f"{_match(step)}; {named[name]}"
         else:
             reason, above = _match(step) + _why_below(table, step, above), step
-        if isinstance(step, Offer) and (own := step.member.definition.timeout) is not None:
+        if isinstance(step, Binding) and (own := step.registration.definition.timeout) is not None:
             reason += f"; its own timeout is {own:g} s"
-        candidates.append(Candidate(agent=name, reason=reason, serves=isinstance(step, Offer)))
+        candidates.append(Candidate(agent=name, reason=reason, serves=isinstance(step, Binding)))
     policy = table.policies.find(intent)
     return Explanation(
         intent=intent,
@@ -65,16 +65,16 @@ def _suggestions(table: Table, intent: IntentRef) -> list[str]:
     return [] if best.pattern.name == intent.name else table.near_misses(intent.name, 1, 0.93)
 
 
-def _match(offer: Offer) -> str:
-    name = offer.pattern.name
+def _match(binding: Binding) -> str:
+    name = binding.pattern.name
     kind = "catch-all" if name == ANY else "prefix" if name.endswith(ANY) else "exact match"
-    return f"{kind} {offer.capability.intent}"
+    return f"{kind} {binding.capability.intent}"
 
 
-def _why_below(table: Table, offer: Offer, above: Offer | None) -> str:
+def _why_below(table: Table, binding: Binding, above: Binding | None) -> str:
     if above is None:
         return ""
-    own, other = offer.member.definition, above.member.definition
+    own, other = binding.registration.definition, above.registration.definition
     reasons = (
         f"less specific than {other.name}",
         f"less specific version than {other.name}",
@@ -82,5 +82,5 @@ def _why_below(table: Table, offer: Offer, above: Offer | None) -> str:
         f"node_priority {own.node_priority} comes after {other.node_priority}",
         f"ties with {other.name}, so the name decides",
     )
-    ranks = zip(reasons, table.rank(offer), table.rank(above), strict=True)
+    ranks = zip(reasons, table.rank(binding), table.rank(above), strict=True)
     return "; " + next(reason for reason, mine, theirs in ranks if mine != theirs)

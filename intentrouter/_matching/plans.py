@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import attrs
 
-from .._dispatch.registration import Offer
+from .._dispatch.registration import Binding
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef, Pattern, pattern_names
 from .._values.request import FAN_OUT, NO_ROUTING, RoutingOptions
@@ -18,17 +18,19 @@ class Plan:
     """A step is an offer, or the name of an agent that was asked for and does not serve."""
 
     strategy: RoutingStrategy
-    steps: tuple[Offer | str, ...]
+    steps: tuple[Binding | str, ...]
     options: RoutingOptions
 
 
 class Candidates:
     """The agents that serve one intent, best first, and the policy for it."""
 
-    def __init__(self, ranked: list[Offer], policy: RoutingOptions) -> None:
-        self.by_name = {offer.member.name: offer for offer in ranked}
+    def __init__(self, ranked: list[Binding], policy: RoutingOptions) -> None:
+        self.by_name = {binding.registration.name: binding for binding in ranked}
         self._all = tuple(ranked)
-        self._regular = tuple(offer for offer in ranked if offer.pattern.name != ANY) or self._all
+        self._regular = (
+            tuple(binding for binding in ranked if binding.pattern.name != ANY) or self._all
+        )
         self._policy = policy
         self.default_plan = self._plan(policy)
 
@@ -41,7 +43,7 @@ class Candidates:
         if not self._all:
             return Plan(strategy, (), options)
         if options.fallback_agents:
-            names = [target or self._all[0].member.name, *options.fallback_agents]
+            names = [target or self._all[0].registration.name, *options.fallback_agents]
         elif target is not None:
             names = [target, *self.by_name] if strategy is RoutingStrategy.FALLBACK else [target]
         else:

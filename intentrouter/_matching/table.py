@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect
 
-from .._dispatch.registration import Member, Offer
+from .._dispatch.registration import Binding, Registration
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
 from .._values.intents import ANY, IntentRef, Pattern, covers, pattern_names
@@ -18,7 +18,7 @@ class Table:
     def __init__(self, policies: Policies, node_id: str | None) -> None:
         self.policies = policies
         self._node_id = node_id
-        self._offers: dict[str, dict[Offer, None]] = {}  # by pattern name; each an ordered set
+        self._bindings: dict[str, dict[Binding, None]] = {}  # by pattern name; each an ordered set
         self._forget_answers()
         self.forget_threads()
 
@@ -29,19 +29,19 @@ class Table:
         self._cache: dict[str, Candidates] = {}
         self._spellings: tuple[list[str], list[str]] | None = None
 
-    def add(self, member: Member) -> None:
+    def add(self, registration: Registration) -> None:
         with self._lock:
-            for offer in member.offers:
-                self._offers.setdefault(offer.pattern.name, {})[offer] = None
+            for binding in registration.bindings:
+                self._bindings.setdefault(binding.pattern.name, {})[binding] = None
             self._forget_answers()
 
-    def remove(self, member: Member) -> None:
+    def remove(self, registration: Registration) -> None:
         with self._lock:
-            for offer in member.offers:
-                same_name = self._offers.get(offer.pattern.name, {})
-                same_name.pop(offer, None)
+            for binding in registration.bindings:
+                same_name = self._bindings.get(binding.pattern.name, {})
+                same_name.pop(binding, None)
                 if not same_name:
-                    self._offers.pop(offer.pattern.name, None)
+                    self._bindings.pop(binding.pattern.name, None)
             self._forget_answers()
 
     def candidates(self, intent: IntentRef) -> Candidates:
@@ -50,43 +50,43 @@ class Table:
     def _match(self, intent: IntentRef) -> Candidates:
         policy = self.policies.find(intent)
         with self._lock:
-            best: dict[Member, Offer] = {}
-            for offer in sorted(self._named(intent), key=self.rank):
-                if covers(offer.pattern.version, intent.version):
-                    best.setdefault(offer.member, offer)
+            best: dict[Registration, Binding] = {}
+            for binding in sorted(self._named(intent), key=self.rank):
+                if covers(binding.pattern.version, intent.version):
+                    best.setdefault(binding.registration, binding)
             candidates = Candidates(list(best.values()), policy.options if policy else NO_ROUTING)
             if best:  # callers can invent unknown names without end
-                if len(self._cache) >= 2 * len(self._offers) + _SPARE_CACHE_ENTRIES:
+                if len(self._cache) >= 2 * len(self._bindings) + _SPARE_CACHE_ENTRIES:
                     self._cache = {}
                 self._cache[intent._text] = candidates
             return candidates
 
-    def _named(self, intent: IntentRef) -> list[Offer]:
+    def _named(self, intent: IntentRef) -> list[Binding]:
         """The offers for the intent's name, in any version."""
         with self._lock:
             names = pattern_names(intent.name)
-            return [offer for name in names for offer in self._offers.get(name, ())]
+            return [binding for name in names for binding in self._bindings.get(name, ())]
 
-    def rank(self, offer: Offer) -> tuple[int, int, bool, int, str]:
-        definition = offer.member.definition
+    def rank(self, binding: Binding) -> tuple[int, int, bool, int, str]:
+        definition = binding.registration.definition
         remote = definition.node_id not in (None, self._node_id)
-        return *offer.pattern.vagueness, remote, definition.node_priority, definition.name
+        return *binding.pattern.vagueness, remote, definition.node_priority, definition.name
 
-    def overlapping(self, pattern: Pattern) -> list[Offer]:
+    def overlapping(self, pattern: Pattern) -> list[Binding]:
         """The offers that serve some intent which `pattern` matches."""
         with self._lock:
-            names = self._offers if pattern.name.endswith(ANY) else pattern_names(pattern.name)
-            offers = [offer for name in names for offer in self._offers.get(name, ())]
-        return [offer for offer in offers if offer.pattern.overlaps(pattern)]
+            names = self._bindings if pattern.name.endswith(ANY) else pattern_names(pattern.name)
+            bindings = [binding for name in names for binding in self._bindings.get(name, ())]
+        return [binding for binding in bindings if binding.pattern.overlaps(pattern)]
 
     def other_versions(self, intent: IntentRef) -> list[str]:
-        patterns = {offer.pattern for offer in self._named(intent)}
+        patterns = {binding.pattern for binding in self._named(intent)}
         others = {each.version for each in patterns if not each.matches(intent)}
         return [f"{intent.name}@{version}" for version in sorted(others)]
 
     def near_misses(self, name: str, count: int, likeness: float = 0.6) -> list[str]:
         with self._lock:
-            names = list(self._offers)
+            names = list(self._bindings)
         return _nearest_patterns(name, names, count, likeness)
 
     def not_found(self, intent: IntentRef) -> ErrorInfo:
@@ -109,8 +109,8 @@ class Table:
         with self._lock:
             if self._spellings is None:
                 self._spellings = (
-                    sorted(self._offers, key=str.lower),
-                    sorted(self._offers, key=_backwards),
+                    sorted(self._bindings, key=str.lower),
+                    sorted(self._bindings, key=_backwards),
                 )
             spellings = self._spellings
         close = []

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 from .._values.errors import RegistrationError
 from .._values.text import type_name
-from .faults import Fault, Misfit, collect, misfit
+from .faults import Fault, PayloadError, collect, payload_error
 
 if TYPE_CHECKING:
     import cattrs
 
-__all__ = ["Misfit", "payload_builder"]
+__all__ = ["PayloadError", "payload_builder"]
 
 
 def payload_builder(
     converter: "cattrs.Converter", kind: Any, *, forbid_extra: bool
 ) -> Callable[[Any], Any]:
-    """A function that gives the payload as a `kind`, or raises `Misfit` and nothing else.
+    """A function that gives the payload as a `kind`, or raises `PayloadError` and nothing else.
 
     Raises `RegistrationError` if `kind`, or any type nested in it, cannot be built.
     """
@@ -43,7 +43,7 @@ def payload_builder(
             except Exception as error:
                 collect(faults, error)
         except RecursionError:
-            raise misfit("is nested too deeply, or contains itself") from None
-        raise Misfit(faults)
+            raise payload_error("is nested too deeply, or contains itself") from None
+        raise PayloadError(faults)
 
     return build

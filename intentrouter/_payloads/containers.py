@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._values.errors import RegistrationError
 from . import kinds
-from .faults import Fault, Misfit, collect, expected, misfit
+from .faults import Fault, PayloadError, collect, expected, payload_error
 from .fields import as_mapping, fields_of
 from .hooks import Hook, hook_for
 
@@ -50,7 +50,7 @@ def _fixed_hook(items: Any, least: int, make: Any, converter: "Converter") -> Ho
         if not isinstance(value, ORDERED):
             raise expected("a list", value)
         if not least <= len(value) <= len(steps):
-            raise misfit(f"expected a list of length {length}")
+            raise payload_error(f"expected a list of length {length}")
         return make(*_built_items(value, steps))
 
     return build
@@ -65,7 +65,7 @@ def _built_items(values: Any, steps: Any) -> list[Any]:
         except Exception as error:
             collect(faults, error, index)
     if faults:
-        raise Misfit(faults)
+        raise PayloadError(faults)
     return built
 
 
@@ -85,12 +85,12 @@ def mapping_hook(kind: Any, converter: "Converter") -> Hook:
                 collect(faults, error, key)
             try:
                 if (built_key := _built_key(key, key_hook, key_kind)) in built:
-                    raise misfit("is another spelling of an earlier key")
+                    raise payload_error("is another spelling of an earlier key")
                 built[built_key] = item
             except Exception as error:
                 collect(faults, error, key)
         if faults:
-            raise Misfit(faults)
+            raise PayloadError(faults)
         return built
 
     return build
@@ -100,13 +100,13 @@ def _built_key(key: Any, hook: Hook, kind: Any) -> Any:
     """JSON has only strings for keys, so here alone "7" is the JSON form of 7."""
     try:
         return hook(key, kind)
-    except Misfit as error:
+    except PayloadError as error:
         try:
             if json.dumps(parsed := json.loads(key)) == key:
                 return hook(parsed, kind)
         except (TypeError, ValueError):
             pass
-        raise Misfit([((), f"as a key, {message}") for _, message in error.faults]) from None
+        raise PayloadError([((), f"as a key, {message}") for _, message in error.faults]) from None
 
 
 def _require_hashable(item: Any, kind: Any) -> None:

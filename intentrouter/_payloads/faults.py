@@ -14,7 +14,7 @@ MISSING = "is required"
 UNKNOWN_KEY = "is not a known key"
 
 
-class Misfit(IntentRouterError, ValueError):
+class PayloadError(IntentRouterError, ValueError):
     """A value does not fit its type. `errors` has a `path` and a `message` for each fault."""
 
     def __init__(self, faults: list[Fault]) -> None:
@@ -40,12 +40,12 @@ def _step(path: str, key: object) -> str:
     return f"{path}[int]" if is_unprintable else child_path(path, key)
 
 
-def misfit(message: str, *keys: object) -> Misfit:
-    return Misfit([(keys, message)])
+def payload_error(message: str, *keys: object) -> PayloadError:
+    return PayloadError([(keys, message)])
 
 
-def expected(what: str, value: object) -> Misfit:
-    return misfit(f"expected {what}, got {type_name(value)}")
+def expected(what: str, value: object) -> PayloadError:
+    return payload_error(f"expected {what}, got {type_name(value)}")
 
 
 def collect(faults: list[Fault], error: Exception, *keys: object) -> None:
@@ -53,13 +53,13 @@ def collect(faults: list[Fault], error: Exception, *keys: object) -> None:
     for below, message in _faults_behind(error):
         faults.append(((*keys, *below), message))
         if len(faults) > MAX_FAULTS:
-            raise Misfit(faults) from None
+            raise PayloadError(faults) from None
 
 
 def _faults_behind(error: Exception) -> Iterable[Fault]:
     if isinstance(error, RecursionError):
         raise error  # going on to the next field of a cyclic payload would take for ever
-    if isinstance(error, Misfit):
+    if isinstance(error, PayloadError):
         return error.faults
     if isinstance(error, ExceptionGroup):
         return _grouped_faults(error)

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from .._values.errors import RegistrationError
 from . import kinds
-from .faults import MISSING, Fault, Misfit, collect, expected, misfit
+from .faults import MISSING, Fault, PayloadError, collect, expected, payload_error
 from .fields import ABSENT, fields_of
 from .recursion import made_once
 from .scalars import SCALARS, is_choice, is_instance, none_of
@@ -19,7 +19,7 @@ Parts = Callable[[Any], Iterable[tuple[object, Any, Check]]]  # each part's key,
 
 
 def checker(kind: Any) -> Check:
-    """A function that raises `Misfit` unless its argument already is of this kind."""
+    """A function that raises `PayloadError` unless its argument already is of this kind."""
     return made_once((checker, kind), lambda: _new_checker(kinds.bare(kind)))
 
 
@@ -48,7 +48,7 @@ def _new_checker(kind: Any) -> Check:
                 except Exception as error:
                     collect(faults, error, key)
             if faults:
-                raise Misfit(faults)
+                raise PayloadError(faults)
 
     return check
 
@@ -67,7 +67,7 @@ def _union_checker(kind: Any) -> Check:
             try:
                 check_member(value)
                 return
-            except Misfit as error:
+            except PayloadError as error:
                 if error.faults[0][0]:  # the class was right, and a part of it wrong
                     inner = error
         raise inner or expected(kinds.kind_name(kind), value)
@@ -114,12 +114,12 @@ def _field_parts(kind: Any) -> Parts | None:
 
 
 def _report_missing(_: Any) -> None:
-    raise misfit(MISSING)
+    raise payload_error(MISSING)
 
 
 def _fixed_parts(value: Any, checks: list[Check]) -> Iterable[tuple[object, Any, Check]]:
     if len(value) != len(checks):
-        raise misfit(f"expected a tuple of length {len(checks)}")
+        raise payload_error(f"expected a tuple of length {len(checks)}")
     return zip(range(len(checks)), value, checks, strict=True)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._values.errors import RegistrationError
 from . import kinds
-from .faults import MAX_FAULTS, MISSING, UNKNOWN_KEY, Misfit
+from .faults import MAX_FAULTS, MISSING, UNKNOWN_KEY, PayloadError
 from .fields import as_mapping, fields_of
 from .hooks import Hook
 
@@ -39,11 +39,11 @@ def model_hook(model: Any, converter: "Converter") -> Hook:
 
 
 def translated(error: Exception, value: Any) -> Exception:
-    """Pydantic's verdict on `value` as a `Misfit`, and any other exception as it is."""
+    """Pydantic's verdict on `value` as a `PayloadError`, and any other exception as it is."""
     if not (type(error).__module__.startswith("pydantic") and hasattr(error, "errors")):
         return error
     found = islice(error.errors(), MAX_FAULTS + 1)
-    return Misfit([(_keys(one, value), _message(one)) for one in found])
+    return PayloadError([(_keys(one, value), _message(one)) for one in found])
 
 
 def _require_complete(model: Any) -> None:

@@ -8,7 +8,7 @@ import attrs
 
 from .._values.errors import RegistrationError
 from . import kinds
-from .faults import MISSING, UNKNOWN_KEY, Fault, Misfit, collect, expected, misfit
+from .faults import MISSING, UNKNOWN_KEY, Fault, PayloadError, collect, expected, payload_error
 from .fields import ABSENT, Field, as_mapping, field_names, fields_of
 from .hooks import Hook, hook_for
 from .instances import checker
@@ -41,7 +41,7 @@ def record_hook(kind: Any, converter: "Converter") -> Hook:
                 if (item := data.get(field.name, ABSENT)) is not ABSENT:
                     arguments[field.alias] = hook(item, field.kind)
                 elif field.required:
-                    raise misfit(MISSING)
+                    raise payload_error(MISSING)
             except Exception as error:
                 collect(faults, error, field.name)
         if data is not value and fields and not (arguments or faults):
@@ -49,7 +49,7 @@ def record_hook(kind: Any, converter: "Converter") -> Hook:
         if forbid_extra:
             for key in data:
                 if key not in known:
-                    collect(faults, misfit(UNKNOWN_KEY), key)
+                    collect(faults, payload_error(UNKNOWN_KEY), key)
         return _constructed(cls, arguments, faults)
 
     return build
@@ -76,14 +76,14 @@ def _require_constructor(cls: Any, fields: list[Field]) -> None:
 def _constructed(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> Any:
     if faults:
         _ask_validators(cls, arguments, faults)
-        raise Misfit(faults)
+        raise PayloadError(faults)
     try:
         return cls(**arguments)
     except Exception as error:
         _ask_validators(cls, arguments, faults)
         if not faults:
             collect(faults, translated(error, arguments))  # it may be a pydantic dataclass
-        raise Misfit(faults) from None
+        raise PayloadError(faults) from None
 
 
 def _ask_validators(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> None:

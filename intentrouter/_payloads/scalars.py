@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, get_args
 from uuid import UUID
 
-from .faults import Misfit, expected, misfit
+from .faults import PayloadError, expected, payload_error
 
 _LARGEST_EXACT_FLOAT = 2**53
 _DAY = r"\d{4}-\d\d-\d\d"
@@ -45,7 +45,7 @@ def _number(value: Any, kind: Any) -> Any:
             return kind(value)
     except OverflowError:
         pass
-    raise misfit("expected a finite number")
+    raise payload_error("expected a finite number")
 
 
 def _decimal(value: Any, kind: Any) -> Any:
@@ -53,7 +53,7 @@ def _decimal(value: Any, kind: Any) -> Any:
         raise expected("a decimal number", value)
     text = str(value)  # so that 0.1 is not 0.1000000000000000055...
     if not _NUMBER.fullmatch(text):
-        raise misfit("expected a finite decimal number")
+        raise payload_error("expected a finite decimal number")
     return kind(text)
 
 
@@ -71,7 +71,7 @@ def _from_text(what: str, pattern: str, method: str | None = None) -> ScalarHook
                 return (getattr(kind, method) if method else kind)(value)
         except ValueError:
             pass
-        raise misfit(f"expected {what}")
+        raise payload_error(f"expected {what}")
 
     return build
 
@@ -90,9 +90,11 @@ def is_choice(value: Any, choice: Any) -> bool:
     return isinstance(value, bool) == isinstance(choice, bool) and bool(value == choice)
 
 
-def none_of(choices: Iterable[Any], *keys: object) -> Misfit:
+def none_of(choices: Iterable[Any], *keys: object) -> PayloadError:
     shown = [repr(one.value if isinstance(one, Enum) else one) for one in choices]
-    return misfit(f"expected one of {', '.join(shown[:20])}{', ...' * (len(shown) > 20)}", *keys)
+    return payload_error(
+        f"expected one of {', '.join(shown[:20])}{', ...' * (len(shown) > 20)}", *keys
+    )
 
 
 def literal_hook(kind: Any) -> ScalarHook:

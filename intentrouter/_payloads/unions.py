@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from .._values.errors import RegistrationError
 from . import kinds
 from .containers import ORDERED
-from .faults import Misfit, misfit
+from .faults import PayloadError, payload_error
 from .fields import ABSENT, Field, as_mapping, fields_of
 from .hooks import Hook, HostHook, hook_for
 from .scalars import is_choice, none_of
@@ -58,7 +58,7 @@ def union_hook(kind: Any, converter: "Converter") -> Hook:
             try:
                 member = _best_class(classes, tags, as_mapping(value))
                 return member.hook(value, member.kind)
-            except Misfit as error:
+            except PayloadError as error:
                 refusal = error
         for member in candidates:
             try:
@@ -68,9 +68,9 @@ def union_hook(kind: Any, converter: "Converter") -> Hook:
             except Exception as error:
                 is_meant = member.is_array and isinstance(value, ORDERED)
                 is_meant = is_meant or (member.is_mapping and is_object)
-                if is_meant and isinstance(error, Misfit):
+                if is_meant and isinstance(error, PayloadError):
                     refusal = refusal or error
-        raise refusal or misfit(f"does not fit {_either(members)}")
+        raise refusal or payload_error(f"does not fit {_either(members)}")
 
     return build
 
@@ -114,8 +114,8 @@ def _best_class(classes: list[_Member], tags: list[str], data: Mapping[Any, Any]
         if not any(is_choice(data.get(key, ABSENT), choice) for choice in choices):
             raise none_of(choices, key)
     if tags_agree and is_complete:
-        raise misfit(f"could be {_either(best)}")
-    raise misfit(f"does not have the keys of {_either(best)}")
+        raise payload_error(f"could be {_either(best)}")
+    raise payload_error(f"does not have the keys of {_either(best)}")
 
 
 def _rank(member: _Member, tags: list[str], data: Mapping[Any, Any]) -> tuple[bool, int, bool, int]:

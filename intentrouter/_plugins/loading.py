@@ -9,10 +9,10 @@ import attrs
 import pluggy
 
 from .. import hookspecs
-from .._agents.registry import Supervisor
+from .._agents.registry import Registry
 from .._config import Tables
 from .._dispatch.hooks import Hook, Hooks
-from .._dispatch.registration import Member
+from .._dispatch.registration import Registration
 from .._dispatch.request import Dispatcher
 from .._logs import describe, log_exception, router_log
 from .._values.errors import IntentRouterError, PluginError
@@ -49,11 +49,11 @@ class _Loading:
 
 class Plugins:
     def __init__(
-        self, router: "Router", dispatcher: Dispatcher, supervisor: Supervisor, tables: Tables
+        self, router: "Router", dispatcher: Dispatcher, registry: Registry, tables: Tables
     ) -> None:
         self._router = router
         self._dispatcher = dispatcher
-        self._supervisor = supervisor
+        self._registry = registry
         self._tables = tables
         self._manager = Manager(PROJECT)
         self._manager.add_hookspecs(hookspecs)
@@ -66,16 +66,16 @@ class Plugins:
     def loading(self) -> str | None:
         return self._loading[0].name if self._loading else None
 
-    def note_registered(self, member: Member) -> None:
+    def note_registered(self, registration: Registration) -> None:
         if self._loading:
-            self._loading[0].agents.append(member.name)
-            self._loading[-1].undo.callback(self._supervisor.undo, member)
+            self._loading[0].agents.append(registration.name)
+            self._loading[-1].undo.callback(self._registry.undo, registration)
 
     def add(self, plugin: object, name: str | None) -> PluginReport:
         if inspect.isclass(plugin):
             raise TypeError(f"{plugin.__name__} is a class. Add an instance: {plugin.__name__}().")
-        with self._supervisor.lock:
-            self._supervisor.expect_open("add a plugin")
+        with self._registry.lock:
+            self._registry.expect_open("add a plugin")
             return self._load(PluginReport(name=name or self._free_name(plugin)), lambda: plugin)
 
     def load_installed(
@@ -86,8 +86,8 @@ class Plugins:
             if name not in (names := {point.name for point in points}):
                 hint = did_you_mean(name, names) or " Install the package that provides it."
                 raise PluginError(f"No plugin named {quoted(name)} is installed.{hint}")
-        with self._supervisor.lock:
-            self._supervisor.expect_open("load plugins")
+        with self._registry.lock:
+            self._registry.expect_open("load plugins")
             return [
                 self._load_entry_point(point)
                 for point in points

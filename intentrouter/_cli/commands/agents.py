@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ..._dispatch.registration import Member
+from ..._dispatch.registration import Registration
 from ...wire import to_dict
 from ..routers import RouterSource
 from ..terminal import Output, json_option
@@ -18,8 +18,8 @@ def agents(get_router: RouterSource, as_json: bool) -> None:
     out = Output()
     router = get_router()
     plugins = {name: each.name for each in router._plugins.reports for name in each.agents}
-    members = sorted(router._supervisor.members.items())
-    entries = [_entry(member, plugins.get(name)) for name, member in members]
+    registrations = sorted(router._registry.registrations.items())
+    entries = [_entry(registration, plugins.get(name)) for name, registration in registrations]
     if as_json:
         out.json(to_dict(entries))
     elif entries:
@@ -32,8 +32,8 @@ def agents(get_router: RouterSource, as_json: bool) -> None:
         )
 
 
-def _entry(member: Member, plugin: str | None) -> dict[str, Any]:
-    definition = member.definition
+def _entry(registration: Registration, plugin: str | None) -> dict[str, Any]:
+    definition = registration.definition
     return {
         "name": definition.name,
         "version": definition.version,
@@ -42,7 +42,7 @@ def _entry(member: Member, plugin: str | None) -> dict[str, Any]:
         "emits": definition.emits,
         "nodePriority": definition.node_priority,
         "plugin": plugin,
-        "origin": member.origin.removesuffix(f" (plugin {plugin})"),
+        "origin": registration.origin.removesuffix(f" (plugin {plugin})"),
     }
 
 

@@ -61,19 +61,21 @@ def graph(get_router: RouterSource, language: str | None, as_json: bool) -> None
 
 
 def _wiring(router: Router) -> tuple[list[Node], list[Edge]]:
-    members = sorted(router._supervisor.members.items())
-    agents = {name: Node(f"a{n}", "agent", name) for n, (name, _) in enumerate(members, 1)}
+    registrations = sorted(router._registry.registrations.items())
+    agents = {name: Node(f"a{n}", "agent", name) for n, (name, _) in enumerate(registrations, 1)}
     intents: dict[Pattern, Node] = {}  # by pattern, since `a` and `a@1.0` are one intent
 
     def intent(pattern: Pattern, text: str) -> str:
         return intents.setdefault(pattern, Node(f"i{len(intents) + 1}", "intent", text)).id
 
     edges = []
-    for name, member in members:
-        for offer in member.offers:
-            served = intent(offer.pattern, offer.capability.intent)
+    for name, registration in registrations:
+        for binding in registration.bindings:
+            served = intent(binding.pattern, binding.capability.intent)
             edges.append(Edge(served, agents[name].id, "serves"))
-        for text, pattern in zip(member.definition.emits or (), member.emits, strict=True):
+        for text, pattern in zip(
+            registration.definition.emits or (), registration.emits, strict=True
+        ):
             emitted = intent(pattern, text)
             edges.append(Edge(agents[name].id, emitted, "emits"))
             edges += [
@@ -84,9 +86,9 @@ def _wiring(router: Router) -> tuple[list[Node], list[Edge]]:
 
 def _servers(router: Router, emitted: Pattern) -> list[str]:
     """Prefixes count, or a cycle through one would not show. A bare `*` is a last resort."""
-    offers = router._table.overlapping(emitted)
-    regular = [offer for offer in offers if offer.pattern.name != ANY]
-    return sorted(offer.member.name for offer in regular or offers)
+    bindings = router._table.overlapping(emitted)
+    regular = [binding for binding in bindings if binding.pattern.name != ANY]
+    return sorted(binding.registration.name for binding in regular or bindings)
 
 
 def _mermaid(nodes: list[Node], edges: list[Edge]) -> Iterator[str]:
