@@ -91,7 +91,7 @@ def read_config(path: str | os.PathLike[str]) -> Config:
 
 
 def parse_config(data: object) -> Config:
-    sections = _known_keys("the configuration", data, ("router", "routes", "agents", "plugins"))
+    sections = read_table("the configuration", data, ("router", "routes", "agents", "plugins"))
 
     def tables(section: str) -> Iterator[tuple[str, str, object]]:
         for name, table in _table(f"[{section}]", sections.get(section, {})).items():
@@ -113,17 +113,22 @@ def _route(where: str, pattern: str, options: object) -> RoutingOptions:
         for key, value in _table(where, options).items():
             if isinstance(value, Mapping):  # TOML reads [routes.a.b] as a table inside [routes.a]
                 raise ValueError(f'put the pattern in quotes: [routes."{pattern}.{key}"].')
-        return RoutingOptions(**_known_keys(where, options, _ROUTE_KEYS))
+        return RoutingOptions(**read_table(where, options, _ROUTE_KEYS))
 
 
 def _checked(where: str, table: object, keys: Mapping[str, Check]) -> Mapping[str, Any]:
-    given = _known_keys(where, table, keys)
+    given = read_table(where, table, keys)
     with _located(where):
         return read_only({key: keys[key](key, value) for key, value in given.items()})
 
 
-def _known_keys(where: str, table: object, keys: Collection[str]) -> dict[str, Any]:
-    """The table under the keys' own spellings, which are read in any case."""
+def read_table(
+    where: str, table: object, keys: Collection[str], *, required: Collection[str] = ()
+) -> dict[str, Any]:
+    """The table under the keys' own spellings, which are read in any case.
+
+    Raises `ConfigError` for an unknown, repeated or missing key. `where` names the table.
+    """
     spellings = {fold_key(key): key for key in keys}
     known: dict[str, Any] = {}
     for written, value in _table(where, table).items():
@@ -134,6 +139,9 @@ def _known_keys(where: str, table: object, keys: Collection[str]) -> dict[str, A
         if key in known:
             raise ConfigError(f"{key!r} is given twice in {where}. Keep one.")
         known[key] = value
+    for key in required:
+        if key not in known:
+            raise ConfigError(f"{where} needs the key {key!r}.")
     return known
 
 

@@ -14,6 +14,7 @@ PIN = Path(__file__).with_name("public_api.txt")
 MODULES = [
     "intentrouter",
     "intentrouter.hookspecs",
+    "intentrouter.plugin_kit",
     "intentrouter.testing",
     "intentrouter.wire",
     "intentrouter_journal",

@@ -1,10 +1,27 @@
 """The read-only mapping that values hold, and which of its keys are secret."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
-_SENSITIVE = re.compile("secret|password|token|key|credential|authorization|cookie", re.I)
+from .text import fold_key
+
+SENSITIVE_WORDS = ("secret", "password", "token", "key", "credential", "authorization", "cookie")
+IDEMPOTENCY_KEY = "Idempotency-Key"
+
+
+def is_idempotency_key(key: str) -> bool:
+    return fold_key(key) == fold_key(IDEMPOTENCY_KEY)
+
+
+@lru_cache(maxsize=256)  # every request with baggage asks, mostly about the same few keys
+def is_sensitive(key: str) -> bool:
+    """Does a header's or a baggage entry's name hold one of `SENSITIVE_WORDS`, in any case?
+
+    `Idempotency-Key` is no secret: it names a request, and grants nothing.
+    """
+    lowered = key.casefold()
+    return any(word in lowered for word in SENSITIVE_WORDS) and not is_idempotency_key(key)
 
 
 class ReadOnlyMapping(Mapping[str, Any]):
@@ -23,6 +40,9 @@ class ReadOnlyMapping(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._data)
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._data.items()  # the inherited view looks each key up again
 
     def __hash__(self) -> int:
         return hash(frozenset(self._data))
@@ -44,9 +64,9 @@ def read_only(data: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def without_secrets(data: Mapping[str, Any]) -> Mapping[str, Any]:
     """Returns `data` itself when there is nothing to leave out."""
-    kept = {key: value for key, value in data.items() if not _SENSITIVE.search(key)}
+    kept = {key: value for key, value in data.items() if not is_sensitive(key)}
     return data if len(kept) == len(data) else read_only(kept)
 
 
 def masked_repr(data: Mapping[str, Any]) -> str:
-    return repr({key: "***" if _SENSITIVE.search(key) else data[key] for key in data})
+    return repr({key: "***" if is_sensitive(key) else data[key] for key in data})

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
-    """Escape what could move a cursor, forge a log line or reorder text."""
+    """Escape what could move a cursor, forge a log line, reorder text or fail to encode."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,55 @@
+"""What plugins have in common: config tables, intent patterns, secrets and safe text."""
+
+import os
+from pathlib import Path
+
+import attrs
+
+from ._config import read_table
+from ._values.errors import ConfigError
+from ._values.intents import ANY, IntentRef, Pattern, as_intent
+from ._values.mappings import IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
+from ._values.text import did_you_mean, fold_key, printable, type_name
+
+__all__ = [
+    "IDEMPOTENCY_KEY",
+    "SENSITIVE_WORDS",
+    "IntentPattern",
+    "did_you_mean",
+    "fold_key",
+    "is_sensitive",
+    "printable",
+    "read_path",
+    "read_table",
+]
+
+
+def read_path(where: str, value: object, base_dir: Path) -> Path:
+    """A path from a config, with `~` expanded. A relative one starts at `base_dir`."""
+    if not isinstance(value, str | os.PathLike) or not value:
+        given = "empty" if value == "" else type_name(value)
+        raise ConfigError(f"{where} must be the name of a file or a folder, not {given}.")
+    return base_dir / os.path.expanduser(value)
+
+
+@attrs.frozen
+class IntentPattern:
+    """A pattern such as `llm.*`. As in `routes`, a name with no version means all its versions."""
+
+    text: str
+    _parsed: Pattern = attrs.field(init=False, eq=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "_parsed", Pattern.parse(self.text, ANY))
+
+    def matches(self, intent: IntentRef | str) -> bool:
+        return self._parsed.matches(as_intent(intent))
+
+    def overlaps(self, capability: str) -> bool:
+        """Does a capability's intent or pattern serve some intent that this matches?"""
+        return self._parsed.overlaps(Pattern.parse(capability))
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Of the patterns that match one intent, the most specific has the lowest."""
+        return self._parsed.vagueness

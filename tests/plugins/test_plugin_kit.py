@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import pytest
+
+from intentrouter import ConfigError
+from intentrouter.plugin_kit import IntentPattern, is_sensitive, printable, read_path, read_table
+
+KEYS = ["path", "keep_days"]
+
+
+@pytest.mark.parametrize("written", ["keep_days", "keepDays", "KEEP-DAYS"])
+def test_a_table_is_read_in_any_case(written):
+    assert read_table("[plugins.x]", {written: 3}, KEYS) == {"keep_days": 3}
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"path": "a", "keep_day": 3}, r"'keep_day' in \[plugins.x\]. Did you mean 'keep_days'"),
+        ({"path": "a", "PATH": "b"}, "'path' is given twice"),
+        ({"keep_days": 3}, "needs the key 'path'"),
+        ("a.db", "must be a table, not str"),
+    ],
+)
+def test_a_wrong_table_is_refused_with_the_cause(table, message):
+    with pytest.raises(ConfigError, match=message):
+        read_table("[plugins.x]", table, KEYS, required=["path"])
+
+
+def test_a_path_starts_at_the_config_folder_unless_it_is_absolute(tmp_path):
+    assert read_path("path", "a.db", tmp_path) == tmp_path / "a.db"
+    assert read_path("path", "/var/a.db", tmp_path) == Path("/var/a.db")
+    assert read_path("path", "~/a.db", tmp_path) == Path.home() / "a.db"
+
+
+@pytest.mark.parametrize("value", ["", None, 3])
+def test_what_is_no_path_is_refused(value, tmp_path):
+    with pytest.raises(ConfigError, match="store must be the name of a file"):
+        read_path("store", value, tmp_path)
+
+
+def test_a_pattern_matches_as_a_route_does():
+    assert IntentPattern("llm.*").matches("llm.chat")
+    assert IntentPattern("llm.chat").matches("llm.chat@2")
+    assert not IntentPattern("llm.*").matches("llm")
+    assert IntentPattern("llm.chat").overlaps("llm.*")
+    assert not IntentPattern("llm.chat@2").overlaps("llm.chat")
+
+
+def test_the_most_specific_pattern_ranks_first():
+    patterns = map(IntentPattern, ["*", "a.b.c", "a.*", "a.b.*"])
+
+    ranked = [each.text for each in sorted(patterns, key=lambda each: each.rank)]
+
+    assert ranked == ["a.b.c", "a.b.*", "a.*", "*"]
+
+
+def test_a_malformed_pattern_is_refused():
+    with pytest.raises(ValueError, match="misplaces"):
+        IntentPattern("llm*")
+
+
+@pytest.mark.parametrize("key", ["Idempotency-Key", "idempotency_key", "IDEMPOTENCYKEY"])
+def test_an_idempotency_key_is_no_secret(key):
+    assert not is_sensitive(key)
+    assert is_sensitive(key + "-secret")
+    assert is_sensitive("X-Api-Key")
+
+
+def test_printable_text_cannot_drive_a_terminal():
+    assert printable("é\x1b[2J\n\ud800") == "é\\x1b[2J\\n\\ud800"
