@@ -35,7 +35,7 @@ def held_load_faults(places: dict[str, str]) -> Iterator[None]:
     """Keep the tracebacks of broken plugins out of the log, and note where each one ends."""
 
     def hold(record: logging.LogRecord) -> bool:
-        if record.module != "plugins" or not record.exc_info or record.exc_info[1] is None:
+        if record.module != "loading" or not record.exc_info or record.exc_info[1] is None:
             return True
         places[record.getMessage()] = _place(record.exc_info[1])
         return False
