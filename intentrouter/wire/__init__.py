@@ -9,6 +9,7 @@ from ._api import (
     load_definition,
     load_envelope,
     load_response,
+    to_answer,
     to_dict,
 )
 
@@ -21,5 +22,6 @@ __all__ = [
     "load_definition",
     "load_envelope",
     "load_response",
+    "to_answer",
     "to_dict",
 ]

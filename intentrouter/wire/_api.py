@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import attrs
+
 from .._values import checks
 from .._values.definition import AgentDefinition, Capability, Permission
 from .._values.envelope import IntentEnvelope
@@ -67,6 +69,23 @@ def to_dict(
     """
     forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
     return Simplifier(forms, converter, MAX_NESTING).simplify(value)
+
+
+def to_answer(response: AgentResponse, *, converter: "Converter | None" = None) -> dict[str, Any]:
+    """Only what the caller asked for, as plain JSON data, for a client that you do not trust.
+
+    It has the payload or the error, and the trace id. The attempts, the follow-ups, the error's
+    causes, the usage and the rest of the metadata are left out.
+    """
+    error = checks.instance("response", response, AgentResponse).error
+    answer = {
+        "status": "success" if error is None else "error",
+        "payload": response.payload,
+        "error": error and attrs.evolve(error, cause=None),
+        "metadata": {"traceId": response.metadata.trace_id},
+    }
+    plain: dict[str, Any] = to_dict(answer, converter=converter)
+    return plain
 
 
 def dump_envelope(
