@@ -6,6 +6,7 @@ from pathlib import Path
 import attrs
 
 from ._config import read_table
+from ._http_access import HttpAccess, HttpRefusal, check_token, read_token
 from ._values.errors import ConfigError
 from ._values.intents import ANY, IntentRef, Pattern, as_intent
 from ._values.mappings import IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
@@ -14,13 +15,17 @@ from ._values.text import did_you_mean, fold_key, printable, type_name
 __all__ = [
     "IDEMPOTENCY_KEY",
     "SENSITIVE_WORDS",
+    "HttpAccess",
+    "HttpRefusal",
     "IntentPattern",
+    "check_token",
     "did_you_mean",
     "fold_key",
     "is_sensitive",
     "printable",
     "read_path",
     "read_table",
+    "read_token",
 ]
 
 

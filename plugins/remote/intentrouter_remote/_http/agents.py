@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from intentrouter import AgentDefinition, BaseAgent
+from intentrouter.plugin_kit import check_token
 
 from .. import _arguments as arguments
 from .._peers import peer_agents
-from .tokens import checked_token
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -32,7 +32,7 @@ def http_agents(
         from .client import HttpPeer
 
     return peer_agents(
-        HttpPeer(arguments.instance("url", url, str).strip(), checked_token(token)),
+        HttpPeer(arguments.instance("url", url, str).strip(), check_token(token)),
         definitions=definitions,
         prefix=prefix,
         timeout=timeout,

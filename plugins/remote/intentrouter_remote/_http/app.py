@@ -1,18 +1,15 @@
 """A router as a WSGI application."""
 
-import hmac
-import ipaddress
 import json
-import re
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from intentrouter import AgentState, Router, WireError, wire
+from intentrouter.plugin_kit import HttpAccess
 
 from .. import _arguments as arguments
 from .. import _serving as serving
-from .tokens import checked_token
 
 if TYPE_CHECKING:
     from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -21,9 +18,6 @@ MAX_BYTES = 16 * 1024 * 1024  # the wire's
 TOO_LARGE = f"The body is over {MAX_BYTES:,} bytes. Send bulky data by reference."
 NO_SUCH_PATH = "The paths are POST /execute, GET /agents and GET /health."
 
-_HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
-_PROXY_HEADERS = ("HTTP_FORWARDED", "HTTP_X_FORWARDED_", "HTTP_X_REAL_IP", "HTTP_VIA")
-
 
 def wsgi_app(router: Router, *, token: str | None = None) -> "WSGIApplication":
     """Serve `POST /execute`, `GET /agents` and `GET /health`. Closing the router is up to you.
@@ -31,19 +25,11 @@ def wsgi_app(router: Router, *, token: str | None = None) -> "WSGIApplication":
     Whoever has the token chooses the tenant and the agent. Without one, it serves only programs
     on this machine, and no web page.
     """
-    return _App(arguments.instance("router", router, Router), checked_token(token))
+    return _App(arguments.instance("router", router, Router), HttpAccess(token))
 
 
 def refusal_body(reason: str) -> str:
     return json.dumps({"error": reason})
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.lower() == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 class _Refusal(Exception):
@@ -54,9 +40,9 @@ class _Refusal(Exception):
 
 
 class _App:
-    def __init__(self, router: Router, token: str | None) -> None:
+    def __init__(self, router: Router, access: HttpAccess) -> None:
         self._router = router
-        self._token = None if token is None else token.encode()
+        self._access = access
         self._paths: dict[str, tuple[str, Callable[[WSGIEnvironment], str]]] = {
             "/execute": ("POST", self._execute),
             "/agents": ("GET", lambda environ: serving.listing(router)),
@@ -77,10 +63,8 @@ class _App:
 
     def _respond(self, environ: "WSGIEnvironment") -> str:
         path = environ.get("PATH_INFO", "")
-        if self._token is None:
-            _expect_a_local_program(environ)
-        elif path != "/health":  # load balancers have no token
-            _expect_token(environ, self._token)
+        if self._access.token is None or path != "/health":  # load balancers have no token
+            _expect_access(environ, self._access)
         if path not in self._paths:
             raise _Refusal(404, NO_SUCH_PATH)
         method, respond = self._paths[path]
@@ -104,27 +88,10 @@ class _App:
         return json.dumps({"status": "ok"})
 
 
-def _expect_token(environ: "WSGIEnvironment", token: bytes) -> None:
-    scheme, _, given = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
-    matches = hmac.compare_digest(given.strip().encode(errors="replace"), token)
-    if not matches or scheme.lower() != "bearer":
-        reason = "The token is missing or wrong. Send the header Authorization: Bearer <token>."
-        raise _Refusal(401, reason, ("WWW-Authenticate", "Bearer"))
-
-
-def _expect_a_local_program(environ: "WSGIEnvironment") -> None:
-    client = environ.get("REMOTE_ADDR")  # empty on a Unix socket
-    host = _HOST.fullmatch(environ.get("HTTP_HOST", ""))
-    proxied = any(key.startswith(_PROXY_HEADERS) for key in environ)
-    if proxied or (client and not is_loopback(client)):
-        sender = "another machine, or through a proxy"
-    elif "HTTP_ORIGIN" in environ or environ.get("HTTP_SEC_FETCH_SITE", "none") != "none":
-        sender = "a web page"
-    elif not (host and is_loopback(host[1] or host[2])):  # a page can point its own name here
-        sender = "a client whose Host is not localhost or a loopback address"
-    else:
-        return
-    raise _Refusal(403, f"This server has no token, so it refuses requests from {sender}.")
+def _expect_access(environ: "WSGIEnvironment", access: HttpAccess) -> None:
+    headers = {key[5:]: value for key, value in environ.items() if key.startswith("HTTP_")}
+    if refusal := access.refusal(environ.get("REMOTE_ADDR"), headers):
+        raise _Refusal(refusal.status, refusal.reason, *refusal.headers)
 
 
 def _body(environ: "WSGIEnvironment") -> bytes:

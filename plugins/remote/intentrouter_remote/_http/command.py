@@ -1,18 +1,16 @@
 """`intentrouter serve`."""
 
 import signal
-import socket
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import click
 
 from intentrouter import Router
+from intentrouter.plugin_kit import HttpAccess, read_token
 
 from .. import _arguments as arguments
-from .app import is_loopback
-from .tokens import TOKEN_VARIABLE, token_from
 
 
 @click.command()
@@ -41,31 +39,27 @@ def serve(get_router: Callable[[], Router], host: str, port: int, threads: int) 
     with arguments.extra("http"):
         from .server import serving
 
-    token = token_from(TOKEN_VARIABLE)
-    if token is None and not is_loopback(host):
-        raise click.UsageError(
-            f"Anyone who can reach {host!r} could call every agent as any tenant. "
-            f"Set {TOKEN_VARIABLE} to a long random secret, or leave out --host."
-        )
+    token = read_token()
+    access = HttpAccess(token)
+    with _as_usage_error():
+        access.check_host(host)
     router = get_router()
-    with _listen(host, port) as listener, suppress(KeyboardInterrupt):
+    with _as_usage_error():
+        listener, url = access.listen(host, port)
+    with listener, suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         router.start()
         if not router.agents:
             click.echo("The router has no agents. Name yours with --app or --config.", err=True)
-        address, port = listener.getsockname()[:2]
-        url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         with serving(router, listener, token, threads):
             click.echo(f"Serving on {url}, {'with a' if token else 'with no'} token.", err=True)
             while True:
                 time.sleep(1)
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
     try:
-        return socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:  # TypeError is for a name that cannot be encoded
-        raise click.UsageError(
-            f"Cannot listen on {host!r}, port {port}: {error}. Choose another --host or --port."
-        ) from error
+        yield
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
