@@ -1,36 +1,24 @@
 """Reading `[plugins.journal]`."""
 
-import difflib
 import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from intentrouter import ConfigError
+from intentrouter.plugin_kit import read_path, read_table
 
 from ._journal import Journal
-from ._text import fold
 
-_KEYS = {fold(key): key for key in inspect.signature(Journal).parameters}
+_TABLE = "[plugins.journal]"
 
 
 def configured_journal(table: Mapping[str, Any], base_dir: Path) -> Journal:
-    settings: dict[str, Any] = {}
-    for written, value in table.items():
-        key = _KEYS.get(fold(written))
-        if key is None:
-            close = difflib.get_close_matches(written.lower(), _KEYS.values(), 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(_KEYS.values())}."
-            raise ConfigError(f"Unknown key {written!r} in [plugins.journal]. {hint}")
-        if key in settings:
-            raise ConfigError(f"{key!r} is given twice in [plugins.journal]. Keep one.")
-        settings[key] = value
+    settings = read_table(_TABLE, table, inspect.signature(Journal).parameters)
     path = settings.pop("path", None)
-    if not path or not isinstance(path, str | Path):
-        raise ConfigError('[plugins.journal] needs a file name, such as path = "journal.db".')
+    if not isinstance(path, str | Path) or path == ":memory:":
+        raise ConfigError(f'{_TABLE} needs a file name, such as path = "journal.db".')
     try:
-        return Journal(
-            path if path == ":memory:" else base_dir / Path(path).expanduser(), **settings
-        )
+        return Journal(read_path(f"The path in {_TABLE}", path, base_dir), **settings)
     except (TypeError, ValueError) as error:
-        raise ConfigError(f"In [plugins.journal]: {error}") from None
+        raise ConfigError(f"In {_TABLE}: {error}") from None

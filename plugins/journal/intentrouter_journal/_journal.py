@@ -9,15 +9,15 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from intentrouter import LifecycleError, Router, hookimpl, wire
+from intentrouter.plugin_kit import SENSITIVE_WORDS, fold_key
 
 from ._errors import JournalError
 from ._recording.documents import encode
 from ._recording.hooks import Recorder
-from ._recording.redaction import SENSITIVE, Redactor
+from ._recording.redaction import Redactor
 from ._recording.writer import Writer, log
 from ._storage.database import Database
 from ._storage.requests import Retention
-from ._text import fold
 
 _journals: WeakKeyDictionary[Router, list["Journal"]] = WeakKeyDictionary()
 
@@ -33,7 +33,8 @@ class Journal:
         path: str | os.PathLike[str],
         *,
         payloads: bool = True,
-        redact: Iterable[str] = SENSITIVE,
+        redact: Iterable[str] = SENSITIVE_WORDS,
+        keep: Iterable[str] | None = None,
         keep_days: float | None = None,
         keep_requests: int | None = None,
         lock_timeout: float = 5,
@@ -46,10 +47,13 @@ class Journal:
             _expect_positive("keep_requests", keep_requests, int, "whole number")
         _expect_positive("lock_timeout", lock_timeout, int | float, "number")
         self._payloads = payloads
-        self._redactor = Redactor(_words(redact))
+        self._redactor = Redactor(
+            _words("redact", redact, "parts of keys, such as 'password'"),
+            None if keep is None else _words("keep", keep, "whole keys, such as 'max_tokens'"),
+        )
         self._database = Database(_file(path), lock_timeout)
-        self._database.check()
         self._writer = Writer(self._database, Retention(keep_days, keep_requests))
+        self._writer.check()
         self._rehearsed: dict[str, str | None] = {}
 
     @property
@@ -58,7 +62,7 @@ class Journal:
 
     @property
     def failures(self) -> int:
-        """How many writes have failed, or have left out a value that JSON cannot hold."""
+        """How often a write failed, a value was left out, or the file was lost."""
         return self._writer.failures
 
     def load(self, name: str, /) -> dict[str, Any] | None:
@@ -137,13 +141,13 @@ def _file(path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
-def _words(redact: Iterable[str]) -> list[str]:
-    if isinstance(redact, str | Mapping) or not isinstance(redact, Iterable):
-        raise TypeError(f"redact must be a list of words, not {redact!r}.")
-    words = list(redact)
+def _words(what: str, given: Iterable[str], meaning: str) -> list[str]:
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise TypeError(f"{what} must be a list of {meaning}, not {given!r}.")
+    words = list(given)
     for word in words:
-        if not isinstance(word, str) or not fold(word):
-            raise ValueError(f"redact must hold parts of keys, such as 'password', not {word!r}.")
+        if not isinstance(word, str) or not fold_key(word):
+            raise ValueError(f"{what} must hold {meaning}, not {word!r}.")
     return words
 
 

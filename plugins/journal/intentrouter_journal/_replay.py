@@ -5,6 +5,8 @@ from collections.abc import Generator, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+import attrs
+
 from intentrouter import (
     AgentResponse,
     ErrorCode,
@@ -15,6 +17,7 @@ from intentrouter import (
     RoutingStrategy,
     hookimpl,
 )
+from intentrouter.plugin_kit import IDEMPOTENCY_KEY, fold_key
 
 from ._record import Record, outcome_of
 from ._recording.documents import Documents, Routes, load_response
@@ -22,6 +25,7 @@ from ._recording.redaction import NOT_RECORDED, REDACTED, Redactor
 
 _UNSERVED = (ErrorCode.CAPABILITY_NOT_FOUND, ErrorCode.ROUTING_ERROR)
 _LIMITS = (ErrorCode.HOP_LIMIT_EXCEEDED, ErrorCode.DEADLINE_EXCEEDED)
+_HAS_GAPS = 'agents would get "[redacted]" for a value. --send-redacted sends it all the same'
 
 ABSENT = object()
 
@@ -100,8 +104,9 @@ def _was_cut_short(route: AgentResponse) -> bool:
 class Executor:
     """Routes recorded requests again. As a plugin of the router, it hears what they emit."""
 
-    def __init__(self, router: Router, redactor: Redactor) -> None:
+    def __init__(self, router: Router, redactor: Redactor, send_redacted: bool) -> None:
         self._router = router
+        self._send_redacted = send_redacted
         # What is new gets the journal's treatment, so that like is compared with like.
         self._documents = Documents(router.converter, redactor, True, lambda reason: None)
         self._recorded: Routes = {}
@@ -124,13 +129,16 @@ class Executor:
         sent = json.loads(record.envelope_json)
         if any(_gaps(sent["payload"], "$", NOT_RECORDED)):
             return Verdict(skipped="its payload was not recorded whole")
+        envelope = _without_key(record.envelope)
         inexact = [
             *_gaps(sent["payload"], "payload"),
             *_gaps(sent["context"].get("baggage"), "baggage"),
-            *_gaps(sent["metadata"].get("headers"), "headers"),
+            *_gaps(dict(envelope.metadata.headers), "headers"),
         ]
+        if inexact and not self._send_redacted:
+            return Verdict(inexact=inexact, skipped=_HAS_GAPS)
         self._recorded, self._emitted = record.routes, {}
-        now = load_response(self._documents.response(self._router.route(record.envelope)))
+        now = load_response(self._documents.response(self._router.route(envelope)))
         if record.response is None:
             intent = str(record.envelope.intent)
             ended = Difference(intent, None, "outcome", None, "unfinished", outcome_of(now))
@@ -177,6 +185,13 @@ class Executor:
             )
             for pair in zip(*alike, strict=False):
                 yield from self._compare_routes(*pair)
+
+
+def _without_key(envelope: IntentEnvelope) -> IntentEnvelope:
+    """With its idempotency key, a durable request would be answered from the store or resumed."""
+    given, unwanted = envelope.metadata.headers, fold_key(IDEMPOTENCY_KEY)
+    headers = {name: value for name, value in given.items() if fold_key(name) != unwanted}
+    return attrs.evolve(envelope, metadata=attrs.evolve(envelope.metadata, headers=headers))
 
 
 def _compare_answers(

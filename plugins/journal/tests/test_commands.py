@@ -124,6 +124,7 @@ def test_a_requests_own_id_beats_those_that_are_correlated_by_it(file):
         (["prune", "--keep-days", "30d"], "Give a number"),
         (["prune", "--keep-days", "-1"], "Give a number"),
         (["replay", "@1", "--agent", "x"], "one or the other"),
+        (["replay", "--send-redacted"], "needs --execute"),
     ],
 )
 def test_a_wrong_call_says_what_to_do(file, arguments, message):

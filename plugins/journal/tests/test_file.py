@@ -229,6 +229,7 @@ def test_the_hosts_own_journal_beats_the_table(file, tmp_path):
         ('path = "j"\npayloads = "false"', "payloads must be true or false"),
         ('path = "j"\nredact = "ssn"', "redact must be a list"),
         ('path = "j"\nredact = [""]', "redact must hold parts of keys"),
+        ('path = "j"\nkeep = 30', "keep must be a list of whole keys"),
         ('path = "j"\nkeep_days = 0', "keep_days must be above 0"),
         ('path = "j"\nkeep_days = "7d"', "keep_days must be a number"),
         ('path = "j"\nkeep_requests = 1.5', "keep_requests must be a whole number"),

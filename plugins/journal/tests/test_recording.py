@@ -282,6 +282,25 @@ def test_the_list_of_words_can_be_replaced_but_sensitive_baggage_stays_out(file)
     assert set(envelope["context"]["baggage"].values()) == {"[redacted]"}
 
 
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({}, {"maxTokens", "keys_url", "idempotency_key"}),
+        ({"keep": ["CACHE-KEY"]}, {"cache_key", "idempotency_key"}),
+        ({"keep": []}, {"idempotency_key"}),
+        ({"redact": ["key", "token", "password", "url", "idempotency"]}, {"maxTokens"}),
+    ],
+)
+def test_only_whole_names_are_kept_and_no_default_overrules_the_hosts_words(file, settings, kept):
+    names = ["maxTokens", "keys_url", "keys_url_token", "cache_key", "idempotency_key"]
+    with Router([echo], plugins=[Journal(file, **settings)]) as router:
+        router.send("echo", {name: {"password": SECRET, "n": 1} for name in names})
+    payload = file.json("show", "@1")["envelope"]["payload"]
+    assert {name for name in names if payload[name] != "[redacted]"} == kept
+    assert all(payload[name]["n"] == 1 for name in kept)
+    assert SECRET.encode() not in file.all_bytes()
+
+
 def test_without_payloads_only_the_decisions_are_kept(file):
     @agent("order")
     def orders(env, context):

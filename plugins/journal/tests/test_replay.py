@@ -4,7 +4,17 @@ from pathlib import Path
 import attrs
 import pytest
 
-from intentrouter import ErrorInfo, IntentContext, Router, RoutingOptions, agent, hookimpl, wire
+from intentrouter import (
+    ErrorInfo,
+    IntentContext,
+    IntentEnvelope,
+    IntentMetadata,
+    Router,
+    RoutingOptions,
+    agent,
+    hookimpl,
+    wire,
+)
 from intentrouter_journal import Journal
 
 EVENTS = Path(__file__).parents[3].parent / "shared/data/github-events.jsonl"
@@ -169,13 +179,55 @@ def test_execute_shows_that_a_fix_works(file):
 def test_execute_says_where_redaction_makes_it_inexact_and_prints_no_secret(file):
     context = IntentContext(baggage={"cookie": "c"})
     record(file, [serving("a", 1, {"token": "t"})], {"password": "p"}, context=context)
-    report = replay(file, [serving("a", 1, {"token": "u", "secret": "s"})], "--execute")
+    today = [serving("a", 1, {"token": "u", "secret": "s"})]
+    report = replay(file, today, "--execute", "--send-redacted")
     assert differences(report) == [("job", None, "payload", "$.secret", "[redacted]")]
     assert report["requests"][0]["inexact"] == [
         "payload.password",
         "baggage.cookie",
         "the answer to job at $.token",
     ]
+
+
+def record_envelope(file, payload=None, baggage=None, headers=None):
+    envelope = IntentEnvelope(
+        intent="job",
+        payload=payload,
+        context=IntentContext(baggage=baggage or {}),
+        metadata=IntentMetadata(headers=headers or {}),
+    )
+    with Router([A], plugins=[Journal(file)]) as router:
+        router.route(envelope)
+
+
+@pytest.mark.parametrize(
+    ("sent", "gap"),
+    [
+        ({"payload": {"cards": [{"token": "t"}]}}, "payload.cards[0].token"),
+        ({"baggage": {"api_key": "k"}}, "baggage.api_key"),
+        ({"baggage": {"user": {"password": "p"}}}, "baggage.user.password"),
+        ({"baggage": {"session": object()}}, "baggage.session"),
+        ({"headers": {"Authorization": "a"}}, "headers.Authorization"),
+    ],
+)
+def test_execute_sends_no_placeholder_to_an_agent_unless_asked(file, sent, gap):
+    record_envelope(file, **sent)
+    ran = []
+    report = replay(file, [agent("job", name="a")(ran.append)], "--execute", "@1")
+    assert (ran, report["skipped"], report["requests"][0]["inexact"]) == ([], 1, [gap])
+    assert "--send-redacted" in report["requests"][0]["skipped"]
+
+    replay(file, [agent("job", name="a")(ran.append)], "--execute", "--send-redacted")
+    assert len(ran) == 1
+
+
+@pytest.mark.parametrize("header", ["Idempotency-Key", "idempotency_key"])
+def test_an_idempotency_key_is_recorded_and_execute_strips_only_the_header(file, header):
+    record_envelope(file, {"idempotencyKey": "p-1"}, headers={header: "r-1", "Via": "web"})
+    assert file.json("show", "@1")["envelope"]["metadata"]["headers"][header] == "r-1"
+    ran = []
+    replay(file, [agent("job", name="a")(ran.append)], "--execute")
+    assert (ran[0].payload, ran[0].metadata.headers) == ({"idempotencyKey": "p-1"}, {"Via": "web"})
 
 
 def test_without_payloads_a_dry_replay_works_and_execute_skips(file):
@@ -208,11 +260,14 @@ def test_real_events_replay_alike_until_a_rank_changes(file):
 
     with repobot(plugins=[Journal(file)]) as router:
         before = paths(router)
-    for mode in ([], ["--execute"]):
+    for mode in ([], ["--execute", "--send-redacted"]):
         with repobot() as router:
             result = file.run("replay", *mode, router=router)
         assert result.exit_code == 0
         assert result.stdout.startswith("Replayed 250 requests: 0 with a difference.")
+    with repobot() as router:
+        report = file.json("replay", "--execute", router=router)
+    assert (report["replayed"], report["skipped"], report["different"]) == (242, 8, 0)
 
     with repobot({"agents": {"label_for_humans": {"node_priority": 1}}}) as router:
         report = file.json("replay", router=router)

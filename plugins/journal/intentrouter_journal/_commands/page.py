@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from intentrouter.plugin_kit import printable
+
 from .._record import Record, outcome_of
-from .._text import printable
 from . import terminal
 from .steps import Step, arrival, steps_of
 

@@ -15,7 +15,7 @@ from intentrouter import Router
 from .. import _replay
 from .._journal import journals_of, mute, redactor_of
 from .._record import Record, read
-from .._recording.redaction import SENSITIVE, Redactor
+from .._recording.redaction import Redactor
 from .._replay import ABSENT, Difference, Verdict
 from .._storage import requests
 from .._storage.database import Database
@@ -31,6 +31,9 @@ _WRONG_ROUTER = "This router has none of the recorded agents. Choose with --conf
 @click.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--execute", is_flag=True, help="Really run the agents, with all their effects.")
+@click.option(
+    "--send-redacted", is_flag=True, help='With --execute, send "[redacted]" where a value was.'
+)
 @filter_options
 @file_options
 @click.pass_obj
@@ -41,6 +44,7 @@ def replay(
     as_json: bool,
     ids: tuple[str, ...],
     execute: bool,
+    send_redacted: bool,
     **filters: Any,
 ) -> None:
     """Compare recorded requests with today's router.
@@ -51,9 +55,13 @@ def replay(
     wanted, router = Filter(**filters), get_router()
     if ids and wanted != Filter():
         raise click.UsageError("Ids and filters both choose the requests. Give one or the other.")
+    if send_redacted and not execute:
+        raise click.UsageError("--send-redacted needs --execute. Without it, nothing is sent.")
     mute(router)
-    compare = partial(_replay.compare_definitions, router)
-    judge = _executor(router, unfinished=bool(ids) or wanted.unfinished) if execute else compare
+    judge: Callable[[Record], Verdict] = partial(_replay.compare_definitions, router)
+    if execute:
+        unfinished = bool(ids) or wanted.unfinished
+        judge = _executor(router, unfinished=unfinished, send_redacted=send_redacted)
     report = _Report(as_json)
     with opened(db, get_router) as database:
         for record in _records(database, ids, wanted):
@@ -72,9 +80,11 @@ def _records(database: Database, ids: Iterable[str], wanted: Filter) -> Iterator
             yield record
 
 
-def _executor(router: Router, *, unfinished: bool) -> Callable[[Record], Verdict]:
-    redactor = next(map(redactor_of, journals_of(router)), None) or Redactor(SENSITIVE)
-    executor = _replay.Executor(router, redactor)
+def _executor(
+    router: Router, *, unfinished: bool, send_redacted: bool
+) -> Callable[[Record], Verdict]:
+    redactor = next(map(redactor_of, journals_of(router)), None) or Redactor()
+    executor = _replay.Executor(router, redactor, send_redacted)
 
     def judge(record: Record) -> Verdict:
         if record.response_json is None and not unfinished:  # it may be running at this moment
@@ -101,7 +111,7 @@ class _Report:
     def add(self, request: Summary, verdict: Verdict) -> None:
         self.counts["skipped" if verdict.skipped else "replayed"] += 1
         self.counts["different"] += bool(verdict.differences)
-        self.counts["inexact"] += bool(verdict.inexact)
+        self.counts["inexact"] += bool(verdict.inexact and not verdict.skipped)
         if request.agent:
             self.agents.add(request.agent)
         if verdict.skipped:

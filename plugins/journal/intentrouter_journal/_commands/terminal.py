@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
+from intentrouter.plugin_kit import printable
+
 from .._storage.requests import Summary
-from .._text import printable
 
 
 def say(line: str, *, err: bool = False, failed: bool = False) -> None:

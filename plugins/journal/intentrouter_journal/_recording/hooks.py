@@ -15,9 +15,9 @@ from intentrouter import (
     hookimpl,
     wire,
 )
+from intentrouter.plugin_kit import printable
 
 from .._storage.requests import End, Start, key
-from .._text import printable
 from .documents import Documents, Routes, encode
 from .redaction import Redactor
 from .writer import Writer

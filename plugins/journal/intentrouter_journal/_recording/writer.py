@@ -5,12 +5,12 @@ from collections.abc import Callable
 from time import monotonic
 
 from intentrouter import IntentEnvelope
+from intentrouter.plugin_kit import printable
 
-from .._errors import JournalError, LockedError
+from .._errors import JournalError, LockedError, UnavailableError
 from .._storage import requests
 from .._storage.database import Database
 from .._storage.requests import End, Retention, Start
-from .._text import printable
 
 log = logging.getLogger("intentrouter.journal")
 
@@ -30,6 +30,14 @@ class Writer:
         self._stuck = False  # a whole lock_timeout was spent in vain, and nothing written since
         self._used = False
         self._next_trim = 0.0
+        database.on_lost = lambda reason: self.fail("lost its file", reason, None)
+
+    def check(self) -> None:
+        """Refuse a wrong path or file. A full disk must not keep the host from starting."""
+        try:
+            self._database.check()
+        except UnavailableError as error:
+            self.fail("could not check its file", error, None)
 
     def open(self) -> None:
         """Make the file ahead of the first request, which may have a deadline."""

@@ -10,8 +10,9 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import Any, TypeVar
 
-from .._errors import JournalError, LockedError
+from .._errors import JournalError, LockedError, UnavailableError
 from . import schema
+from .files import OpenFiles
 
 T = TypeVar("T")
 Values = Sequence[Any] | Mapping[str, Any]
@@ -28,15 +29,20 @@ _SETTINGS = (
 )
 _RETRY_SECONDS = 0.001
 _CONTENDED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+_PASSING = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 class Database:
+    """`on_lost` is told when the file has been taken from under the connection."""
+
     _connection: sqlite3.Connection | None = None
+    _files: OpenFiles | None = None
     _writes = 0
 
     def __init__(self, path: Path, lock_timeout: float) -> None:
         self.path = Path(os.path.realpath(path))
         self.lock_timeout = min(lock_timeout, threading.TIMEOUT_MAX)
+        self.on_lost: Callable[[str], None] = lambda reason: None
         self._lock = threading.RLock()
         with _registry_lock:
             _databases.add(self)
@@ -63,6 +69,7 @@ class Database:
         """The rows. A journal that has not been made yet has none, and stays unmade."""
 
         def fetch() -> list[Any]:
+            self._notice_loss()
             if self._connection is None and not self._stored_version():
                 return []
             return self._open().execute(sql, values).fetchall()
@@ -73,9 +80,11 @@ class Database:
         """Commit one statement. Gives the count of rows changed, and the last one inserted."""
 
         def commit() -> tuple[int, int]:
-            cursor = self._open().execute(sql, values)
             self._writes += 1
-            if self._writes % _CHECK_LOG_EVERY == 0:
+            is_due = self._writes % _CHECK_LOG_EVERY == 0
+            self._notice_loss(of_log=is_due)
+            cursor = self._open().execute(sql, values)
+            if is_due:
                 self._restart_long_log()
             return cursor.rowcount, cursor.lastrowid or 0
 
@@ -83,43 +92,80 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            connection, self._connection = self._connection, None
-            if connection is not None:
-                connection.close()
+            self._disconnect()
+            self._files = None
 
     def __del__(self) -> None:
         if self._connection is not None:
             self._connection.close()
 
+    def _disconnect(self) -> None:
+        with suppress(PermissionError):  # it must close even if it may no longer look
+            self._notice_loss(of_log=True)
+        if self._files is not None:
+            self._files.forget_log()
+        self._close_connection()
+
+    def _close_connection(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+    def _notice_loss(self, *, of_log: bool = False) -> None:
+        """Let go of a file that is no longer at the path, so that the next write opens the path."""
+        files = self._files
+        if files is None or not (files.journal_is_gone() or (of_log and files.log_is_gone())):
+            return
+        files.remove_remains()
+        if self._connection is not None:
+            with suppress(sqlite3.Error):  # a file that was only moved gets its last requests
+                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        self._close_connection()
+        self._files = None
+        self.on_lost(
+            f"{str(self.path)!r} or its log was deleted, moved or replaced while in use, with the "
+            "requests and checkpoints in it. Recording goes on at that path. To free space, use "
+            "'intentrouter journal prune'."
+        )
+
     def _patiently(self, work: Callable[[], T], wait: float | None) -> T:
         """SQLite's own waiting backs off ever longer, so busy writers would starve a slow one."""
         wait = self.lock_timeout if wait is None else wait
         give_up = monotonic() + wait
-        if not self._lock.acquire(True, wait):
-            raise self._locked()
+        # A signal handler can raise as any call returns or begins. So the lock is taken inside the
+        # `try`, and its release is the first call of the `finally`.
         try:
+            if not self._lock.acquire(True, wait):
+                raise self._locked()
             while True:
                 try:
                     return work()
                 except (sqlite3.Error, OSError) as error:
-                    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-                    if code == sqlite3.SQLITE_NOTADB:
-                        raise schema.not_a_journal(self.path) from None
-                    if code not in _CONTENDED:
-                        reason = getattr(error, "strerror", error)
-                        raise JournalError(
-                            f"Cannot use the journal {str(self.path)!r}: {reason}. "
-                            "Check the file, its permissions and the free space."
-                        ) from error
+                    self._raise_unless_contended(error)
                 if monotonic() >= give_up:
                     raise self._locked()
                 sleep(_RETRY_SECONDS)
         finally:
-            self._lock.release()
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:  # it was never taken
+                pass
+
+    def _raise_unless_contended(self, error: sqlite3.Error | OSError) -> None:
+        if isinstance(error, OSError) and error.errno is None:
+            raise error  # no system call's, but a signal handler's, such as its TimeoutError
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_NOTADB:
+            raise schema.not_a_journal(self.path) from None
+        if code not in _CONTENDED:
+            raise (UnavailableError if code in _PASSING else JournalError)(
+                f"Cannot use the journal {str(self.path)!r}: {getattr(error, 'strerror', error)}. "
+                "Check the file, its permissions and the free space."
+            ) from error
 
     def _restart_long_log(self) -> None:
         """SQLite restarts its log only in a lull, and several busy processes never leave one."""
-        with suppress(sqlite3.Error, OSError):  # the write is committed, and a later one retries
+        with suppress(sqlite3.Error, FileNotFoundError):  # the write is committed either way
             if os.path.getsize(f"{self.path}-wal") > _MAX_LOG_BYTES:
                 self._open().execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
 
@@ -150,6 +196,8 @@ class Database:
                 connection.execute(f"PRAGMA {setting}")
             if version < schema.VERSION:
                 schema.migrate(connection, self.path)
+            connection.execute("PRAGMA user_version").fetchall()  # a first read opens the log
+            self._files = OpenFiles(self.path)
             on_failure.pop_all()
         self._connection = connection
         return connection
@@ -175,8 +223,8 @@ class Database:
 
 
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()
-_registry_lock = threading.Lock()
-_connecting = threading.Lock()
+_registry_lock = threading.RLock()
+_connecting = threading.RLock()  # a signal handler may close the router, and so connect
 _held_for_fork: list[Database] = []
 
 
@@ -186,7 +234,7 @@ def _before_fork() -> None:
     for database in list(_databases):
         database._lock.acquire()
         _held_for_fork.append(database)
-        database.close()
+        database._disconnect()
 
 
 def _after_fork() -> None:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from time import time
 from typing import Any, NamedTuple
 
-from .._text import printable
+from intentrouter.plugin_kit import printable
+
 from .database import Database
 from .schema import SEGMENT, UNINDEXED
 
