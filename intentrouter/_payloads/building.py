@@ -14,24 +14,24 @@ __all__ = ["PayloadError", "payload_builder"]
 
 
 def payload_builder(
-    converter: "cattrs.Converter", kind: Any, *, forbid_extra: bool
+    converter: "cattrs.Converter", type_: Any, *, forbid_extra: bool
 ) -> Callable[[Any], Any]:
-    """A function that gives the payload as a `kind`, or raises `PayloadError` and nothing else.
+    """A function that gives the payload as a `type_`, or raises `PayloadError` and nothing else.
 
-    Raises `RegistrationError` if `kind`, or any type nested in it, cannot be built.
+    Raises `RegistrationError` if `type_`, or any type nested in it, cannot be built.
     """
+    from .hints import name_of
     from .hooks import hook_for  # only typed payloads pay for these imports
-    from .kinds import kind_name
 
     if forbid_extra:
         converter = converter.copy(forbid_extra_keys=True)
     try:
-        hook = hook_for(converter, kind)
+        hook = hook_for(converter, type_)
     except RegistrationError:
         raise
     except Exception as error:
         raise RegistrationError(
-            f"{kind_name(kind)} cannot be built ({type_name(error)}: {error}). Check that it is "
+            f"{name_of(type_)} cannot be built ({type_name(error)}: {error}). Check that it is "
             "a type, and the converter's hook factories for it."
         ) from error
 
@@ -39,7 +39,7 @@ def payload_builder(
         faults: list[Fault] = []
         try:
             try:
-                return hook(payload, kind)
+                return hook(payload, type_)
             except Exception as error:
                 collect(faults, error)
         except RecursionError:

@@ -6,8 +6,8 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from .._values.errors import RegistrationError
-from . import kinds
-from .faults import Fault, PayloadError, collect, expected, payload_error
+from . import hints
+from .faults import Fault, PayloadError, collect, payload_error, wrong_type
 from .fields import as_mapping, fields_of
 from .hooks import Hook, hook_for
 
@@ -17,29 +17,29 @@ if TYPE_CHECKING:
 ORDERED = (list, tuple, deque)
 
 
-def array_hook(kind: Any, converter: "Converter") -> Hook:
-    if (items := kinds.fixed_items(kind)) is not None:
+def array_hook(type_: Any, converter: "Converter") -> Hook:
+    if (items := hints.fixed_items(type_)) is not None:
         return _fixed_hook(items, len(items), lambda *built: built, converter)
-    container = kinds.ARRAYS[kinds.class_of(kind)]
-    item = kinds.item_kind(kind)
+    container = hints.ARRAYS[hints.class_of(type_)]
+    item = hints.item_type(type_)
     accepted: tuple[type, ...] = ORDERED
     if container in (set, frozenset):
         accepted += (set, frozenset)
-        _require_hashable(item, kind)
+        _require_hashable(item, type_)
     steps = repeat((hook_for(converter, item), item))
 
     def build(value: Any, _: Any) -> Any:
         if not isinstance(value, accepted):
-            raise expected("a list", value)
+            raise wrong_type("a list", value)
         return container(_built_items(value, steps))
 
     return build
 
 
-def named_tuple_hook(kind: Any, converter: "Converter") -> Hook:
-    fields = fields_of(kind)
+def named_tuple_hook(type_: Any, converter: "Converter") -> Hook:
+    fields = fields_of(type_)
     least = sum(field.required for field in fields)
-    return _fixed_hook([field.kind for field in fields], least, kinds.class_of(kind), converter)
+    return _fixed_hook([field.type_ for field in fields], least, hints.class_of(type_), converter)
 
 
 def _fixed_hook(items: Any, least: int, make: Any, converter: "Converter") -> Hook:
@@ -48,7 +48,7 @@ def _fixed_hook(items: Any, least: int, make: Any, converter: "Converter") -> Ho
 
     def build(value: Any, _: Any) -> Any:
         if not isinstance(value, ORDERED):
-            raise expected("a list", value)
+            raise wrong_type("a list", value)
         if not least <= len(value) <= len(steps):
             raise payload_error(f"expected a list of length {length}")
         return make(*_built_items(value, steps))
@@ -59,9 +59,9 @@ def _fixed_hook(items: Any, least: int, make: Any, converter: "Converter") -> Ho
 def _built_items(values: Any, steps: Any) -> list[Any]:
     built = []
     faults: list[Fault] = []
-    for index, (value, (hook, kind)) in enumerate(zip(values, steps, strict=False)):
+    for index, (value, (hook, type_)) in enumerate(zip(values, steps, strict=False)):
         try:
-            built.append(hook(value, kind))
+            built.append(hook(value, type_))
         except Exception as error:
             collect(faults, error, index)
     if faults:
@@ -69,22 +69,22 @@ def _built_items(values: Any, steps: Any) -> list[Any]:
     return built
 
 
-def mapping_hook(kind: Any, converter: "Converter") -> Hook:
-    container = kinds.MAPPINGS[kinds.class_of(kind)]
-    key_kind, item_kind = kinds.key_and_value_kinds(kind)
-    _require_hashable(key_kind, kind)
-    key_hook, item_hook = hook_for(converter, key_kind), hook_for(converter, item_kind)
+def mapping_hook(type_: Any, converter: "Converter") -> Hook:
+    container = hints.MAPPINGS[hints.class_of(type_)]
+    key_type, item_type = hints.key_and_value_types(type_)
+    _require_hashable(key_type, type_)
+    key_hook, item_hook = hook_for(converter, key_type), hook_for(converter, item_type)
 
     def build(value: Any, _: Any) -> Any:
         built = container()
         faults: list[Fault] = []
         for key, item in as_mapping(value).items():
             try:
-                item = item_hook(item, item_kind)
+                item = item_hook(item, item_type)
             except Exception as error:
                 collect(faults, error, key)
             try:
-                if (built_key := _built_key(key, key_hook, key_kind)) in built:
+                if (built_key := _built_key(key, key_hook, key_type)) in built:
                     raise payload_error("is another spelling of an earlier key")
                 built[built_key] = item
             except Exception as error:
@@ -96,23 +96,23 @@ def mapping_hook(kind: Any, converter: "Converter") -> Hook:
     return build
 
 
-def _built_key(key: Any, hook: Hook, kind: Any) -> Any:
+def _built_key(key: Any, hook: Hook, type_: Any) -> Any:
     """JSON has only strings for keys, so here alone "7" is the JSON form of 7."""
     try:
-        return hook(key, kind)
+        return hook(key, type_)
     except PayloadError as error:
         try:
             if json.dumps(parsed := json.loads(key)) == key:
-                return hook(parsed, kind)
+                return hook(parsed, type_)
         except (TypeError, ValueError):
             pass
         raise PayloadError([((), f"as a key, {message}") for _, message in error.faults]) from None
 
 
-def _require_hashable(item: Any, kind: Any) -> None:
-    cls = kinds.instance_class(kinds.bare(item))
+def _require_hashable(item: Any, type_: Any) -> None:
+    cls = hints.instance_class(hints.without_wrappers(item))
     if cls and cls.__hash__ is None:
         raise RegistrationError(
-            f"{kinds.kind_name(kind)} cannot be built, as {kinds.kind_name(item)} is not "
+            f"{hints.name_of(type_)} cannot be built, as {hints.name_of(item)} is not "
             "hashable. Use a list to hold it, or a tuple or frozen class in its place."
         )

@@ -44,7 +44,7 @@ def payload_error(message: str, *keys: object) -> PayloadError:
     return PayloadError([(keys, message)])
 
 
-def expected(what: str, value: object) -> PayloadError:
+def wrong_type(what: str, value: object) -> PayloadError:
     return payload_error(f"expected {what}, got {type_name(value)}")
 
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 import attrs
 
 from .._values.errors import RegistrationError
-from . import kinds
-from .faults import expected
+from . import hints
+from .faults import wrong_type
 
 ABSENT: Any = object()
 
@@ -18,29 +18,29 @@ ABSENT: Any = object()
 @attrs.frozen
 class Field:
     name: str
-    kind: Any
+    type_: Any
     required: bool
     alias: str  # what the constructor calls it
     default: Any = ABSENT
 
 
-def fields_of(kind: Any) -> list[Field]:
+def fields_of(type_: Any) -> list[Field]:
     """The fields that the class is built from."""
-    cls = kinds.class_of(kind)
-    if kinds.is_model(cls):
+    cls = hints.class_of(type_)
+    if hints.is_model(cls):
         return [
             Field(name, info.annotation, info.is_required(), _model_key(name, info))
             for name, info in cls.model_fields.items()
         ]
-    lineage = dict(_lineage(kind))
-    return [_resolved(field, cls, lineage) for field in _declared(cls)]
+    arguments_of = dict(_bases_with_arguments(type_))
+    return [_resolved(field, cls, arguments_of) for field in _declared(cls)]
 
 
 def field_names(cls: Any) -> list[str]:
     """The fields that an instance holds, those that it computes included."""
-    if kinds.is_model(cls):
+    if hints.is_model(cls):
         return list(cls.model_fields)
-    if kinds.is_typed_dict(cls):
+    if hints.is_typed_dict(cls):
         return list(cls.__annotations__)
     return [field.name for field in (attrs.fields if attrs.has(cls) else dataclasses.fields)(cls)]
 
@@ -49,8 +49,8 @@ def as_mapping(value: Any) -> Mapping[Any, Any]:
     """A mapping as it is, and an instance by its fields."""
     if type(value) is dict or isinstance(value, Mapping):
         return value
-    if not kinds.has_keys(type(value)):
-        raise expected("an object", value)
+    if not hints.has_fields(type(value)):
+        raise wrong_type("an object", value)
     return {name: getattr(value, name) for name in field_names(type(value)) if hasattr(value, name)}
 
 
@@ -71,7 +71,7 @@ def _declared(cls: Any) -> Iterator[Field]:
             if other.init and (name in stored or name in parameters):
                 required = other.default is other.default_factory is dataclasses.MISSING
                 yield Field(name, other.type, required, name, other.default)
-    elif kinds.is_typed_dict(cls):
+    elif hints.is_typed_dict(cls):
         for name, annotation in cls.__annotations__.items():
             yield Field(name, annotation, name in cls.__required_keys__, name)
     else:
@@ -84,56 +84,58 @@ def _parameters(cls: Any) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(cls.__init__).parameters
 
 
-def _lineage(kind: Any) -> Iterator[tuple[type, dict[Any, Any]]]:
+def _bases_with_arguments(type_: Any) -> Iterator[tuple[type, dict[Any, Any]]]:
     """The class and its bases, each with the arguments that its type variables stand for."""
-    cls = kinds.class_of(kind)
+    cls = hints.class_of(type_)
     if isinstance(cls, type):
-        arguments = dict(zip(getattr(cls, "__parameters__", ()), get_args(kind), strict=False))
+        arguments = dict(zip(getattr(cls, "__parameters__", ()), get_args(type_), strict=False))
         yield cls, arguments
         for base in vars(cls).get("__orig_bases__", cls.__bases__):
-            if kinds.has_keys(base):
-                yield from _lineage(kinds.bound(base, arguments))
+            if hints.has_fields(base):
+                yield from _bases_with_arguments(hints.with_arguments(base, arguments))
             else:
-                yield from _lineage(kinds.class_of(base))
+                yield from _bases_with_arguments(hints.class_of(base))
 
 
-def _resolved(field: Field, cls: type, lineage: Mapping[type, Mapping[Any, Any]]) -> Field:
-    # A TypedDict copies the annotations of its bases, so there the eldest is the author.
-    bases = reversed(list(lineage)) if kinds.is_typed_dict(cls) else cls.__mro__
-    author = next((base for base in bases if field.name in inspect.get_annotations(base)), cls)
+def _resolved(field: Field, cls: type, arguments_of: Mapping[type, Mapping[Any, Any]]) -> Field:
+    # A TypedDict copies the annotations of its bases, so there the earliest base declared it.
+    bases = reversed(list(arguments_of)) if hints.is_typed_dict(cls) else cls.__mro__
+    owner = next((base for base in bases if field.name in inspect.get_annotations(base)), cls)
     try:
-        kind = _evaluated(field.kind, author)
+        type_ = _evaluated(field.type_, owner)
     except Exception as error:
         raise RegistrationError(
             f"The annotation of {cls.__name__}.{field.name} cannot be resolved ({error}). Define "
-            f"or import what it names at the top of {author.__module__}, outside TYPE_CHECKING."
+            f"or import what it names at the top of {owner.__module__}, outside TYPE_CHECKING."
         ) from error
     # With postponed annotations, `__required_keys__` takes no notice of these two.
-    layer, required = kind, field.required
-    while get_origin(layer) is Annotated or kinds.qualifier(layer):
-        if kinds.qualifier(layer) in ("Required", "NotRequired"):
-            required = kinds.qualifier(layer) == "Required"
-        layer = kinds.unwrapped(layer)
-    if not _is_hashable(kind):  # cattrs looks hooks up by hash; `Annotated` may hold anything
-        kind = _evaluated(field.kind, author, metadata=False)
-    return attrs.evolve(field, kind=kinds.bound(kind, lineage.get(author, {})), required=required)
+    layer, required = type_, field.required
+    while get_origin(layer) is Annotated or hints.qualifier(layer):
+        if hints.qualifier(layer) in ("Required", "NotRequired"):
+            required = hints.qualifier(layer) == "Required"
+        layer = hints.unwrapped(layer)
+    if not _is_hashable(type_):  # cattrs looks hooks up by hash; `Annotated` may hold anything
+        type_ = _evaluated(field.type_, owner, metadata=False)
+    return attrs.evolve(
+        field, type_=hints.with_arguments(type_, arguments_of.get(owner, {})), required=required
+    )
 
 
-def _evaluated(annotation: Any, author: type, *, metadata: bool = True) -> Any:
+def _evaluated(annotation: Any, owner: type, *, metadata: bool = True) -> Any:
     """One at a time, so that a ClassVar or computed field that cannot be resolved does no harm."""
-    module = getattr(sys.modules.get(author.__module__), "__dict__", {})
-    nearby = {name: value for name, value in vars(author).items() if isinstance(value, type)}
-    nearby |= {one.__name__: one for one in (author, *getattr(author, "__type_params__", ()))}
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    local_names = {name: value for name, value in vars(owner).items() if isinstance(value, type)}
+    local_names |= {one.__name__: one for one in (owner, *getattr(owner, "__type_params__", ()))}
     holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-    kind = get_type_hints(holder, module, nearby, include_extras=metadata)["it"]
-    if isinstance(kind, dataclasses.InitVar):
-        return _evaluated(kind.type, author, metadata=metadata)
-    return kind
+    type_ = get_type_hints(holder, module, local_names, include_extras=metadata)["it"]
+    if isinstance(type_, dataclasses.InitVar):
+        return _evaluated(type_.type, owner, metadata=metadata)
+    return type_
 
 
-def _is_hashable(kind: Any) -> bool:
+def _is_hashable(type_: Any) -> bool:
     try:
-        hash(kind)
+        hash(type_)
     except TypeError:
         return False
     return True

@@ -8,36 +8,36 @@ from decimal import Decimal
 from typing import Any, get_args
 
 from .._values.errors import RegistrationError
-from . import kinds
-from .faults import MISSING, Fault, PayloadError, collect, expected, payload_error
+from . import hints
+from .faults import MISSING, Fault, PayloadError, collect, payload_error, wrong_type
 from .fields import ABSENT, fields_of
 from .recursion import made_once
-from .scalars import SCALARS, is_choice, is_instance, none_of
+from .scalars import SCALARS, is_choice, is_instance, not_a_choice
 
 Check = Callable[[Any], object]
 Parts = Callable[[Any], Iterable[tuple[object, Any, Check]]]  # each part's key, value and check
 
 
-def checker(kind: Any) -> Check:
-    """A function that raises `PayloadError` unless its argument already is of this kind."""
-    return made_once((checker, kind), lambda: _new_checker(kinds.bare(kind)))
+def checker(type_: Any) -> Check:
+    """A function that raises `PayloadError` unless its argument already is of this type."""
+    return made_once((checker, type_), lambda: _new_checker(hints.without_wrappers(type_)))
 
 
-def _new_checker(kind: Any) -> Check:
-    if kinds.is_union(kind):
-        return _union_checker(kind)
-    if kinds.is_literal(kind):
-        return lambda value: _check_literal(value, get_args(kind))
-    if kind is float:
+def _new_checker(type_: Any) -> Check:
+    if hints.is_union(type_):
+        return _union_checker(type_)
+    if hints.is_literal(type_):
+        return lambda value: _check_literal(value, get_args(type_))
+    if type_ is float:
         return lambda value: SCALARS[float](value, float)
-    if (cls := kinds.instance_class(kind)) is None:
+    if (cls := hints.instance_class(type_)) is None:
         return lambda value: None
-    parts = _parts(kind, cls)
-    name = kinds.kind_name(cls)
+    parts = _parts(type_, cls)
+    name = hints.name_of(cls)
 
     def check(value: Any) -> None:
         if type(value) is not cls and not is_instance(value, cls):
-            raise expected(name, value)
+            raise wrong_type(name, value)
         if cls is Decimal:
             SCALARS[Decimal](value, Decimal)
         if parts:
@@ -55,11 +55,11 @@ def _new_checker(kind: Any) -> Check:
 
 def _check_literal(value: Any, choices: tuple[Any, ...]) -> None:
     if not any(isinstance(value, type(one)) and is_choice(value, one) for one in choices):
-        raise none_of(choices)
+        raise not_a_choice(choices)
 
 
-def _union_checker(kind: Any) -> Check:
-    checks = [checker(member) for member in kinds.union_members(kind)]
+def _union_checker(type_: Any) -> Check:
+    checks = [checker(member) for member in hints.union_members(type_)]
 
     def check(value: Any) -> None:
         inner = None
@@ -70,36 +70,36 @@ def _union_checker(kind: Any) -> Check:
             except PayloadError as error:
                 if error.faults[0][0]:  # the class was right, and a part of it wrong
                     inner = error
-        raise inner or expected(kinds.kind_name(kind), value)
+        raise inner or wrong_type(hints.name_of(type_), value)
 
     return check
 
 
-def _parts(kind: Any, cls: type) -> Parts | None:
-    if kinds.is_record(kind) or kinds.is_typed_dict(kind) or kinds.is_named_tuple(kind):
-        return _field_parts(kind)
-    if cls in kinds.MAPPINGS:
-        checks = [checker(one) for one in kinds.key_and_value_kinds(kind)]
+def _parts(type_: Any, cls: type) -> Parts | None:
+    if hints.is_record(type_) or hints.is_typed_dict(type_) or hints.is_named_tuple(type_):
+        return _field_parts(type_)
+    if cls in hints.MAPPINGS:
+        checks = [checker(one) for one in hints.key_and_value_types(type_)]
         return lambda value: (
             (pair[0], part, check)
             for pair in value.items()
             for part, check in zip(pair, checks, strict=True)
         )
-    if (items := kinds.fixed_items(kind)) is not None:
+    if (items := hints.fixed_items(type_)) is not None:
         fixed = [checker(item) for item in items]
         return lambda value: _fixed_parts(value, fixed)
-    if cls in kinds.ARRAYS:
-        check_item = checker(kinds.item_kind(kind))
+    if cls in hints.ARRAYS:
+        check_item = checker(hints.item_type(type_))
         return lambda value: _array_parts(value, check_item)
     return None
 
 
-def _field_parts(kind: Any) -> Parts | None:
+def _field_parts(type_: Any) -> Parts | None:
     try:
-        fields = [(field, checker(field.kind)) for field in fields_of(kind)]
+        fields = [(field, checker(field.type_)) for field in fields_of(type_)]
     except RegistrationError:
         return None  # a class that a host's hook builds need not have annotations that resolve
-    is_dict = kinds.is_typed_dict(kind)
+    is_dict = hints.is_typed_dict(type_)
 
     def parts(value: Any) -> Iterable[tuple[object, Any, Check]]:
         for field, check in fields:
@@ -126,5 +126,5 @@ def _fixed_parts(value: Any, checks: list[Check]) -> Iterable[tuple[object, Any,
 def _array_parts(value: Any, check: Check) -> Iterable[tuple[object, Any, Check]]:
     # A string is a Sequence[str] to Python, and an iterator would be used up by looking.
     if isinstance(value, str | bytes) or not isinstance(value, Collection):
-        raise expected("a list", value)
+        raise wrong_type("a list", value)
     return ((index, item, check) for index, item in enumerate(value))

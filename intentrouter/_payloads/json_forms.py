@@ -22,10 +22,10 @@ from .._values.errors import ErrorInfo, RegistrationError
 from .._values.intents import IntentRef
 from .._values.mappings import without_secrets
 from .._values.request import IntentContext, IntentMetadata
-from . import kinds
+from . import hints
 from .containers import ORDERED
 from .fields import as_mapping, fields_of
-from .hooks import is_ours
+from .hooks import is_built_in
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -33,50 +33,52 @@ if TYPE_CHECKING:
 Dump = Callable[[Any], Any]
 
 
-def json_form_hook(kind: Any, converter: "Converter") -> Dump:
+def json_form_hook(type_: Any, converter: "Converter") -> Dump:
     dump = partial(_dump, converter)
-    if (inner := kinds.unwrapped(kind)) is not kind:
+    if (inner := hints.unwrapped(type_)) is not type_:
         return partial(dump, inner)
-    if kinds.is_union(kind):
-        present = [member for member in get_args(kind) if member is not NoneType]
+    if hints.is_union(type_):
+        present = [member for member in get_args(type_) if member is not NoneType]
         return lambda value: dump(
             present[0] if len(present) == 1 and value is not None else Any, value
         )
-    cls = kinds.instance_class(kind)
+    cls = hints.instance_class(type_)
     if cls is None:
         return lambda value: value if type(value) is object else dump(Any, value)
-    if kinds.is_generic(kind) and not is_ours(hosts := converter.get_unstructure_hook(cls)):
-        return hosts
+    if hints.is_generic(type_) and not is_built_in(
+        host_hook := converter.get_unstructure_hook(cls)
+    ):
+        return host_hook
     if issubclass(cls, Enum):
         return lambda member: dump(Any, member.value)
     if issubclass(cls, date | time):
         return lambda value: value.isoformat()
     if issubclass(cls, UUID | Decimal | PurePath):
         return str
-    if kinds.is_model(cls):
+    if hints.is_model(cls):
         return lambda model: model.model_dump(mode="json", by_alias=True)
-    if kinds.has_keys(kind):
-        return _record_hook(kind, converter)
+    if hints.has_fields(type_):
+        return _record_hook(type_, converter)
     if issubclass(cls, Mapping):
-        return _mapping_hook(kind, converter)
-    if cls in kinds.ARRAYS or issubclass(cls, (*ORDERED, Set)):
-        return _array_hook(kind, converter)
+        return _mapping_hook(type_, converter)
+    if cls in hints.ARRAYS or issubclass(cls, (*ORDERED, Set)):
+        return _array_hook(type_, converter)
     return lambda value: value
 
 
-def _dump(converter: "Converter", kind: Any, value: Any) -> Any:
-    cls = kinds.instance_class(kind)
-    is_class = kind is Any or kind is cls
-    # A value that belies its annotation keeps its own form: "abc" is not made three letters.
+def _dump(converter: "Converter", type_: Any, value: Any) -> Any:
+    cls = hints.instance_class(type_)
+    is_class = type_ is Any or type_ is cls
+    # A value that does not fit its annotation keeps its own form: "abc" is not made three letters.
     if is_class or (cls and (not isinstance(value, cls) or isinstance(value, str | bytes))):
         return converter.unstructure(value)
-    return converter.unstructure(value, kind)
+    return converter.unstructure(value, type_)
 
 
-def _record_hook(kind: Any, converter: "Converter") -> Dump:
+def _record_hook(type_: Any, converter: "Converter") -> Dump:
     declared = {}
     with suppress(RegistrationError):  # the values say enough when annotations do not resolve
-        declared = {field.name: field.kind for field in fields_of(kind)}
+        declared = {field.name: field.type_ for field in fields_of(type_)}
     return lambda value: {
         name: _dump(converter, declared.get(name, Any), item)
         for name, item in _fields_to_write(value).items()
@@ -95,29 +97,29 @@ def _fields_to_write(value: Any) -> Mapping[str, Any]:
     return fields
 
 
-def _mapping_hook(kind: Any, converter: "Converter") -> Dump:
-    is_known = kinds.class_of(kind) in kinds.MAPPINGS
-    key_kind, item_kind = kinds.key_and_value_kinds(kind if is_known else dict)
+def _mapping_hook(type_: Any, converter: "Converter") -> Dump:
+    is_known = hints.class_of(type_) in hints.MAPPINGS
+    key_type, item_type = hints.key_and_value_types(type_ if is_known else dict)
 
     def dump_key(key: Any) -> Any:
-        form = _dump(converter, key_kind, key)
+        form = _dump(converter, key_type, key)
         if isinstance(form, str):
             return form
         # Only a declared type could bring it back from text.
-        return key if kinds.is_any(key_kind) else json.dumps(form)
+        return key if hints.is_any(key_type) else json.dumps(form)
 
     return lambda value: {
-        dump_key(key): _dump(converter, item_kind, item) for key, item in value.items()
+        dump_key(key): _dump(converter, item_type, item) for key, item in value.items()
     }
 
 
-def _array_hook(kind: Any, converter: "Converter") -> Dump:
-    fixed = kinds.fixed_items(kind) or ()
-    rest = kinds.item_kind(kind) if not fixed and kinds.class_of(kind) in kinds.ARRAYS else Any
+def _array_hook(type_: Any, converter: "Converter") -> Dump:
+    fixed = hints.fixed_items(type_) or ()
+    rest = hints.item_type(type_) if not fixed and hints.class_of(type_) in hints.ARRAYS else Any
 
     def dump(value: Any) -> list[Any]:
         pairs = zip(chain(fixed, repeat(rest)), value, strict=False)
-        items = [_dump(converter, item_kind, item) for item_kind, item in pairs]
+        items = [_dump(converter, item_type, item) for item_type, item in pairs]
         if isinstance(value, Set):  # the same set gives the same text in every process
             with suppress(TypeError):
                 items.sort()

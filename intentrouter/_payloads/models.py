@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from .._values.errors import RegistrationError
-from . import kinds
+from . import hints
 from .faults import MAX_FAULTS, MISSING, UNKNOWN_KEY, PayloadError
 from .fields import as_mapping, fields_of
 from .hooks import Hook
@@ -28,7 +28,7 @@ def model_hook(model: Any, converter: "Converter") -> Hook:
 
     def build(value: Any, _: Any) -> Any:
         try:
-            if isinstance(value, model) or not kinds.has_keys(type(value)):
+            if isinstance(value, model) or not hints.has_fields(type(value)):
                 return _validated(model, value, options)
             value = {keys.get(name, name): item for name, item in as_mapping(value).items()}
             return model.model_validate(value, from_attributes=True, **options)
@@ -79,7 +79,7 @@ def _keys(error: Mapping[str, Any], value: Any) -> tuple[object, ...]:
     """Pydantic's location also names the members of unions, which are not in the payload."""
     keys = []
     for position, key in enumerate(error["loc"], 1):
-        if kinds.has_keys(type(value)):
+        if hints.has_fields(type(value)):
             value = as_mapping(value)
         is_index = isinstance(value, list | tuple) and isinstance(key, int) and key < len(value)
         if is_index or (isinstance(value, Mapping) and key in value):

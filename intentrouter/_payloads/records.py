@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from .._values.errors import RegistrationError
-from . import kinds
-from .faults import MISSING, UNKNOWN_KEY, Fault, PayloadError, collect, expected, payload_error
+from . import hints
+from .faults import MISSING, UNKNOWN_KEY, Fault, PayloadError, collect, payload_error, wrong_type
 from .fields import ABSENT, Field, as_mapping, field_names, fields_of
 from .hooks import Hook, hook_for
 from .instances import checker
@@ -18,16 +18,16 @@ if TYPE_CHECKING:
     from cattrs import Converter
 
 
-def record_hook(kind: Any, converter: "Converter") -> Hook:
-    cls = kinds.class_of(kind)
-    fields = fields_of(kind)
+def record_hook(type_: Any, converter: "Converter") -> Hook:
+    cls = hints.class_of(type_)
+    fields = fields_of(type_)
     steps = [(field, _field_hook(cls, field, converter)) for field in fields]
     known = {*field_names(cls), *(field.name for field in fields)}
     forbid_extra = converter.forbid_extra_keys
-    is_class = not kinds.is_typed_dict(cls)
+    is_class = not hints.is_typed_dict(cls)
     if is_class:
         _require_constructor(cls, fields)
-    check = checker(kind)
+    check = checker(type_)
 
     def build(value: Any, _: Any) -> Any:
         if is_class and isinstance(value, cls):
@@ -39,13 +39,13 @@ def record_hook(kind: Any, converter: "Converter") -> Hook:
         for field, hook in steps:
             try:
                 if (item := data.get(field.name, ABSENT)) is not ABSENT:
-                    arguments[field.alias] = hook(item, field.kind)
+                    arguments[field.alias] = hook(item, field.type_)
                 elif field.required:
                     raise payload_error(MISSING)
             except Exception as error:
                 collect(faults, error, field.name)
         if data is not value and fields and not (arguments or faults):
-            raise expected(cls.__name__, value)  # a stranger's instance, with no field in common
+            raise wrong_type(cls.__name__, value)  # another class, with no field in common
         if forbid_extra:
             for key in data:
                 if key not in known:
@@ -57,7 +57,7 @@ def record_hook(kind: Any, converter: "Converter") -> Hook:
 
 def _field_hook(cls: type, field: Field, converter: "Converter") -> Hook:
     try:
-        return hook_for(converter, field.kind)
+        return hook_for(converter, field.type_)
     except RegistrationError as error:
         raise RegistrationError(f"{cls.__name__}.{field.name}: {error}") from error.__cause__
 
@@ -69,24 +69,24 @@ def _require_constructor(cls: Any, fields: list[Field]) -> None:
         inspect.signature(cls.__init__).bind(None, **{field.alias: None for field in fields})
     except TypeError as error:
         raise RegistrationError(
-            f"{cls.__name__} cannot be built from its fields ({error}). {kinds.hook_advice(cls)}"
+            f"{cls.__name__} cannot be built from its fields ({error}). {hints.hook_advice(cls)}"
         ) from None
 
 
 def _constructed(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> Any:
     if faults:
-        _ask_validators(cls, arguments, faults)
+        _find_refused_fields(cls, arguments, faults)
         raise PayloadError(faults)
     try:
         return cls(**arguments)
     except Exception as error:
-        _ask_validators(cls, arguments, faults)
+        _find_refused_fields(cls, arguments, faults)
         if not faults:
             collect(faults, translated(error, arguments))  # it may be a pydantic dataclass
         raise PayloadError(faults) from None
 
 
-def _ask_validators(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> None:
+def _find_refused_fields(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> None:
     """An attrs constructor stops at the first refusal, and does not say which field it was."""
     if not attrs.has(cls):
         return

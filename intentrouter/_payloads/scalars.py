@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, get_args
 from uuid import UUID
 
-from .faults import PayloadError, expected, payload_error
+from .faults import PayloadError, payload_error, wrong_type
 
 _LARGEST_EXACT_FLOAT = 2**53
 _DAY = r"\d{4}-\d\d-\d\d"
@@ -21,54 +21,54 @@ ScalarHook = Callable[[Any, Any], Any]
 
 
 def _exactly(cls: type, what: str) -> ScalarHook:
-    def build(value: Any, kind: Any) -> Any:
+    def build(value: Any, type_: Any) -> Any:
         if not isinstance(value, cls):
-            raise expected(what, value)
-        return value if isinstance(value, kind) else kind(value)
+            raise wrong_type(what, value)
+        return value if isinstance(value, type_) else type_(value)
 
     return build
 
 
-def _integer(value: Any, kind: Any) -> Any:
+def _integer(value: Any, type_: Any) -> Any:
     if isinstance(value, float) and value.is_integer() and abs(value) <= _LARGEST_EXACT_FLOAT:
-        return kind(int(value))
+        return type_(int(value))
     if isinstance(value, bool) or not isinstance(value, int):
-        raise expected("an integer", value)
-    return kind(value)
+        raise wrong_type("an integer", value)
+    return type_(value)
 
 
-def _number(value: Any, kind: Any) -> Any:
+def _number(value: Any, type_: Any) -> Any:
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise expected("a number", value)
+        raise wrong_type("a number", value)
     try:
         if math.isfinite(value):
-            return kind(value)
+            return type_(value)
     except OverflowError:
         pass
     raise payload_error("expected a finite number")
 
 
-def _decimal(value: Any, kind: Any) -> Any:
+def _decimal(value: Any, type_: Any) -> Any:
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
-        raise expected("a decimal number", value)
+        raise wrong_type("a decimal number", value)
     text = str(value)  # so that 0.1 is not 0.1000000000000000055...
     if not _NUMBER.fullmatch(text):
         raise payload_error("expected a finite decimal number")
-    return kind(text)
+    return type_(text)
 
 
 def _from_text(what: str, pattern: str, method: str | None = None) -> ScalarHook:
     # The parsers take more than they should: a date for a datetime, "12" for a time.
     matches = re.compile(pattern, re.ASCII | re.DOTALL).fullmatch
 
-    def build(value: Any, kind: Any) -> Any:
-        if is_instance(value, kind):
+    def build(value: Any, type_: Any) -> Any:
+        if is_instance(value, type_):
             return value
         if not isinstance(value, str):
-            raise expected(what, value)
+            raise wrong_type(what, value)
         try:
             if matches(value):
-                return (getattr(kind, method) if method else kind)(value)
+                return (getattr(type_, method) if method else type_)(value)
         except ValueError:
             pass
         raise payload_error(f"expected {what}")
@@ -90,51 +90,51 @@ def is_choice(value: Any, choice: Any) -> bool:
     return isinstance(value, bool) == isinstance(choice, bool) and bool(value == choice)
 
 
-def none_of(choices: Iterable[Any], *keys: object) -> PayloadError:
+def not_a_choice(choices: Iterable[Any], *keys: object) -> PayloadError:
     shown = [repr(one.value if isinstance(one, Enum) else one) for one in choices]
     return payload_error(
         f"expected one of {', '.join(shown[:20])}{', ...' * (len(shown) > 20)}", *keys
     )
 
 
-def literal_hook(kind: Any) -> ScalarHook:
-    choices = get_args(kind)
+def literal_hook(type_: Any) -> ScalarHook:
+    choices = get_args(type_)
 
     def build(value: Any, _: Any) -> Any:
         for choice in choices:
             if is_choice(value, choice):
                 return choice
-        raise none_of(choices)
+        raise not_a_choice(choices)
 
     return build
 
 
 def scalar_hooks(unstructure: Callable[[Any], Any]) -> dict[type, ScalarHook]:
-    def enum_hook(value: Any, kind: Any) -> Any:
-        return _member(value, kind, unstructure)
+    def enum_hook(value: Any, type_: Any) -> Any:
+        return _member(value, type_, unstructure)
 
     def or_enum(cls: type, hook: ScalarHook) -> ScalarHook:
         # cattrs gives an enum that is also a str or an int to the hook of that class.
-        def build(value: Any, kind: Any) -> Any:
-            is_enum = kind is not cls and issubclass(kind, Enum)
-            return enum_hook(value, kind) if is_enum else hook(value, kind)
+        def build(value: Any, type_: Any) -> Any:
+            is_enum = type_ is not cls and issubclass(type_, Enum)
+            return enum_hook(value, type_) if is_enum else hook(value, type_)
 
         return build
 
     return {Enum: enum_hook} | {cls: or_enum(cls, hook) for cls, hook in SCALARS.items()}
 
 
-def _member(value: Any, kind: type[Enum], unstructure: Callable[[Any], Any]) -> Enum:
+def _member(value: Any, type_: type[Enum], unstructure: Callable[[Any], Any]) -> Enum:
     try:
-        member = kind(value)  # which knows of combined flags and of `_missing_`
+        member = type_(value)  # which knows of combined flags and of `_missing_`
     except (ValueError, TypeError):
-        for member in kind:
+        for member in type_:
             if is_choice(value, unstructure(member)):
                 return member
     else:
         if member is value or isinstance(value, bool) == isinstance(member.value, bool):
             return member
-    raise none_of(kind)
+    raise not_a_choice(type_)
 
 
 SCALARS: Mapping[type, ScalarHook] = {

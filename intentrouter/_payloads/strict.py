@@ -10,7 +10,7 @@ from typing import Any
 import cattrs
 
 from .._values.errors import RegistrationError
-from . import kinds
+from . import hints
 from .containers import array_hook, mapping_hook, named_tuple_hook
 from .hooks import Hook, HostHook, generic_host_hook, hook_for
 from .json_forms import json_form_hook
@@ -22,10 +22,10 @@ from .unions import union_hook
 
 class StrictConverter(cattrs.Converter):
     def register_structure_hook(self, cl: Any, func: Any = None) -> Any:
-        if func is None or not kinds.is_union(cl):
+        if func is None or not hints.is_union(cl):
             return super().register_structure_hook(cl, func)
         # cattrs keeps these in a table that ranks below our factory and that `copy()` drops.
-        return self.register_structure_hook_func(lambda kind: bool(kind == cl), func)
+        return self.register_structure_hook_func(lambda type_: bool(type_ == cl), func)
 
 
 def strict_converter() -> cattrs.Converter:
@@ -42,30 +42,30 @@ def _plain_string(text: str) -> Any:
     return text.value if isinstance(text, Enum) else text
 
 
-def _structure_hook(kind: Any, converter: cattrs.Converter) -> Hook:
-    if kinds.is_any(kind):
+def _structure_hook(type_: Any, converter: cattrs.Converter) -> Hook:
+    if hints.is_any(type_):
         return lambda value, _: value
-    if (inner := kinds.unwrapped(kind)) is not kind:
+    if (inner := hints.unwrapped(type_)) is not type_:
         hook = hook_for(converter, inner)
         return hook if isinstance(hook, HostHook) else lambda value, _: hook(value, inner)
-    if kinds.is_union(kind):
-        return union_hook(kind, converter)
-    if kinds.is_literal(kind):
-        return literal_hook(kind)
-    if hosts := generic_host_hook(converter, kind):
-        return hosts
-    if kinds.is_model(kind):
-        return model_hook(kind, converter)
-    if kinds.has_keys(kind):
-        return record_hook(kind, converter)
-    if kinds.is_named_tuple(kind):
-        return named_tuple_hook(kind, converter)
-    if kinds.class_of(kind) in kinds.ARRAYS:
-        return array_hook(kind, converter)
-    if kinds.class_of(kind) in kinds.MAPPINGS:
-        return mapping_hook(kind, converter)
-    if isinstance(kind, str):
-        raise RegistrationError(f"{kind!r} is a string. Give the class itself.")
+    if hints.is_union(type_):
+        return union_hook(type_, converter)
+    if hints.is_literal(type_):
+        return literal_hook(type_)
+    if host_hook := generic_host_hook(converter, type_):
+        return host_hook
+    if hints.is_model(type_):
+        return model_hook(type_, converter)
+    if hints.has_fields(type_):
+        return record_hook(type_, converter)
+    if hints.is_named_tuple(type_):
+        return named_tuple_hook(type_, converter)
+    if hints.class_of(type_) in hints.ARRAYS:
+        return array_hook(type_, converter)
+    if hints.class_of(type_) in hints.MAPPINGS:
+        return mapping_hook(type_, converter)
+    if isinstance(type_, str):
+        raise RegistrationError(f"{type_!r} is a string. Give the class itself.")
     raise RegistrationError(
-        f"{kinds.kind_name(kind)} is not a type that can be built. {kinds.hook_advice(kind)}"
+        f"{hints.name_of(type_)} is not a type that can be built. {hints.hook_advice(type_)}"
     )
