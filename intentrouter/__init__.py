@@ -6,7 +6,7 @@ from ._agents.checkpoints import CheckpointStore
 from ._agents.context import AgentContext, current_context
 from ._check import Problem
 from ._matching.explain import Candidate, Explanation
-from ._payloads import make_converter
+from ._payloads import json_schema, make_converter
 from ._plugins.loading import PluginReport
 from ._plugins.rules import hookimpl
 from ._router import Router
@@ -90,5 +90,6 @@ __all__ = [
     "agent",
     "current_context",
     "hookimpl",
+    "json_schema",
     "make_converter",
 ]

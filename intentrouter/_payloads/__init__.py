@@ -1,7 +1,8 @@
 """The cattrs converter behind typed payloads and the wire. `strict.py` puts it together."""
 
+from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import cattrs
@@ -15,6 +16,28 @@ def make_converter() -> "cattrs.Converter":
     from .strict import strict_converter  # only typed payloads pay for importing cattrs
 
     return strict_converter()
+
+
+def json_schema(
+    type_: Any,
+    /,
+    *,
+    converter: "cattrs.Converter | None" = None,
+    forbid_extra: bool = False,
+    output: bool = False,
+    fallback: Callable[[Any], dict[str, Any]] | None = None,
+) -> dict[str, Any]:
+    """The JSON Schema of what `input=type_` takes, or with `output`, of how its values are written.
+
+    `fallback` gives the schema of each type whose JSON form is unknown, such as one with a hook on
+    `converter`. Without it such a type allows anything. Raises `RegistrationError` for a type
+    that cannot be built.
+    """
+    from .schemas import SchemaWriter
+
+    converter = default_converter() if converter is None else converter
+    check_converter(converter)
+    return SchemaWriter(converter, forbid_extra, output, fallback or (lambda _: {})).write(type_)
 
 
 def check_converter(converter: object) -> None:

@@ -10,6 +10,7 @@ import attrs
 
 from .._values.errors import RegistrationError
 from . import hints
+from .aliases import read_path
 from .faults import wrong_type
 
 ABSENT: Any = object()
@@ -27,10 +28,10 @@ class Field:
 def fields_of(type_: Any) -> list[Field]:
     """The fields that the class is built from."""
     cls = hints.class_of(type_)
-    if hints.is_model(cls):
+    if hints.is_pydantic_class(cls):
         return [
-            Field(name, info.annotation, info.is_required(), _model_key(name, info))
-            for name, info in cls.model_fields.items()
+            Field(name, info.annotation, info.is_required(), str(read_path(cls, name)[0]))
+            for name, info in hints.pydantic_fields(cls).items()
         ]
     arguments_of = dict(_bases_with_arguments(type_))
     return [_resolved(field, cls, arguments_of) for field in _declared(cls)]
@@ -52,10 +53,6 @@ def as_mapping(value: Any) -> Mapping[Any, Any]:
     if not hints.has_fields(type(value)):
         raise wrong_type("an object", value)
     return {name: getattr(value, name) for name in field_names(type(value)) if hasattr(value, name)}
-
-
-def _model_key(name: str, info: Any) -> str:
-    return info.validation_alias if isinstance(info.validation_alias, str) else name
 
 
 def _declared(cls: Any) -> Iterator[Field]:
@@ -114,28 +111,17 @@ def _resolved(field: Field, cls: type, arguments_of: Mapping[type, Mapping[Any, 
         if hints.qualifier(layer) in ("Required", "NotRequired"):
             required = hints.qualifier(layer) == "Required"
         layer = hints.unwrapped(layer)
-    if not _is_hashable(type_):  # cattrs looks hooks up by hash; `Annotated` may hold anything
-        type_ = _evaluated(field.type_, owner, metadata=False)
-    return attrs.evolve(
-        field, type_=hints.with_arguments(type_, arguments_of.get(owner, {})), required=required
-    )
+    type_ = hints.with_arguments(hints.made_hashable(type_), arguments_of.get(owner, {}))
+    return attrs.evolve(field, type_=type_, required=required)
 
 
-def _evaluated(annotation: Any, owner: type, *, metadata: bool = True) -> Any:
+def _evaluated(annotation: Any, owner: type) -> Any:
     """One at a time, so that a ClassVar or computed field that cannot be resolved does no harm."""
     module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     local_names = {name: value for name, value in vars(owner).items() if isinstance(value, type)}
     local_names |= {one.__name__: one for one in (owner, *getattr(owner, "__type_params__", ()))}
     holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-    type_ = get_type_hints(holder, module, local_names, include_extras=metadata)["it"]
+    type_ = get_type_hints(holder, module, local_names, include_extras=True)["it"]
     if isinstance(type_, dataclasses.InitVar):
-        return _evaluated(type_.type, owner, metadata=metadata)
+        return _evaluated(type_.type, owner)
     return type_
-
-
-def _is_hashable(type_: Any) -> bool:
-    try:
-        hash(type_)
-    except TypeError:
-        return False
-    return True

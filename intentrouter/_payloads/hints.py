@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
 
+from .markers import is_field_info, markers_of
+
 # What is built for each annotation.
 ARRAYS: Mapping[Any, type] = {
     list: list,
@@ -74,6 +76,30 @@ def is_model(type_: Any) -> bool:
     return isinstance(type_, type) and hasattr(type_, "model_validate")
 
 
+def is_pydantic_class(type_: Any) -> bool:
+    """Whether it is a model or a pydantic dataclass. A plain dataclass may extend the latter."""
+    cls = class_of(type_)
+    return is_model(type_) or (is_record(cls) and "__pydantic_fields__" in vars(cls))
+
+
+def is_pydantic_alias(type_: Any) -> bool:
+    """Such as `JsonValue`, whose parts only pydantic can resolve."""
+    return is_alias(type_) and type_.__module__.partition(".")[0] == "pydantic"
+
+
+def is_alias(type_: Any) -> bool:
+    return type(class_of(type_)).__name__ == "TypeAliasType"
+
+
+def pydantic_fields(cls: Any) -> Mapping[str, Any]:
+    fields: Mapping[str, Any] = cls.model_fields if is_model(cls) else cls.__pydantic_fields__
+    return fields
+
+
+def pydantic_config(cls: Any) -> Mapping[str, Any]:
+    return getattr(cls, "model_config" if is_model(cls) else "__pydantic_config__", {})
+
+
 def is_record(type_: Any) -> bool:
     """Whether it is an attrs class or a dataclass."""
     cls = class_of(type_)
@@ -93,7 +119,7 @@ def instance_class(type_: Any) -> type | None:
     cls = class_of(type_)
     if is_typed_dict(type_):
         return dict
-    if is_any(type_) or is_union(type_) or getattr(cls, "_is_protocol", False):
+    if is_any(type_) or is_union(type_) or cls is Annotated or getattr(cls, "_is_protocol", False):
         return None
     return cls if isinstance(cls, type) else None
 
@@ -109,7 +135,7 @@ def qualifier(type_: Any) -> str | None:
 
 
 def unwrapped(type_: Any) -> Any:
-    """Take off one layer that does not change what fits, or return `type_` itself."""
+    """Take off one layer, such as `Annotated` or an alias, or return `type_` itself."""
     if type_ is None:
         return NoneType
     if get_origin(type_) is Annotated or qualifier(type_):
@@ -118,7 +144,8 @@ def unwrapped(type_: Any) -> Any:
         return type_.__supertype__
     if isinstance(type_, TypeVar):
         return type_.__bound__ or typing.Union[type_.__constraints__ or (Any,)]  # noqa: UP007
-    if type(alias := class_of(type_)).__name__ == "TypeAliasType":
+    if is_alias(type_) and not is_pydantic_alias(type_):
+        alias = class_of(type_)
         return with_arguments(
             alias.__value__, dict(zip(alias.__type_params__, get_args(type_), strict=False))
         )
@@ -141,12 +168,37 @@ def with_arguments(type_: Any, arguments: Mapping[Any, Any]) -> Any:
 
 
 def union_members(type_: Any) -> list[Any]:
-    """The members, with those of nested unions. Anything else is its own one member."""
-    if not is_union(without_wrappers(type_)):
+    """The members, with those of nested unions. Anything else is its own one member.
+
+    So is a union with a constraint of its own, which its members would lose.
+    """
+    if is_union(type_):
+        return [inner for member in get_args(type_) for inner in union_members(member)]
+    is_constrained = not all(map(is_field_info, markers_of(type_)))
+    if is_constrained or not is_union(without_wrappers(type_)):
         return [type_]
-    return [
-        inner for member in get_args(without_wrappers(type_)) for inner in union_members(member)
-    ]
+    return union_members(unwrapped(type_))
+
+
+def made_hashable(type_: Any) -> Any:
+    """cattrs looks hooks up by hash, and `Annotated` may hold anything. That much is dropped."""
+    if _is_hashable(type_) or not get_args(type_):
+        return type_
+    if get_origin(type_) is Annotated:
+        inner, *metadata = get_args(type_)
+        kept = [marker for marker in metadata if _is_hashable(marker)]
+        return Annotated[made_hashable(inner), *kept] if kept else made_hashable(inner)
+    generic = typing.Union if is_union(type_) else get_origin(type_)
+    first, *others = map(made_hashable, get_args(type_))
+    return generic[first, *others] if others else generic[first]
+
+
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def fixed_items(type_: Any) -> tuple[Any, ...] | None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 from .._values.errors import RegistrationError
 from . import hints
 from .instances import checker
+from .pydantic_types import is_for_pydantic, pydantic_hook
 from .recursion import made_once
+from .scalars import SCALARS
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -47,11 +49,34 @@ def generic_host_hook(converter: "Converter", type_: Any) -> Hook | None:
     return None
 
 
+def is_built_by_pydantic(converter: "Converter", type_: Any) -> bool:
+    """Pydantic's markers do not take a type away from the host's hook for it."""
+    return is_for_pydantic(type_) and (
+        hints.is_pydantic_class(type_) or not _has_host_hook_inside(converter, type_)
+    )
+
+
+def _has_host_hook_inside(converter: "Converter", type_: Any) -> bool:
+    parts = get_args(type_)
+    for part in parts[:1] if get_origin(type_) is Annotated else parts:
+        with suppress(RegistrationError, TypeError):  # pydantic builds more types than we do
+            if isinstance(hook_for(converter, part), HostHook):
+                return True
+        if not hints.is_literal(part) and _has_host_hook_inside(converter, part):
+            return True
+    return False
+
+
 def hook_for(converter: "Converter", type_: Any) -> Hook:
     """Builds the hooks of nested types too, so that what cannot be built raises now."""
 
     def look_up() -> Hook:
         hook = converter.get_structure_hook(type_, cache_result=False)
-        return hook if is_built_in(hook) else HostHook(hook, type_)
+        if not is_built_in(hook):
+            return HostHook(hook, type_)
+        # cattrs gives a subclass of str or int to the hook of its base, past our factory.
+        if isinstance(type_, type) and issubclass(type_, tuple(SCALARS)) and is_for_pydantic(type_):
+            return pydantic_hook(type_, forbid_extra=False)
+        return hook
 
     return made_once((converter, type_), look_up)

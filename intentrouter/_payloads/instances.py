@@ -9,8 +9,10 @@ from typing import Any, get_args
 
 from .._values.errors import RegistrationError
 from . import hints
+from .constraints import check_limits, limits_of
 from .faults import MISSING, Fault, PayloadError, collect, payload_error, wrong_type
 from .fields import ABSENT, fields_of
+from .pydantic_types import is_for_pydantic, pydantic_checker
 from .recursion import made_once
 from .scalars import SCALARS, is_choice, is_instance, not_a_choice
 
@@ -20,10 +22,14 @@ Parts = Callable[[Any], Iterable[tuple[object, Any, Check]]]  # each part's key,
 
 def checker(type_: Any) -> Check:
     """A function that raises `PayloadError` unless its argument already is of this type."""
-    return made_once((checker, type_), lambda: _new_checker(hints.without_wrappers(type_)))
+    return made_once((checker, type_), lambda: _new_checker(type_))
 
 
 def _new_checker(type_: Any) -> Check:
+    if (inner := hints.unwrapped(type_)) is not type_:
+        return _wrapper_checker(type_, checker(inner))
+    if is_for_pydantic(type_) and not hints.is_pydantic_class(type_):
+        return pydantic_checker(type_) or _accept
     if hints.is_union(type_):
         return _union_checker(type_)
     if hints.is_literal(type_):
@@ -31,7 +37,7 @@ def _new_checker(type_: Any) -> Check:
     if type_ is float:
         return lambda value: SCALARS[float](value, float)
     if (cls := hints.instance_class(type_)) is None:
-        return lambda value: None
+        return _accept
     parts = _parts(type_, cls)
     name = hints.name_of(cls)
 
@@ -51,6 +57,23 @@ def _new_checker(type_: Any) -> Check:
                 raise PayloadError(faults)
 
     return check
+
+
+def _accept(_: Any) -> None:
+    pass
+
+
+def _wrapper_checker(type_: Any, check_inner: Check) -> Check:
+    limits = limits_of(type_)
+    check_markers = is_for_pydantic(type_) and pydantic_checker(type_)
+
+    def check(value: Any) -> None:
+        check_inner(value)
+        check_limits(value, limits)
+        if check_markers:
+            check_markers(value)
+
+    return check if limits or check_markers else check_inner
 
 
 def _check_literal(value: Any, choices: tuple[Any, ...]) -> None:
@@ -76,6 +99,8 @@ def _union_checker(type_: Any) -> Check:
 
 
 def _parts(type_: Any, cls: type) -> Parts | None:
+    if hints.is_pydantic_class(cls):  # it checked its fields when it was made
+        return None
     if hints.is_record(type_) or hints.is_typed_dict(type_) or hints.is_named_tuple(type_):
         return _field_parts(type_)
     if cls in hints.MAPPINGS:

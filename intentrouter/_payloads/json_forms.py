@@ -25,7 +25,8 @@ from .._values.request import IntentContext, IntentMetadata
 from . import hints
 from .containers import ORDERED
 from .fields import as_mapping, fields_of
-from .hooks import is_built_in
+from .hooks import is_built_by_pydantic, is_built_in
+from .pydantic_types import adapter_for
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -35,6 +36,11 @@ Dump = Callable[[Any], Any]
 
 def json_form_hook(type_: Any, converter: "Converter") -> Dump:
     dump = partial(_dump, converter)
+    if hints.is_model(type_):
+        return lambda model: model.model_dump(mode="json", by_alias=True)
+    # A secret's own JSON form is a row of stars, which nobody should take for its value.
+    if is_built_by_pydantic(converter, type_) and not hasattr(type_, "get_secret_value"):
+        return lambda value: adapter_for(type_).dump_python(value, mode="json", by_alias=True)
     if (inner := hints.unwrapped(type_)) is not type_:
         return partial(dump, inner)
     if hints.is_union(type_):
@@ -45,18 +51,14 @@ def json_form_hook(type_: Any, converter: "Converter") -> Dump:
     cls = hints.instance_class(type_)
     if cls is None:
         return lambda value: value if type(value) is object else dump(Any, value)
-    if hints.is_generic(type_) and not is_built_in(
-        host_hook := converter.get_unstructure_hook(cls)
-    ):
-        return host_hook
+    if hints.is_generic(type_) and is_written_by_host(converter, cls):
+        return converter.get_unstructure_hook(cls)
     if issubclass(cls, Enum):
         return lambda member: dump(Any, member.value)
     if issubclass(cls, date | time):
         return lambda value: value.isoformat()
     if issubclass(cls, UUID | Decimal | PurePath):
-        return str
-    if hints.is_model(cls):
-        return lambda model: model.model_dump(mode="json", by_alias=True)
+        return lambda value: str(value)
     if hints.has_fields(type_):
         return _record_hook(type_, converter)
     if issubclass(cls, Mapping):
@@ -64,6 +66,15 @@ def json_form_hook(type_: Any, converter: "Converter") -> Dump:
     if cls in hints.ARRAYS or issubclass(cls, (*ORDERED, Set)):
         return _array_hook(type_, converter)
     return lambda value: value
+
+
+def plain_string(text: str) -> Any:
+    return text.value if isinstance(text, Enum) else text
+
+
+def is_written_by_host(converter: "Converter", type_: Any) -> bool:
+    hook = converter.get_unstructure_hook(type_)
+    return not is_built_in(hook.func if isinstance(hook, partial) else hook)
 
 
 def _dump(converter: "Converter", type_: Any, value: Any) -> Any:

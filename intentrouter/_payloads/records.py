@@ -12,7 +12,7 @@ from .faults import MISSING, UNKNOWN_KEY, Fault, PayloadError, collect, payload_
 from .fields import ABSENT, Field, as_mapping, field_names, fields_of
 from .hooks import Hook, hook_for
 from .instances import checker
-from .models import translated
+from .pydantic_types import translated
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -82,7 +82,7 @@ def _constructed(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> An
     except Exception as error:
         _find_refused_fields(cls, arguments, faults)
         if not faults:
-            collect(faults, translated(error, arguments))  # it may be a pydantic dataclass
+            collect(faults, translated(error, arguments))  # it may extend a pydantic dataclass
         raise PayloadError(faults) from None
 
 

@@ -4,17 +4,18 @@ cattrs keeps the registry, so that a host extends it in the usual ways. Its own 
 some fail only when first used, so none of them is left in play.
 """
 
-from enum import Enum
+from pathlib import Path
 from typing import Any
 
 import cattrs
 
 from .._values.errors import RegistrationError
 from . import hints
+from .constraints import check_limits, limits_of
 from .containers import array_hook, mapping_hook, named_tuple_hook
-from .hooks import Hook, HostHook, generic_host_hook, hook_for
-from .json_forms import json_form_hook
-from .models import model_hook
+from .hooks import Hook, HostHook, generic_host_hook, hook_for, is_built_by_pydantic
+from .json_forms import json_form_hook, plain_string
+from .pydantic_types import pydantic_hook
 from .records import record_hook
 from .scalars import literal_hook, scalar_hooks
 from .unions import union_hook
@@ -34,28 +35,25 @@ def strict_converter() -> cattrs.Converter:
     for cls, hook in scalar_hooks(converter.unstructure).items():
         converter.register_structure_hook(cls, hook)
     converter.register_unstructure_hook_factory(lambda _: True, json_form_hook)
-    converter.register_unstructure_hook(str, _plain_string)
+    converter.register_unstructure_hook(str, plain_string)
+    for cls in (bytes, Path):  # cattrs has hooks for these classes, which outrank a factory
+        converter.register_unstructure_hook(cls, json_form_hook(cls, converter))
     return converter
-
-
-def _plain_string(text: str) -> Any:
-    return text.value if isinstance(text, Enum) else text
 
 
 def _structure_hook(type_: Any, converter: cattrs.Converter) -> Hook:
     if hints.is_any(type_):
         return lambda value, _: value
-    if (inner := hints.unwrapped(type_)) is not type_:
-        hook = hook_for(converter, inner)
-        return hook if isinstance(hook, HostHook) else lambda value, _: hook(value, inner)
+    if host_hook := generic_host_hook(converter, type_):
+        return host_hook
+    if is_built_by_pydantic(converter, type_):
+        return pydantic_hook(type_, forbid_extra=converter.forbid_extra_keys)
+    if hints.unwrapped(type_) is not type_:
+        return _wrapper_hook(type_, converter)
     if hints.is_union(type_):
         return union_hook(type_, converter)
     if hints.is_literal(type_):
         return literal_hook(type_)
-    if host_hook := generic_host_hook(converter, type_):
-        return host_hook
-    if hints.is_model(type_):
-        return model_hook(type_, converter)
     if hints.has_fields(type_):
         return record_hook(type_, converter)
     if hints.is_named_tuple(type_):
@@ -69,3 +67,17 @@ def _structure_hook(type_: Any, converter: cattrs.Converter) -> Hook:
     raise RegistrationError(
         f"{hints.name_of(type_)} is not a type that can be built. {hints.hook_advice(type_)}"
     )
+
+
+def _wrapper_hook(type_: Any, converter: cattrs.Converter) -> Hook:
+    inner, limits = hints.unwrapped(type_), limits_of(type_)
+    hook = hook_for(converter, inner)
+
+    def build(value: Any, _: Any) -> Any:
+        built = hook(value, inner)
+        check_limits(built, limits)
+        return built
+
+    if isinstance(hook, HostHook):
+        return HostHook(build, type_) if limits else hook
+    return build

@@ -26,7 +26,7 @@ from intentrouter import (
 from ._agents import KIND
 from ._names import intents_by_tool
 from ._payloads import sendable
-from ._schemas import Describer
+from ._schemas import tool_schema
 
 Offer = tuple[AgentDefinition, Capability]
 
@@ -129,10 +129,16 @@ def _tool(router: Router, name: str, intent: IntentRef, offers: list[Offer]) -> 
     if (first := offers[0][0]).kind == KIND and "input_schema" in first.metadata:
         listing.input_schema = sendable(first.metadata["input_schema"], None)
     elif typed := next((one for one in capabilities if one.input not in (None, Any)), None):
-        describer = Describer(f"The input of {intent}", router.converter, False, typed.forbid_extra)
-        listing.input_schema, wraps_input = describer.describe([typed.input], INPUT_KEY)
+        listing.input_schema, wraps_input = tool_schema(
+            f"The input of {intent}",
+            [typed.input],
+            INPUT_KEY,
+            router.converter,
+            forbid_extra=typed.forbid_extra,
+        )
     # Clients hold a result to this schema, so it has to be true of whichever agent answers.
     if all(kind not in (None, Any) for kind in outputs.values()):
-        describer = Describer(f"The output of {intent}", router.converter, is_output=True)
-        listing.output_schema, wraps_output = describer.describe(outputs.values(), RESULT_KEY)
+        listing.output_schema, wraps_output = tool_schema(
+            f"The output of {intent}", outputs.values(), RESULT_KEY, router.converter, output=True
+        )
     return IntentTool(router, intent, listing, wraps_input, wraps_output, outputs)
