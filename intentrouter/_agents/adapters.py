@@ -2,9 +2,12 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable
 from types import CoroutineType
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, runtime_checkable
+
+import attrs
 
 from .._values import checks
 from .._values.definition import AgentDefinition, Capability
@@ -15,9 +18,12 @@ from .._values.response import AgentResponse
 from .._values.text import did_you_mean, type_name
 from .base import HANDLERS, BaseAgent
 from .context import current_context
+from .signatures import is_surplus_argument, takes_context
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
+
+_ticks = itertools.count(1)
 
 
 @runtime_checkable
@@ -37,7 +43,8 @@ class FunctionAgent(Generic[Params, Result]):
         functools.update_wrapper(self, function)
         self.definition = definition
         self._function: Callable[..., Result] = function
-        self._takes_context = _takes_context(function, definition.name)
+        self._takes_context = takes_context(function, definition.name)
+        self._made_at = next(_ticks)
 
     def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Result:
         return self._function(*args, **kwargs)
@@ -46,16 +53,23 @@ class FunctionAgent(Generic[Params, Result]):
         return f"<agent {self.definition.name!r}>"
 
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
-        if self._takes_context:
-            result = self._function(env, current_context())
-        else:
-            result = self._function(env)
+        result = self._call(env)
         if isinstance(result, ErrorInfo):
             return AgentResponse.failure(result)
         # A coroutine is passed on as it is, for `handle()` to refuse with the remedy.
         if isinstance(result, (AgentResponse, CoroutineType)):
             return result  # type: ignore[return-value]
         return AgentResponse.success(result)
+
+    def _call(self, env: IntentEnvelope) -> Result:
+        if self._takes_context:
+            try:
+                return self._function(env, current_context())
+            except TypeError as error:
+                if not is_surplus_argument(error, self._function):
+                    raise
+                self._takes_context = False
+        return self._function(env)
 
 
 def agent(
@@ -84,42 +98,49 @@ def agent(
     for field in definition_fields:
         if field not in known:
             raise TypeError(f"@agent takes no {field!r}.{did_you_mean(field, known)}")
+    evaluated_at = next(_ticks)
 
     def decorate(function: Callable[Params, Result]) -> FunctionAgent[Params, Result]:
         own_name = name if name is not None else getattr(function, "__name__", None)
         if own_name is None:
             raise TypeError(f"This {type_name(function)} has no name. Give @agent a name=.")
         checks.synchronous(f"Agent {own_name!r}", function)
-        docstring = inspect.getdoc(function) if inspect.isroutine(function) else None
-        fields = {"description": docstring or "", **definition_fields}
-        return FunctionAgent(function, AgentDefinition(own_name, served, **fields))
+        if inspect.isgeneratorfunction(function):
+            raise TypeError(
+                f"Agent {own_name!r} is a generator. Send each part with context.publish(), or "
+                "return them all in a list."
+            )
+        source = inspect.unwrap(function, stop=inspect.isroutine)
+        description = inspect.isroutine(source) and inspect.getdoc(source)
+        fields = {"description": description or "", **definition_fields}
+        definition = AgentDefinition(own_name, served, **fields)
+        # Stacked lines are evaluated from the top and applied from the bottom. An agent that is
+        # older than this line is only being reused as a function.
+        lower: Any = function
+        if getattr(lower, "_made_at", 0) > evaluated_at:
+            plain_name = getattr(function, "__name__", own_name)
+            plain = AgentDefinition(plain_name, served, description=description or "")
+            definition = _merged(lower.definition, definition, plain)
+        return FunctionAgent(function, definition)
 
     return decorate
 
 
-def _takes_context(function: Callable[..., Any], name: str) -> bool:
-    signature = inspect.signature(function)
-    parameters = list(signature.parameters.values())
-    if inspect.isclass(function) or (parameters and parameters[0].name == "self"):
-        raise TypeError(
-            f"@agent is for plain functions, and {name!r} is a class or a method. "
-            "Subclass BaseAgent instead."
-        )
-    if inspect.isgeneratorfunction(function):
-        raise TypeError(f"Agent {name!r} is a generator. Return its results in a list instead.")
-    # A second parameter with a default, as in `lambda env, n=n`, is the function's own business.
-    wanted = any(
-        second.default is second.empty or second.name in ("context", "ctx")
-        for second in parameters[1:2]
-        if second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
-    )
-    try:
-        signature.bind(*[None] * (2 if wanted else 1))
-    except TypeError:
-        raise TypeError(
-            f"Agent {name!r} must take (env) or (env, context), not {signature}."
-        ) from None
-    return wanted
+def _merged(
+    lower: AgentDefinition, upper: AgentDefinition, plain: AgentDefinition
+) -> AgentDefinition:
+    """One definition from two stacked `@agent` lines. `plain` has what a line gives unasked."""
+    changes: dict[str, Any] = {"capabilities": [*upper.capabilities, *lower.capabilities]}
+    for field in inspect.signature(AgentDefinition).parameters.keys() - changes:
+        below, above, default = (getattr(each, field) for each in (lower, upper, plain))
+        if above != default:
+            if below not in (default, above):
+                raise TypeError(
+                    f"The @agent lines on {plain.name!r} make one agent, but give it two values "
+                    f"of {field}=. Keep one, or write two functions."
+                )
+            changes[field] = above
+    return attrs.evolve(lower, **changes)
 
 
 class _Adapter(BaseAgent):
@@ -138,6 +159,10 @@ def as_base_agent(given: AgentProtocol) -> BaseAgent:
         raise TypeError(f"{given.__name__} is a class. Register an instance: {given.__name__}().")
     if isinstance(given, list | tuple):
         raise TypeError(f"This {kind} is not an agent. Pass its items one by one, as in (*agents).")
+    if hasattr(given, "_made_at") and not hasattr(given, "handle_intent"):
+        raise TypeError(
+            f"A decorator hides the agent {given.definition.name!r}. Put @agent above it."
+        )
     if inspect.isroutine(given):
         raise TypeError(f'{given.__name__} is a plain function. Put @agent("intent") on it.')
     if not isinstance(getattr(given, "definition", None), AgentDefinition):
