@@ -2,14 +2,14 @@
 
 import json
 from collections import deque
-from itertools import repeat
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from .._values.errors import RegistrationError
 from . import hints
 from .faults import Fault, PayloadError, collect, payload_error, wrong_type
 from .fields import as_mapping, fields_of
-from .hooks import Hook, hook_for
+from .hooks import Hook, class_taken_as_is, hook_for
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -22,16 +22,26 @@ def array_hook(type_: Any, converter: "Converter") -> Hook:
         return _fixed_hook(items, len(items), lambda *built: built, converter)
     container = hints.ARRAYS[hints.class_of(type_)]
     item = hints.item_type(type_)
-    accepted: tuple[type, ...] = ORDERED
+    accepted: tuple[type[Iterable[Any]], ...] = ORDERED
     if container in (set, frozenset):
         accepted += (set, frozenset)
         _require_hashable(item, type_)
-    steps = repeat((hook_for(converter, item), item))
+    hook = hook_for(converter, item)
+    as_is = class_taken_as_is(hook, item)
 
     def build(value: Any, _: Any) -> Any:
         if not isinstance(value, accepted):
             raise wrong_type("a list", value)
-        return container(_built_items(value, steps))
+        built = []
+        faults: list[Fault] = []
+        for index, each in enumerate(value):
+            try:
+                built.append(each if type(each) is as_is else hook(each, item))
+            except Exception as error:
+                collect(faults, error, index)
+        if faults:
+            raise PayloadError(faults)
+        return built if container is list else container(built)
 
     return build
 

@@ -124,6 +124,11 @@ def instance_class(type_: Any) -> type | None:
     return cls if isinstance(cls, type) else None
 
 
+def always_valid_class(type_: Any) -> type | None:
+    """The type, if any value of just that class fits it. A float may be NaN."""
+    return type_ if type_ in (str, int, bool) else None
+
+
 def is_generic(type_: Any) -> bool:
     """Whether it is a class with arguments."""
     return instance_class(type_) is get_origin(type_) is not None

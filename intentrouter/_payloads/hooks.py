@@ -40,6 +40,11 @@ def is_built_in(hook: object) -> bool:
     return str(getattr(hook, "__module__", "")).startswith(f"{__package__}.")
 
 
+def class_taken_as_is(hook: Hook, type_: Any) -> type | None:
+    """The class of the values that `hook` would only hand back, so a loop can skip the call."""
+    return None if isinstance(hook, HostHook) else hints.always_valid_class(type_)
+
+
 def generic_host_hook(converter: "Converter", type_: Any) -> Hook | None:
     """The host's hook for `Page`, given `Page[int]`: cattrs sees no link between the two."""
     if hints.is_generic(type_):

@@ -14,7 +14,7 @@ from .faults import MISSING, Fault, PayloadError, collect, payload_error, wrong_
 from .fields import ABSENT, fields_of
 from .pydantic_types import is_for_pydantic, pydantic_checker
 from .recursion import made_once
-from .scalars import SCALARS, is_choice, is_instance, not_a_choice
+from .scalars import SCALARS, is_choice, is_instance, not_a_choice, plain_scalar
 
 Check = Callable[[Any], object]
 Parts = Callable[[Any], Iterable[tuple[object, Any, Check]]]  # each part's key, value and check
@@ -33,16 +33,16 @@ def _new_checker(type_: Any) -> Check:
     if hints.is_union(type_):
         return _union_checker(type_)
     if hints.is_literal(type_):
-        return lambda value: _check_literal(value, get_args(type_))
+        return lambda value: _check_literal(plain_scalar(value), get_args(type_))
     if type_ is float:
-        return lambda value: SCALARS[float](value, float)
+        return lambda value: SCALARS[float](plain_scalar(value), float)
     if (cls := hints.instance_class(type_)) is None:
         return _accept
     parts = _parts(type_, cls)
     name = hints.name_of(cls)
 
     def check(value: Any) -> None:
-        if type(value) is not cls and not is_instance(value, cls):
+        if type(value) is not cls and not is_instance(plain_scalar(value), cls):
             raise wrong_type(name, value)
         if cls is Decimal:
             SCALARS[Decimal](value, Decimal)
@@ -121,18 +121,21 @@ def _parts(type_: Any, cls: type) -> Parts | None:
 
 def _field_parts(type_: Any) -> Parts | None:
     try:
-        fields = [(field, checker(field.type_)) for field in fields_of(type_)]
+        fields = [
+            (field, hints.always_valid_class(field.type_), checker(field.type_))
+            for field in fields_of(type_)
+        ]
     except RegistrationError:
         return None  # a class that a host's hook builds need not have annotations that resolve
     is_dict = hints.is_typed_dict(type_)
 
     def parts(value: Any) -> Iterable[tuple[object, Any, Check]]:
-        for field, check in fields:
+        for field, as_is, check in fields:
             part = value.get(field.name, ABSENT) if is_dict else getattr(value, field.name, ABSENT)
             if part is ABSENT:  # in a class, that is an InitVar
                 if is_dict and field.required:
                     yield field.name, part, _report_missing
-            elif part is not field.default:
+            elif type(part) is not as_is and part is not field.default:
                 yield field.name, part, check
 
     return parts

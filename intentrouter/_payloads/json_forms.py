@@ -27,6 +27,7 @@ from .containers import ORDERED
 from .fields import as_mapping, fields_of
 from .hooks import is_built_by_pydantic, is_built_in
 from .pydantic_types import adapter_for
+from .scalars import plain_scalar
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -65,7 +66,7 @@ def json_form_hook(type_: Any, converter: "Converter") -> Dump:
         return _mapping_hook(type_, converter)
     if cls in hints.ARRAYS or issubclass(cls, (*ORDERED, Set)):
         return _array_hook(type_, converter)
-    return lambda value: value
+    return plain_scalar
 
 
 def plain_string(text: str) -> Any:

@@ -10,7 +10,7 @@ from .._values.errors import RegistrationError
 from . import hints
 from .faults import MISSING, UNKNOWN_KEY, Fault, PayloadError, collect, payload_error, wrong_type
 from .fields import ABSENT, Field, as_mapping, field_names, fields_of
-from .hooks import Hook, hook_for
+from .hooks import Hook, class_taken_as_is, hook_for
 from .instances import checker
 from .pydantic_types import translated
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def record_hook(type_: Any, converter: "Converter") -> Hook:
     cls = hints.class_of(type_)
     fields = fields_of(type_)
-    steps = [(field, _field_hook(cls, field, converter)) for field in fields]
+    steps = [_step(cls, field, converter) for field in fields]
     known = {*field_names(cls), *(field.name for field in fields)}
     forbid_extra = converter.forbid_extra_keys
     is_class = not hints.is_typed_dict(cls)
@@ -30,36 +30,44 @@ def record_hook(type_: Any, converter: "Converter") -> Hook:
     check = checker(type_)
 
     def build(value: Any, _: Any) -> Any:
-        if is_class and isinstance(value, cls):
-            check(value)
-            return value
-        data = as_mapping(value)
+        data = value
+        if type(value) is not dict:
+            if is_class and isinstance(value, cls):
+                check(value)
+                return value
+            data = as_mapping(value)
         arguments = {}
         faults: list[Fault] = []
-        for field, hook in steps:
+        for name, alias, as_is, hook, field in steps:
             try:
-                if (item := data.get(field.name, ABSENT)) is not ABSENT:
-                    arguments[field.alias] = hook(item, field.type_)
+                if (item := data.get(name, ABSENT)) is not ABSENT:
+                    arguments[alias] = item if type(item) is as_is else hook(item, field.type_)
                 elif field.required:
                     raise payload_error(MISSING)
             except Exception as error:
-                collect(faults, error, field.name)
+                collect(faults, error, name)
         if data is not value and fields and not (arguments or faults):
             raise wrong_type(cls.__name__, value)  # another class, with no field in common
         if forbid_extra:
             for key in data:
                 if key not in known:
                     collect(faults, payload_error(UNKNOWN_KEY), key)
-        return _constructed(cls, arguments, faults)
+        if faults:
+            raise PayloadError(faults + _refused_fields(cls, arguments))
+        try:
+            return cls(**arguments)
+        except Exception as error:
+            raise _constructor_error(cls, arguments, error) from None
 
     return build
 
 
-def _field_hook(cls: type, field: Field, converter: "Converter") -> Hook:
+def _step(cls: type, field: Field, converter: "Converter") -> tuple[str, str, Any, Hook, Field]:
     try:
-        return hook_for(converter, field.type_)
+        hook = hook_for(converter, field.type_)
     except RegistrationError as error:
         raise RegistrationError(f"{cls.__name__}.{field.name}: {error}") from error.__cause__
+    return field.name, field.alias, class_taken_as_is(hook, field.type_), hook, field
 
 
 def _require_constructor(cls: Any, fields: list[Field]) -> None:
@@ -73,23 +81,18 @@ def _require_constructor(cls: Any, fields: list[Field]) -> None:
         ) from None
 
 
-def _constructed(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> Any:
-    if faults:
-        _find_refused_fields(cls, arguments, faults)
-        raise PayloadError(faults)
-    try:
-        return cls(**arguments)
-    except Exception as error:
-        _find_refused_fields(cls, arguments, faults)
-        if not faults:
-            collect(faults, translated(error, arguments))  # it may extend a pydantic dataclass
-        raise PayloadError(faults) from None
+def _constructor_error(cls: Any, arguments: dict[str, Any], error: Exception) -> PayloadError:
+    faults = _refused_fields(cls, arguments)
+    if not faults:
+        collect(faults, translated(error, arguments))  # it may extend a pydantic dataclass
+    return PayloadError(faults)
 
 
-def _find_refused_fields(cls: Any, arguments: dict[str, Any], faults: list[Fault]) -> None:
+def _refused_fields(cls: Any, arguments: dict[str, Any]) -> list[Fault]:
     """An attrs constructor stops at the first refusal, and does not say which field it was."""
     if not attrs.has(cls):
-        return
+        return []
+    faults: list[Fault] = []
     given = [field for field in attrs.fields(cls) if field.alias in arguments]
     held = {}
     for field in given:
@@ -108,3 +111,4 @@ def _find_refused_fields(cls: Any, arguments: dict[str, Any], faults: list[Fault
             pass  # it needs more of the instance than there is, so it has no verdict
         except Exception as error:
             collect(faults, error, field.name)
+    return faults

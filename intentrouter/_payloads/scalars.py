@@ -17,7 +17,17 @@ _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d.*"
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
+_NUMPY_KINDS: Mapping[str, type] = {"b": bool, "i": int, "u": int, "f": float}
+
 ScalarHook = Callable[[Any, Any], Any]
+
+
+def plain_scalar(value: Any) -> Any:
+    """One of numpy's numbers or booleans as Python's, and any other value as it is."""
+    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
+        cls = _NUMPY_KINDS.get(getattr(getattr(value, "dtype", None), "kind", ""))
+        return cls(value) if cls else value
+    return value
 
 
 def _exactly(cls: type, what: str) -> ScalarHook:
@@ -102,7 +112,7 @@ def literal_hook(type_: Any) -> ScalarHook:
 
     def build(value: Any, _: Any) -> Any:
         for choice in choices:
-            if is_choice(value, choice):
+            if is_choice(plain_scalar(value), choice):
                 return choice
         raise not_a_choice(choices)
 
@@ -111,17 +121,17 @@ def literal_hook(type_: Any) -> ScalarHook:
 
 def scalar_hooks(unstructure: Callable[[Any], Any]) -> dict[type, ScalarHook]:
     def enum_hook(value: Any, type_: Any) -> Any:
-        return _member(value, type_, unstructure)
+        return _member(plain_scalar(value), type_, unstructure)
 
-    def or_enum(cls: type, hook: ScalarHook) -> ScalarHook:
-        # cattrs gives an enum that is also a str or an int to the hook of that class.
+    def class_hook(cls: type, convert: ScalarHook) -> ScalarHook:
         def build(value: Any, type_: Any) -> Any:
+            # cattrs gives an enum that is also a str or an int to the hook of that class.
             is_enum = type_ is not cls and issubclass(type_, Enum)
-            return enum_hook(value, type_) if is_enum else hook(value, type_)
+            return (enum_hook if is_enum else convert)(plain_scalar(value), type_)
 
         return build
 
-    return {Enum: enum_hook} | {cls: or_enum(cls, hook) for cls, hook in SCALARS.items()}
+    return {Enum: enum_hook} | {cls: class_hook(cls, hook) for cls, hook in SCALARS.items()}
 
 
 def _member(value: Any, type_: type[Enum], unstructure: Callable[[Any], Any]) -> Enum:

@@ -12,7 +12,7 @@ from .containers import ORDERED
 from .faults import PayloadError, payload_error
 from .fields import ABSENT, Field, as_mapping, fields_of
 from .hooks import Hook, HostHook, hook_for
-from .scalars import is_choice, not_a_choice
+from .scalars import is_choice, not_a_choice, plain_scalar
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -48,6 +48,7 @@ def union_hook(type_: Any, converter: "Converter") -> Hook:
     tags = _tags(classes)
 
     def build(value: Any, _: Any) -> Any:
+        value = plain_scalar(value)
         is_object = isinstance(value, Mapping) or hints.has_fields(type(value))
         if type(value) not in hints.JSON_TYPES:
             for member in classes:
