@@ -1,11 +1,11 @@
 """Reading `[plugins.remote]`."""
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from intentrouter import BaseAgent, ConfigError, Router
-from intentrouter.plugin_kit import read_token
+from intentrouter.plugin_kit import read_table, read_token
 
 from . import _arguments as arguments
 from ._celery.agents import celery_agents
@@ -31,33 +31,13 @@ def configured_agents(router: Router, config: Mapping[str, Any]) -> Iterator[Bas
 
 
 def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, _Transport, dict[str, Any]]]:
-    for kind, tables in _known("[plugins.remote]", config, _TRANSPORTS).items():
+    for kind, tables in read_table("[plugins.remote]", config, _TRANSPORTS).items():
         where, transport = f"[[plugins.remote.{kind}]]", _TRANSPORTS[kind]
+        keys = (transport.required, *transport.optional)
         for table in tables if isinstance(tables, list | tuple) else [tables]:
             if not isinstance(table, Mapping):
                 raise ConfigError(f"Write {where} as a table, with {transport.required} = ...")
-            options = _known(where, table, (transport.required, *transport.optional))
-            if transport.required not in options:
-                raise ConfigError(f"{where} needs the key {transport.required!r}.")
-            yield where, transport, options
-
-
-def _known(where: str, table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
-    """The table under the keys' own spellings. As in the router's tables, any case will do."""
-    spellings = {key.replace("_", ""): key for key in keys}
-    known = {}
-    for written, value in table.items():
-        key = spellings.get(str(written).replace("_", "").replace("-", "").lower())
-        if key is None:
-            import difflib
-
-            close = difflib.get_close_matches(str(written).lower(), keys, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(keys)}."
-            raise ConfigError(f"Unknown key {written!r} in {where}. {hint}")
-        if key in known:
-            raise ConfigError(f"{key!r} is given twice in {where}. Keep one.")
-        known[key] = value
-    return known
+            yield where, transport, read_table(where, table, keys, required=[transport.required])
 
 
 def _process(router: Router, agent: str, **options: Any) -> list[BaseAgent]:
