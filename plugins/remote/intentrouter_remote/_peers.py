@@ -16,6 +16,7 @@ from intentrouter import (
     BaseAgent,
     ConfigError,
     IntentEnvelope,
+    IntentRef,
     LifecycleError,
     RegistrationError,
     ShutdownReason,
@@ -77,7 +78,7 @@ class PeerAgent(Proxy):
     def on_stop(self, reason: ShutdownReason) -> None:
         self._peer.hang_up()
 
-    def _call(self, context: AgentContext) -> AgentResponse:
+    def _call(self, context: AgentContext, intent: IntentRef) -> AgentResponse:
         envelope = context.forward()
         routing = envelope.routing
         if routing.target_agent != self._remote_name:

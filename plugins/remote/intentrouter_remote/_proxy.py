@@ -10,6 +10,7 @@ from intentrouter import (
     ErrorCode,
     ErrorInfo,
     IntentEnvelope,
+    IntentRef,
     IntentRouterError,
     WireError,
     wire,
@@ -63,13 +64,13 @@ class Proxy(BaseAgent):
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
         context = self.context
         try:
-            return context.adopt(self._call(context))
+            return context.adopt(self._call(context, env.intent))
         except TransportError as error:
             failure = error.info(self.definition.name)
             context.logger.warning("%s", failure)
             return AgentResponse.failure(failure)
 
-    def _call(self, context: AgentContext) -> AgentResponse:
+    def _call(self, context: AgentContext, intent: IntentRef) -> AgentResponse:
         """Get the remote response, or raise `TransportError`."""
         raise NotImplementedError
 

@@ -13,8 +13,10 @@ import attrs
 from intentrouter import (
     AgentContext,
     AgentResponse,
+    AgentState,
     ConfigError,
     IntentEnvelope,
+    IntentRef,
     LifecycleError,
     ShutdownReason,
     UnrecoverableError,
@@ -22,6 +24,7 @@ from intentrouter import (
 )
 
 from .. import _arguments as arguments
+from .._overload import Patience
 from .._proxy import GRACE, OutOfTime, Proxy
 from .._replies import dump_reply
 from . import loading
@@ -103,22 +106,28 @@ class ProcessAgent(Proxy):
         if pool := self._pools.get(os.getpid()):
             pool.close(reason)
 
+    def faults(self) -> list[str]:
+        pool = self._pools.get(os.getpid())
+        return pool.faults if pool and self.state is not AgentState.FAILED else []
+
     def _pool(self) -> Pool:
         pool = self._pools.get(os.getpid())
         if pool is None:
             fresh = Pool(self._workers, self._setup, self._unbound)
             for earlier in self._pools.copy().values():
-                fresh.checkpoint = earlier.checkpoint
+                fresh.checkpoint, fresh.start_limit = earlier.checkpoint, earlier.start_limit
             pool = self._pools.setdefault(os.getpid(), fresh)
             pool.start()
         return pool
 
-    def _call(self, context: AgentContext) -> AgentResponse:
+    def _call(self, context: AgentContext, intent: IntentRef) -> AgentResponse:
         pool, frame = self._pool(), None
+        patience = Patience(pool.pace, intent, context.time_left(), lambda: self._awaited(context))
         while frame is None:
-            child = pool.take(context.time_left())
+            child = pool.take(patience)
             try:
-                with suppress(Gone):  # it got nothing, so another may take the call
+                # One that is gone got nothing, so another may take the call.
+                with suppress(Gone), pool.pace.timing(intent):
                     frame = self._call_child(child, context)
             finally:
                 pool.give_back(child)
@@ -128,8 +137,11 @@ class ProcessAgent(Proxy):
             raise UnrecoverableError("The agent has failed for good in its child process.")
         return response
 
+    def _awaited(self, context: AgentContext) -> bool:
+        return not context.is_stopping() or self._unbound.is_stopping()
+
     def _call_child(self, child: Child, context: AgentContext) -> Frame:
-        if context.is_stopping() and not self._unbound.is_stopping():
+        if not self._awaited(context):
             raise OutOfTime("its caller stopped waiting before a worker came free")
         envelope = context.forward()
         seconds = envelope.routing.deadline

@@ -18,9 +18,11 @@ from intentrouter import LifecycleError, ShutdownReason
 from .._proxy import OutOfTime, TransportError
 from .channel import Channel, Frame
 from .logs import log_here
+from .warden import Warden
 
 TICK = 0.05
 _STOP_SECONDS = 30
+_SECONDS_TO_FINISH_A_START = 1
 
 # Not multiprocessing: it pickles, and runs the parent's script again.
 _PROGRAM = (
@@ -36,7 +38,7 @@ class Gone(Exception):
 
 
 class Child:
-    """One thread at a time holds it and gives orders, while the thread that made it watches."""
+    """One thread at a time holds it and gives orders, while its keeper watches."""
 
     def __init__(self) -> None:
         with ExitStack() as theirs, ExitStack() as ours:
@@ -47,19 +49,22 @@ class Child:
                 ends.append(theirs.enter_context(far).fileno())
             path = json.dumps([each for each in sys.path if isinstance(each, str)])
             self._process = subprocess.Popen(
-                [sys.executable, "-Puc", _PROGRAM, *map(str, [os.getpid(), *ends]), path],
+                [sys.executable, "-Puc", _PROGRAM, *map(str, ends), path],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # the parent's standard output may be a protocol
                 pass_fds=ends,
                 start_new_session=True,  # Ctrl-C is for the parent, which then stops it in order
             )
+            ours.callback(self._kill)
+            self._warden = Warden(self._process.pid)
             ours.pop_all()
         self._calls, self._side = channels
         self._lock = threading.Lock()
         self._answerer: Answerer | None = None
         self._ended = threading.Event()
-        self._timed_out = False
+        self.timed_out = False
         self.expires = inf
+        self.starting = True
         self.retiring = False
         self.has_served = False
 
@@ -105,6 +110,7 @@ class Child:
     def hurry(self, seconds_for_a_call: float) -> None:
         """Bound whatever it is doing."""
         allowed = _STOP_SECONDS if self._answerer is None else seconds_for_a_call
+        allowed = _SECONDS_TO_FINISH_A_START if self.starting else allowed
         self.expires = min(self.expires, monotonic() + allowed)
 
     def close(self) -> None:
@@ -121,23 +127,20 @@ class Child:
             return self._calls.receive()
         except OSError:
             cause = self.cause_of_death()
-        raise (OutOfTime if self._timed_out else TransportError)(cause, may_have_run=True)
+        raise (OutOfTime if self.timed_out else TransportError)(cause, may_have_run=True)
 
     def cause_of_death(self) -> str:
         if not self._ended.wait(1):  # it lives on without its channel
             self.expires = 0
             return "its process closed the link to its parent"
-        if self._timed_out:
+        if self.timed_out:
             return "its time ran out, and its process was killed"
         code = self._process.returncode
         how = f"status {code}" if code >= 0 else f"signal {-code}"
         return f"its process ended with {how}"
 
     def watch(self, save: Callable[[bytes], str], is_stopping: Callable[[], bool]) -> None:
-        """Serve the side channel until the child ends, and kill it if its time runs out.
-
-        Call it on the thread that made the child: on Linux, the child dies with that thread.
-        """
+        """Serve the side channel until the child ends, and kill it if its time runs out."""
         try:
             with suppress(OSError, ValueError):  # it has gone, or garbled the channel
                 while not self._is_late():
@@ -147,20 +150,24 @@ class Child:
                         break
                     if not self.retiring and is_stopping():
                         self._wrap_up()
-            if not self._timed_out:
+            if not self.timed_out:
                 with suppress(subprocess.TimeoutExpired):  # its links close just before it ends
                     self._process.wait(0.5)
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # and whatever it has started
-            self._process.wait()
+            self._kill()
+            self._warden.dismiss()
             self._side.close()
             self._calls.cut()
             self._ended.set()
 
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # and whatever it has started
+        self._process.wait()
+
     def _is_late(self) -> bool:
-        self._timed_out = monotonic() >= self.expires
-        return self._timed_out
+        self.timed_out = monotonic() >= self.expires
+        return self.timed_out
 
     def _hear(self, frame: Frame, save: Callable[[bytes], str]) -> None:
         if frame.kind == "log":

@@ -4,7 +4,6 @@ import itertools
 import json
 import logging
 import os
-import signal
 import socket
 import sys
 import threading
@@ -37,15 +36,13 @@ from . import loading
 from .channel import Channel, Frame
 from .logs import ForwardingHandler
 
-_PR_SET_PDEATHSIG = 1
 _AGENT_METHODS = ("handle_intent", "on_start", "on_pause", "on_resume", "on_error", "on_stop")
 _CALL_OVER = AgentResponse.failure(
     ErrorInfo(ErrorCode.CANCELLED, "Cancelled: the call that emitted this has ended.")
 )
 
 
-def main(parent: int, call_descriptor: int, side_descriptor: int) -> None:
-    _die_with(parent)
+def main(call_descriptor: int, side_descriptor: int) -> None:
     calls = Channel(socket.socket(fileno=call_descriptor))
     side = Channel(socket.socket(fileno=side_descriptor))
     with suppress(ConnectionError):
@@ -57,20 +54,9 @@ def main(parent: int, call_descriptor: int, side_descriptor: int) -> None:
             logging.getLogger("intentrouter").exception("Loading %r failed", setup["agent"])
             calls.send("failed", json.dumps(f"Loading the agent raised {type(error).__name__}."))
         else:
-            threading.Thread(target=guest.listen, args=(parent,), daemon=True).start()
+            threading.Thread(target=guest.listen, daemon=True).start()
             guest.serve()
     calls.close()
-
-
-def _die_with(parent: int) -> None:
-    """Have Linux do it, since `Guest.listen` cannot while the agent holds the GIL."""
-    if sys.platform == "linux":
-        with suppress(ImportError):
-            import ctypes
-
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    if os.getppid() != parent:
-        os._exit(1)
 
 
 class Guest:
@@ -138,12 +124,11 @@ class Guest:
             return "failed", json.dumps(str(error))
         return "done", "null"
 
-    def listen(self, parent: int) -> None:
+    def listen(self) -> None:
         """Read the side channel for as long as the parent lives."""
         with suppress(OSError):
-            while os.getppid() == parent:
-                if (frame := self._side.poll(1)) is None:
-                    continue
+            while True:
+                frame = self._side.receive()
                 if frame.kind == "wrap_up":  # closing is what makes `is_stopping()` true
                     self._wrapping_up = True
                     threading.Thread(target=self._router.close, daemon=True).start()

@@ -2,22 +2,23 @@
 
 import json
 import threading
-from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from math import inf
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
 from intentrouter import AgentContext, ErrorCode, LifecycleError, ShutdownReason
 
-from .._arguments import LONGEST_WAIT
-from .._proxy import GRACE, OutOfTime, TransportError
+from .._overload import Line, Pace, Patience
+from .._proxy import GRACE, TransportError
 from .child import TICK, Child
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
-_HEALTHY_SECONDS = 10
+_HEALTHY_SECONDS = 5
+_SPARE_START_SECONDS, _LONGEST_START_LIMIT = 5, 300
 
 # The children that wait for the follow-up under way.
 held_above: ContextVar[tuple[Child, ...]] = ContextVar("intentrouter_remote_held", default=())
@@ -37,17 +38,23 @@ class Pool:
         self._size = size
         self._setup = setup
         self._context = context  # bound to no call
-        self._lock = threading.RLock()
+        self._line = Line(f"workers={size}", [], self.give_back)
+        self._lock = self._line.lock
         self._keepers: list[threading.Thread] = []
         self._children: set[Child] = set()
-        self._idle: list[Child] = []
         self._leaving: list[Child] = []
-        self._turns: deque[SimpleQueue[Child | str]] = deque()
         self._faults: dict[int, str] = {}  # by keeper, while its last start has failed
         self._first_starts: SimpleQueue[str | None] = SimpleQueue()
         self._closed = threading.Event()
         self._reason = ShutdownReason.SYSTEM_SHUTDOWN
         self.checkpoint: dict[str, Any] | None = None
+        self.start_limit = inf  # until one start has shown how long they take
+        self.pace = Pace()
+
+    @property
+    def faults(self) -> list[str]:
+        """Why children are missing."""
+        return list(dict.fromkeys(self._faults.copy().values()))
 
     def start(self) -> None:
         with self._lock:
@@ -58,49 +65,35 @@ class Pool:
                 self._keepers.append(keeper)
 
     def await_start(self) -> None:
-        for _ in range(self._size):
-            if fault := self._first_starts.get():
-                self._closed.set()
-                raise LifecycleError(fault)
+        """Gives up when the agent is stopped, since a close waits for this."""
+        started = 0
+        while started < self._size and not self._context.is_stopping():
+            with suppress(Empty):
+                if fault := self._first_starts.get(timeout=TICK):
+                    self._closed.set()
+                    raise LifecycleError(fault)
+                started += 1
 
     def close(self, reason: ShutdownReason) -> None:
         with self._lock:
             self._reason = reason
             self._closed.set()
-            self._turn_away("it has stopped")
-            for child in self._idle:
-                child.stop(reason)
+            self._line.refusal = "it has stopped"
+            self._line.turn_away(self._line.refusal)
+            while self._line.idle:
+                self.give_back(self._line.idle.pop())
             for child in self._children:
                 child.hurry(GRACE)
         for keeper in self._keepers:
             keeper.join()
 
-    def take(self, seconds: float | None) -> Child:
-        """Wait for a child, first come first served. `give_back` must follow."""
-        turn: SimpleQueue[Child | str] = SimpleQueue()
-        with self._lock:
-            if self._closed.is_set():
-                raise TransportError("it has stopped")
-            if self._idle:
-                return self._idle.pop()
-            if len(self._faults) == self._size:
-                raise TransportError(next(iter(self._faults.values())))
-            self._turns.append(turn)
+    def take(self, patience: Patience) -> Child:
+        """Wait for a child. `give_back` must follow."""
+        key = object()
         try:
-            with self._noting_the_wait():
-                given = turn.get(timeout=None if seconds is None else min(seconds, LONGEST_WAIT))
-        except BaseException as error:
-            with self._lock:
-                if turn in self._turns:
-                    self._turns.remove(turn)
-                elif not turn.empty() and isinstance(late := turn.get(), Child):
-                    self.give_back(late)
-            if isinstance(error, Empty):
-                raise OutOfTime(f"none of its workers={self._size} came free in time") from None
-            raise
-        if isinstance(given, str):
-            raise TransportError(given)
-        return given
+            return self._line.take(patience, lambda: self._note_the_wait(key))
+        finally:
+            _waits.pop(key, None)
 
     def give_back(self, child: Child) -> None:
         with self._lock:
@@ -109,34 +102,27 @@ class Pool:
             elif self._closed.is_set() or child.retiring:
                 child.stop(self._reason)
                 self._leaving.append(child)
-            elif self._turns:
-                self._turns.popleft().put(child)
             else:
-                self._idle.append(child)
+                self._line.offer(child)
 
     @contextmanager
     def all_idle(self) -> Iterator[list[Child]]:
         with self._lock:
-            children, self._idle = self._idle, []
+            children, self._line.idle = self._line.idle, []
         try:
             yield children
         finally:
             for child in children:
                 self.give_back(child)
 
-    @contextmanager
-    def _noting_the_wait(self) -> Iterator[None]:
-        key, held = object(), held_above.get()
+    def _note_the_wait(self, key: object) -> None:
+        held = held_above.get()
         _waits[key] = (held, self)
-        try:
-            if held and self._is_stuck(list(_waits.copy().values()), frozenset()):
-                raise Deadlock(
-                    f"its workers={self._size} all wait for follow-ups that need one of them. "
-                    "Raise workers, or break the cycle"
-                )
-            yield
-        finally:
-            del _waits[key]
+        if held and self._is_stuck(list(_waits.copy().values()), frozenset()):
+            raise Deadlock(
+                f"its workers={self._size} all wait for follow-ups that need one of them. "
+                "Raise workers, or break the cycle"
+            )
 
     def _is_stuck(
         self, waits: list[tuple[tuple[Child, ...], "Pool"]], way: frozenset["Pool"]
@@ -150,10 +136,6 @@ class Pool:
             for child in children
         )
 
-    def _turn_away(self, reason: str) -> None:
-        while self._turns:
-            self._turns.popleft().put(reason)
-
     def _keep(self, place: int) -> None:
         backoff = 0.0
         while not self._closed.wait(backoff):
@@ -161,8 +143,9 @@ class Pool:
             healthy = self._run_child(place) or monotonic() - began > _HEALTHY_SECONDS
             backoff = 0 if healthy else min(max(2 * backoff, _FIRST_BACKOFF), _LONGEST_BACKOFF)
             # While the router closes, only a request still in flight is worth a new process.
-            while self._context.is_stopping() and not self._turns and not self._closed.wait(TICK):
-                pass
+            while self._context.is_stopping() and not self._line.waiting:
+                if self._closed.wait(TICK):
+                    return
 
     def _run_child(self, place: int) -> bool:
         """One child's whole life. Tells whether it answered a call."""
@@ -173,8 +156,7 @@ class Pool:
             return False
         with self._lock:
             self._children.add(child)
-            if self._closed.is_set():
-                child.expires = 0
+            child.expires = 0 if self._closed.is_set() else monotonic() + self.start_limit
         starter = threading.Thread(None, self._admit, "intentrouter-starter", (place, child))
         starter.daemon = True
         starter.start()
@@ -182,7 +164,7 @@ class Pool:
         starter.join()
         with self._lock:
             self._children.remove(child)
-            for unheld in (self._idle, self._leaving):  # else its holder closes it
+            for unheld in (self._line.idle, self._leaving):  # else its holder closes it
                 if child in unheld:
                     unheld.remove(child)
                     child.close()
@@ -192,24 +174,35 @@ class Pool:
         return child.has_served
 
     def _admit(self, place: int, child: Child) -> None:
-        fault = None
+        fault, began, limit = None, monotonic(), self.start_limit
         try:
             child.tell("start", self._setup)
             if self.checkpoint is not None:
                 child.tell("resume", self.checkpoint)
         except LifecycleError as error:
             fault, child.retiring = str(error), True
-        self.give_back(child)
-        self._note_start(place, fault)
+        with self._lock:
+            child.starting = False
+            if fault is None:
+                child.expires = inf
+                self.start_limit = _SPARE_START_SECONDS + 2 * (monotonic() - began)
+            elif child.timed_out:  # it may be hung, or only slower than it was
+                fault = f"It was killed after {limit:.0f} seconds in its import or on_start."
+                self.start_limit = max(limit, min(2 * limit, _LONGEST_START_LIMIT))
+            self._note_start(place, fault, hung=child.timed_out)
+            self.give_back(child)
 
-    def _note_start(self, place: int, fault: str | None) -> None:
+    def _note_start(self, place: int, fault: str | None, *, hung: bool = False) -> None:
         with self._lock:
             if fault is None:
                 self._faults.pop(place, None)
             else:
                 self._faults[place] = f"its process does not start. {fault}"
-                if len(self._faults) == self._size:
-                    self._turn_away(self._faults[place])
+            if not self._closed.is_set():
+                reason = self._faults[place] if len(self._faults) == self._size else None
+                if reason is not None:
+                    self._line.turn_away(reason)
+                self._line.refusal = None if hung else reason  # the next start follows at once
             if self._first_starts.qsize() < self._size:
                 self._first_starts.put(fault)
 
