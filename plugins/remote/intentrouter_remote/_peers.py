@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -16,7 +16,6 @@ from intentrouter import (
     BaseAgent,
     ConfigError,
     IntentEnvelope,
-    IntentRef,
     LifecycleError,
     RegistrationError,
     ShutdownReason,
@@ -25,6 +24,8 @@ from intentrouter import (
 )
 
 from . import _arguments as arguments
+from ._calls import Call, Misconfigured, Peer, Refused
+from ._overload import notice
 from ._proxy import GRACE, OutOfTime, Proxy, TransportError
 
 if TYPE_CHECKING:
@@ -32,25 +33,6 @@ if TYPE_CHECKING:
 
 _START_UP_PATIENCE, _LATER_PATIENCE = 3.0, 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
-
-
-class Peer(Protocol):
-    """A way to another router. Its calls raise `TransportError`."""
-
-    label: str  # for messages and `node_id`; it holds no secret
-
-    def describe(self, seconds: float) -> bytes:
-        """The listing of its agents."""
-
-    def send(self, message: str, seconds: float) -> bytes:
-        """The response to an envelope."""
-
-    def hang_up(self) -> None:
-        """Close the connections: the idle ones now, the others when their calls end."""
-
-
-class Refused(TransportError):
-    """The peer is up, and will not have us. Waiting does not mend that."""
 
 
 class PeerAgent(Proxy):
@@ -71,6 +53,7 @@ class PeerAgent(Proxy):
         self._peer = peer
         self._remote_name = definition.name
         self._timeout = timeout
+        self._fault: Misconfigured | None = None
 
     def __repr__(self) -> str:
         return f"<agent {self.definition.name!r} at {self._peer.label}>"
@@ -78,32 +61,58 @@ class PeerAgent(Proxy):
     def on_stop(self, reason: ShutdownReason) -> None:
         self._peer.hang_up()
 
-    def _call(self, context: AgentContext, intent: IntentRef) -> AgentResponse:
+    def faults(self) -> list[str]:
+        return [] if self._fault is None else [str(self._fault)]
+
+    def _call(self, context: AgentContext, env: IntentEnvelope) -> AgentResponse:
         envelope = context.forward()
         routing = envelope.routing
         if routing.target_agent != self._remote_name:
             routing = attrs.evolve(routing, target_agent=self._remote_name)
             envelope = attrs.evolve(envelope, routing=routing)
-        message = self._dump(envelope)
+        call = partial(Call, self._dump(envelope), is_cancelled=lambda: self._is_cancelled(context))
         if routing.deadline is not None:
-            seconds = min(routing.deadline + GRACE, arguments.LONGEST_WAIT)
-            return self._load(self._peer.send(message, seconds))
+            allowed = min(routing.deadline, arguments.LONGEST_WAIT)
+            # At a timeout the router stops waiting, but at a deadline it does not.
+            timed = self.definition.timeout or env.routing.timeout or not env.routing.deadline
+            return self._send(call(allowed, grace=GRACE, notice=notice(allowed) if timed else 0))
         try:
-            return self._load(self._peer.send(message, self._timeout))
+            return self._send(call(self._timeout))
         except OutOfTime as error:
             remedy = f"For more than timeout={self._timeout:g} seconds, give the call a deadline"
             raise OutOfTime(f"{error}. {remedy}", may_have_run=error.may_have_run) from error
+
+    def _send(self, call: Call) -> AgentResponse:
+        try:
+            response = self._load(self._peer.send(call))
+        except TransportError as error:
+            error.may_have_run |= call.sent_before
+            if isinstance(error, Misconfigured):
+                self._fault = error
+            raise
+        self._fault = None
+        return response
 
 
 class Scout(BaseAgent):
     """Stands in for a peer that was down, and registers its agents when it is back."""
 
-    def __init__(self, name: str, peer: Peer, proxy: Callable[[AgentDefinition], Proxy]) -> None:
+    def __init__(
+        self,
+        name: str,
+        peer: Peer,
+        proxy: Callable[[AgentDefinition], Proxy],
+        error: TransportError,
+    ) -> None:
         description = f"Registers the agents at {peer.label}, which was down at start-up."
         super().__init__(AgentDefinition(name, [], description=description))
         self._peer = peer
         self._proxy = proxy
         self._done = threading.Event()
+        self._error: TransportError | None = error
+
+    def faults(self) -> list[str]:
+        return [str(self._error)] if isinstance(self._error, Misconfigured) else []
 
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
         return AgentResponse.failure(self.error(f"{self.definition.name!r} serves no intent."))
@@ -116,16 +125,17 @@ class Scout(BaseAgent):
         self._peer.hang_up()
 
     def _search(self) -> None:
-        context, pause, last_complaint = self.context, _FIRST_PAUSE, None
+        context, pause = self.context, _FIRST_PAUSE
         while not self._done.wait(pause):
             pause = min(2 * pause, _LONGEST_PAUSE)
             try:
                 found = _discover(self._peer, _LATER_PATIENCE)
             except TransportError as error:
-                if isinstance(error, Refused) and str(error) != last_complaint:
+                if isinstance(error, Refused) and str(error) != str(self._error):
                     context.logger.error("Cannot list the peer's agents: %s", error)
-                    last_complaint = str(error)
+                self._error = error
                 continue
+            self._error = None
             for definition in found:
                 try:
                     context.register(self._proxy(definition))
@@ -164,7 +174,7 @@ def peer_agents(
         logging.getLogger("intentrouter").warning(
             "A peer is down: %s. Its agents will be registered when it is back.", error
         )
-        return [Scout(scout_name, peer, proxy)]
+        return [Scout(scout_name, peer, proxy, error)]
     finally:
         peer.hang_up()  # these agents may never be started, and so never stopped
 

@@ -10,7 +10,6 @@ from intentrouter import (
     ErrorCode,
     ErrorInfo,
     IntentEnvelope,
-    IntentRef,
     IntentRouterError,
     WireError,
     wire,
@@ -51,6 +50,13 @@ class OutOfTime(TransportError):
     code = ErrorCode.AGENT_TIMEOUT
 
 
+class Cancelled(TransportError):
+    code = ErrorCode.CANCELLED
+
+    def __init__(self, *, may_have_run: bool) -> None:
+        super().__init__("its caller stopped waiting", may_have_run=may_have_run, retryable=False)
+
+
 class Proxy(BaseAgent):
     """Carries an agent's definition, and makes the remote attempt its own."""
 
@@ -61,18 +67,28 @@ class Proxy(BaseAgent):
         self._include_secrets = arguments.instance("include_secrets", include_secrets, bool)
         self._converter = converter
 
+    def on_start(self) -> None:
+        self._unbound = self.context
+
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
         context = self.context
         try:
-            return context.adopt(self._call(context, env.intent))
+            return context.adopt(self._call(context, env))
         except TransportError as error:
             failure = error.info(self.definition.name)
-            context.logger.warning("%s", failure)
+            if not isinstance(error, Cancelled):
+                context.logger.warning("%s", failure)
             return AgentResponse.failure(failure)
 
-    def _call(self, context: AgentContext, intent: IntentRef) -> AgentResponse:
+    def _call(self, context: AgentContext, env: IntentEnvelope) -> AgentResponse:
         """Get the remote response, or raise `TransportError`."""
         raise NotImplementedError
+
+    def _is_cancelled(self, context: AgentContext) -> bool:
+        """Was the call aborted, or did it lose a race? Its agent knows the time by itself."""
+        return (
+            context.time_left() != 0 and not self._unbound.is_stopping() and context.is_stopping()
+        )
 
     def _dump(self, envelope: IntentEnvelope) -> str:
         try:

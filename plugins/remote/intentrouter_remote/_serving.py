@@ -1,6 +1,7 @@
 """What a router does for other routers, over HTTP and Celery alike."""
 
 import json
+from collections.abc import Hashable
 
 import attrs
 
@@ -28,6 +29,16 @@ def answer(router: Router, envelope: IntentEnvelope) -> str:
     if target is not None and isinstance(router.agents.get(target), PeerAgent):
         envelope = _relayed(envelope, target)
     return dump_reply(router.route(envelope), router.converter)
+
+
+def kind_of(envelope: IntentEnvelope) -> Hashable:
+    """Calls of one kind are expected to take about as long."""
+    return envelope.routing.target_agent, envelope.intent
+
+
+def with_deadline(envelope: IntentEnvelope, seconds: float) -> IntentEnvelope:
+    routing = attrs.evolve(envelope.routing, deadline=max(0.0, seconds))
+    return attrs.evolve(envelope, routing=routing)
 
 
 def _relayed(envelope: IntentEnvelope, proxy: str) -> IntentEnvelope:

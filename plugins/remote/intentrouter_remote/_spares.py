@@ -42,6 +42,9 @@ class Spares(Generic[T]):
     def hang_up(self) -> None:
         """Close the idle ones now, and the borrowed ones as they come back."""
         self.hang_ups += 1
+        self.drop_idle()
+
+    def drop_idle(self) -> None:
         self._trim(0)
 
     def _trim(self, most: int) -> None:

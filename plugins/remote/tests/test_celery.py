@@ -1,4 +1,5 @@
 import base64
+import gc
 import json
 import os
 import signal
@@ -9,7 +10,7 @@ import pytest
 import redis
 import remote_specimens as specimens
 from celery import Celery
-from remote_rigs import CeleryRig, Redis, eventually, lines, pid_in
+from remote_rigs import CeleryRig, Redis, descriptors, eventually, free_port, lines, pid_in
 
 from intentrouter import ConfigError, IntentEnvelope, Router, RoutingOptions
 from intentrouter_remote import celery_agents, serve_celery
@@ -25,12 +26,13 @@ def store(redis_server):
 
 @pytest.fixture
 def published(celery_rig, monkeypatch):
-    """The task's name and arguments, for each message that a host has sent."""
+    """The task's name and arguments, for each call that a host has sent."""
     messages, send = [], celery_rig.app.send_task
 
     def record(name, args, **options):
         result = send(name, args, **options)
-        messages.append((name, args))
+        if (name, args) not in messages:  # a call may be posted again
+            messages.append((name, args))
         return result
 
     monkeypatch.setattr(celery_rig.app, "send_task", record)
@@ -43,7 +45,7 @@ def test_nothing_of_a_call_stays_in_redis_or_the_workers_log(celery_rig, store, 
 
     ((_, (call,)),) = published
     eventually(lambda: f"{call}] succeeded" in celery_rig.log.read_text())
-    assert store.keys(f"*{call}*") == store.pubsub_channels(f"*{call}*") == []
+    eventually(lambda: store.keys(f"*{call}*") == store.pubsub_channels(f"*{call}*") == [])
     assert "private" not in celery_rig.log.read_text()
 
 
@@ -167,6 +169,96 @@ def test_a_wrong_password_is_told_from_an_outage(redis_installed, tmp_path, capl
 
     assert "Connection refused" in caplog.text
     assert "hunter2" not in caplog.text + str(caught.value)
+
+
+def test_a_call_that_a_busy_worker_has_fetched_goes_to_an_idle_one(redis_server, tmp_path_factory):
+    one, two = (
+        CeleryRig(tmp_path_factory.mktemp("pair"), redis_server, "pair", "--concurrency=1")
+        for _ in range(2)
+    )
+    mark, runs = one.folder / "mark", one.folder / "runs"
+
+    with one, two, Router(one.connect(definitions=DOER)) as router, ThreadPoolExecutor(1) as pool:
+        held = pool.submit(router.send, "do.hold", str(mark))
+        busy = pid_in(mark)
+        assert all(router.send("do.note", str(runs), deadline=30).ok for _ in range(6))
+        mark.unlink()
+        assert held.result().ok
+        logs = one.log.read_text() + two.log.read_text()
+
+    assert logs.count("] received") > 7
+    assert (len(lines(runs)), str(busy) in lines(runs)) == (6, False)
+
+
+def test_calls_during_an_outage_leave_no_descriptor_to_the_cycle_collector():
+    app = Celery(broker=f"redis://127.0.0.1:{free_port()}/0", set_as_current=False)
+
+    with Router(celery_agents(app, definitions=DOER)) as router:
+        before = descriptors()
+        gc.disable()
+        try:
+            assert not any(router.send("do.echo").ok for _ in range(20))
+            assert len(os.listdir("/dev/fd")) <= before
+        finally:
+            gc.enable()
+
+
+def test_hosts_and_workers_follow_failover_urls(redis_installed, tmp_path, tmp_path_factory):
+    first, second = (Redis(tmp_path_factory.mktemp("redis")) for _ in range(2))
+    rig = CeleryRig(tmp_path, second, "failover", "--concurrency=1")
+    rig.variables["RIG_BROKER"] = both = f"{first.url};{second.url}"
+    rig.variables["RIG_SETTINGS"] = json.dumps({"result_backend": None})
+    app = Celery(broker=both, set_as_current=False)
+
+    with ExitStack() as stack:
+        router = stack.enter_context(Router(celery_agents(app, queue="failover", definitions=DOER)))
+        with first:
+            assert router.send("do.echo", deadline=0.2).error.code == "AGENT_TIMEOUT"
+        stack.enter_context(second)
+        stack.enter_context(rig)
+        stack.enter_context(first)  # it is back, but the worker stays where it is
+        direct = stack.enter_context(Router(rig.connect(definitions=DOER)))
+
+        assert direct.send("do.echo", 1).unwrap() == 1
+        first.kill()
+        assert router.send("do.echo", 2).unwrap() == 2
+
+
+def test_a_worker_that_accepts_no_json_says_so(redis_server, tmp_path):
+    rig = CeleryRig(tmp_path, redis_server, "choosy", "--pool=solo")
+    rig.variables["RIG_SETTINGS"] = json.dumps({"accept_content": ["yaml"]})
+
+    with rig, Router(rig.connect(definitions=DOER)) as router:
+        error = router.send("do.echo").error
+
+    assert "Add 'json' to accept_content" in error.message
+    assert (error.retryable, error.details) == (False, {"may_have_run": False})
+
+
+def test_a_redis_user_without_our_keys_or_channels_is_told_which(redis_installed, tmp_path_factory):
+    users = {"keyless": ["~celery*", "~_kombu*"], "mute": ["~*", "&/0.celery.pidbox"]}
+    options = [
+        word
+        for name, rights in users.items()
+        for word in ("--user", name, "on", ">pw", "+@all", "resetchannels", *rights)
+    ]
+    with Redis(tmp_path_factory.mktemp("redis"), *options) as server:
+        keyless = Celery(broker=server.url.replace("//", "//keyless:pw@"), set_as_current=False)
+        with pytest.raises(ConfigError, match=r"~intentrouter:\*"):
+            celery_agents(keyless)
+
+        rig = CeleryRig(tmp_path_factory.mktemp("worker"), server, "mute", "--pool=solo")
+        rig.variables["RIG_BROKER"] = server.url.replace("//", "//mute:pw@")
+        with rig, Router(rig.connect(definitions=DOER)) as router:
+            error = router.send("do.echo").error
+
+    assert "&intentrouter:*" in error.message
+    assert (error.retryable, error.details) == (False, {"may_have_run": False})
+
+
+def test_a_database_that_redis_lacks_is_told_from_an_outage(redis_server):
+    with pytest.raises(ConfigError, match="no database of that number"):
+        celery_agents(Celery(broker=f"{redis_server.url[:-1]}99", set_as_current=False))
 
 
 def test_a_broker_other_than_redis_is_refused():

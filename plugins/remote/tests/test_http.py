@@ -2,6 +2,7 @@ import http.client
 import io
 import json
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from wsgiref.util import setup_testing_defaults
 
 import pytest
 import remote_specimens as specimens
+import trustme
 from remote_rigs import PATIENCE, TOKEN, HttpRig, environment, eventually, free_port, lines, pid_in
 
 from intentrouter import ConfigError, Router, agent, wire
@@ -56,10 +58,12 @@ class Quiet(WSGIRequestHandler):
 
 
 @contextmanager
-def listening(app=None):
+def listening(app=None, tls=None):
     with Server(("127.0.0.1", 0), Quiet) as server:
         server.set_app(app)
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url = f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         thread = threading.Thread(target=server.serve_forever, args=[0.01])
         thread.start()
         try:
@@ -214,6 +218,37 @@ def test_a_url_that_ends_with_an_endpoint_is_an_error_at_start_up(http_rig):
         http_agents(f"{http_rig.url}/execute", token=TOKEN)
 
 
+@pytest.mark.parametrize("status", ["301 Moved Permanently", "307 Temporary Redirect"])
+def test_a_redirect_is_an_error_at_start_up(status):
+    with listening(replying(status)) as server, pytest.raises(ConfigError, match="'/elsewhere'"):
+        http_agents(server.url)
+
+
+def test_a_certificate_is_an_error_at_start_up_until_it_is_trusted(router, tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+
+    with listening(wsgi_app(router), tls) as server:
+        with pytest.raises(ConfigError, match=r"not trusted \(unable to get.*SSL_CERT_FILE"):
+            http_agents(server.url)
+        with Router(http_agents(server.url, definitions=[specimens.doer.definition])) as host:
+            error = host.send("do.echo").error
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+        with Router(http_agents(server.url)) as host:
+            assert host.send("do.work", {"log": str(tmp_path / "log"), "seconds": 0.3}).ok
+
+    assert (error.retryable, error.details) == (False, {"may_have_run": False})
+
+
+def test_https_to_a_server_that_answers_in_plain_http_is_an_error_at_start_up():
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as threads:
+        start = threads.submit(http_agents, f"https://127.0.0.1:{listener.getsockname()[1]}")
+        with listener.accept()[0] as link:
+            link.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+            assert "does not speak TLS" in str(start.exception())
+
+
 def test_given_definitions_a_peer_that_is_down_is_a_transport_error():
     agents = http_agents(f"http://127.0.0.1:{free_port()}", definitions=[specimens.doer.definition])
 
@@ -338,6 +373,38 @@ def test_the_command_drops_a_waiting_call_whose_host_has_given_up(tmp_path):
 
     assert error.code == "AGENT_TIMEOUT"
     assert not (tmp_path / "ran").exists()
+
+
+def test_health_and_the_listing_answer_while_every_thread_is_busy(tmp_path):
+    rig, mark = HttpRig(tmp_path), tmp_path / "mark"
+    rig.command += ["--threads", "1"]
+
+    with rig, Router(rig.agents("doer")) as router, ThreadPoolExecutor(8) as threads:
+        calls = [threads.submit(router.send, "do.hold", str(mark))]
+        pid_in(mark)
+        calls += [threads.submit(router.send, "do.look", deadline=100) for _ in range(7)]
+        with closing(http.client.HTTPConnection("127.0.0.1", rig.port, PATIENCE)) as connection:
+            connection.request("GET", "/health")
+            assert connection.getresponse().status == 200
+        assert rig.agents("doer")
+        refused = router.send("do.echo", deadline=2).error
+        assert not any(call.done() for call in calls)
+        mark.unlink()
+
+    assert (refused.code, refused.details) == ("AGENT_TIMEOUT", {"may_have_run": False})
+    assert min(call.result().payload["time"] for call in calls[1:]) < 99
+
+
+def test_a_request_that_crosses_the_commands_exit_is_told_that_it_did_not_run(tmp_path):
+    rig = HttpRig(tmp_path)
+    with rig, closing(http.client.HTTPConnection("127.0.0.1", rig.port, PATIENCE)) as connection:
+        connection.request("GET", "/health")
+        connection.getresponse().read()
+        assert rig.terminate() == 0
+        connection.request("GET", "/health")
+        reply = connection.getresponse()
+
+        assert (reply.status, "ran nothing" in json.load(reply)["error"]) == (408, True)
 
 
 def test_the_command_says_when_it_has_nothing_to_serve(tmp_path):

@@ -1,5 +1,6 @@
 """What holds for another router, over HTTP and Celery alike."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -54,6 +55,30 @@ def test_a_host_lives_through_a_peer_that_is_down_comes_up_dies_and_returns(outa
         part.start()
         eventually(lambda: router.send("do.echo", 2, timeout=2, **chain).payload == 2)
         assert (len(lines(mark)), (tmp_path / "mark").exists()) == (1, False)
+
+
+@pytest.mark.parametrize("outage", ["server", "worker"], indirect=True)
+def test_a_sigterm_under_load_gives_only_answers_and_refusals_to_retry(outage, tmp_path):
+    rig, runs, stop = outage[0], tmp_path / "runs", threading.Event()
+
+    def keep_calling():
+        responses = []
+        while not stop.is_set():
+            responses.append(router.send("do.work", {"log": str(runs), "seconds": 0.02}))
+        return responses
+
+    with rig, Router(rig.agents("doer", timeout=2)) as router, ThreadPoolExecutor(12) as threads:
+        callers = [threads.submit(keep_calling) for _ in range(12)]
+        try:
+            eventually(lambda: len(lines(runs)) > 30)
+            assert rig.terminate() == 0
+        finally:
+            stop.set()
+
+    responses = [response for caller in callers for response in caller.result()]
+    errors = [response.error for response in responses if response.error]
+    assert {(each.retryable, each.details["may_have_run"]) for each in errors} == {(True, False)}
+    assert len(responses) - len(errors) == len(lines(runs))
 
 
 def test_a_local_agent_ranks_first_and_a_prefix_keeps_the_names_apart(peer_rig):

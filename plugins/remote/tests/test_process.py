@@ -149,6 +149,35 @@ def test_while_restarts_fail_callers_are_told_and_later_it_recovers(counter, dia
     assert "Replacing a child: its process does not start" in caplog.text
 
 
+def test_a_replacement_that_hangs_in_its_start_is_replaced(counter, diary):
+    counter.start()
+    diary.with_name("hang-start").touch()
+    counter.send("count", "exit")
+
+    error = counter.send("count").error
+    diary.with_name("hang-start").unlink()
+
+    assert error.details == {"may_have_run": False}
+    assert "seconds in its import or on_start" in error.message
+    assert eventually(lambda: counter.send("count").payload) == 1
+
+
+@pytest.mark.parametrize("starts", [1, 2], ids=["first", "replacement"])
+def test_a_close_does_not_wait_for_a_start_that_hangs(counter, diary, starts, monkeypatch):
+    monkeypatch.setattr("intentrouter_remote._process.pool._SPARE_START_SECONDS", 600)
+    monkeypatch.setattr("intentrouter_remote._process.child._STOP_SECONDS", 600)
+    if starts == 2:
+        counter.start()
+    diary.with_name("hang-start").touch()
+
+    with ThreadPoolExecutor(2) as threads:
+        threads.submit(counter.send, "count", "exit")
+        eventually(lambda: hooks(diary).count("start") == starts)
+        threads.submit(counter.close, 0).result(PATIENCE)
+
+    assert not is_running(int(lines(diary)[-1].split()[0]))
+
+
 def test_a_call_in_flight_sees_that_the_router_is_closing(counter, diary):
     with ThreadPoolExecutor(1) as threads:
         call = threads.submit(counter.send, "count", "linger")
@@ -359,10 +388,8 @@ with Router([ProcessAgent("script:echo")], strict=True):
     assert 'under `if __name__ == "__main__":`' in err
 
 
-@pytest.mark.parametrize("deed", ["do.hold", "do.hog"])
-def test_no_child_outlives_a_killed_parent(tmp_path, deed):
-    if deed == "do.hog" and sys.platform != "linux":
-        pytest.skip("Only Linux can end a child that holds the GIL")
+@pytest.mark.parametrize("deed", ["do.hold", "do.hog", "do.shell_out"])
+def test_neither_a_child_nor_what_it_started_outlives_a_killed_parent(tmp_path, deed):
     text = f'Router([ProcessAgent("remote_specimens:doer")]).send("{deed}", "mark")'
 
     with run_script(tmp_path, text) as script:
@@ -370,6 +397,27 @@ def test_no_child_outlives_a_killed_parent(tmp_path, deed):
         script.kill()
 
     eventually(lambda: not is_running(child))
+
+
+def test_a_fork_of_a_killed_parent_does_not_keep_its_children_alive(tmp_path):
+    text = """
+import os, time
+router = Router([ProcessAgent("remote_specimens:doer")])
+router.start()
+if not os.fork():
+    while os.path.exists("script.py"):
+        time.sleep(0.01)
+    os._exit(0)
+router.send("do.shell_out", "mark")
+"""
+    with run_script(tmp_path, text) as script:
+        started = pid_in(tmp_path / "mark")
+        script.kill()
+
+    try:
+        eventually(lambda: not is_running(started))
+    finally:
+        (tmp_path / "script.py").unlink()
 
 
 def test_a_child_outlives_the_thread_that_started_the_router():

@@ -2,22 +2,21 @@
 
 import json
 import uuid
-from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-import kombu.exceptions
 import redis
 from celery import Celery
 
 from intentrouter import ConfigError
 
-from .._peers import Refused
-from .._proxy import OutOfTime, TransportError
+from .._calls import Call, Refused
+from .._proxy import Cancelled, OutOfTime, TransportError
 from .._spares import Spares
-from .mailbox import BROKER_ERRORS, LIST_AGENTS, Mailbox
+from .broker import BROKER_ERRORS, Brokers, cause_of, lasting_fault
+from .mailbox import LIST_AGENTS, MISCONFIGURED, OVERLOADED, Mailbox, Stage
 
-_CHECK_SECONDS = 0.5
+_SHORTEST_LOOK, _LONGEST_LOOK = 0.1, 0.5
 
 
 class _Lost(TransportError):
@@ -33,73 +32,105 @@ class CeleryPeer:
                 f"The Celery app has no queue {self._queue!r}. Add it to task_queues."
             )
         self._retries = retries
-        self._mailboxes = Spares(lambda: Mailbox(app))
+        brokers = Brokers(app)
+        self._mailboxes = Spares(lambda: Mailbox(app, brokers.connect()))
         self.label = f"celery:{'_'.join(self._queue.split())}"
 
     def describe(self, seconds: float) -> bytes:
-        hang_ups = self._mailboxes.hang_ups
-        expires = monotonic() + seconds
-        return self._call(LIST_AGENTS, expires, lambda: self._mailboxes.hang_ups == hang_ups)
+        mailboxes, hang_ups = self._mailboxes, self._mailboxes.hang_ups
+        call = Call(LIST_AGENTS, seconds, is_cancelled=lambda: mailboxes.hang_ups != hang_ups)
+        return self._call(call)
 
-    def send(self, message: str, seconds: float) -> bytes:
-        expires, retries = monotonic() + seconds, self._retries
-        while True:
+    def send(self, call: Call) -> bytes:
+        for _ in range(self._retries):
             try:
-                return self._call(message, expires, lambda: True)
-            except TransportError as error:
-                error.may_have_run |= retries < self._retries
-                if not (isinstance(error, _Lost) and retries and monotonic() < expires):
+                return self._call(call)
+            except _Lost:
+                if not call.left() or call.is_cancelled():
                     raise
-            retries -= 1
+                call.sent_before = True
+        return self._call(call)
 
     def hang_up(self) -> None:
         self._mailboxes.hang_up()
 
-    def _call(self, request: str, expires: float, wanted: Callable[[], bool]) -> bytes:
-        call, posted = str(uuid.uuid4()), False
+    def _call(self, call: Call) -> bytes:
+        ticket, used, posted = str(uuid.uuid4()), False, False
         try:
             with self._mailboxes.borrow() as mailbox:
-                seconds = max(0.0, expires - monotonic())
-                mailbox.issue(call, request, seconds)
+                used = mailbox.has_issued
+                mailbox.issue(ticket, call.message, call.left())
                 posted = True
-                mailbox.post(call, self._queue, seconds)
-                while (left := expires - monotonic()) > 0 and wanted():
-                    if reply := mailbox.collect(call, min(left, _CHECK_SECONDS)):
-                        return self._opened(reply)
-                    if mailbox.is_lost(call):
-                        reason = f"the worker on {self.label} was lost"
-                        raise _Lost(reason, may_have_run=True)
-                if mailbox.withdraw(call):
-                    raise OutOfTime(
-                        f"no worker on {self.label} took the call in time. Check that one is free, "
-                        f"has -Q {self._queue}, and that its app calls serve_celery()"
-                    )
-                raise OutOfTime(f"{self.label} did not reply in time", may_have_run=True)
+                mailbox.post(ticket, self._queue, call)
+                outcome = self._await(mailbox, ticket, call)
         except BROKER_ERRORS as error:
+            if used and not posted and call.left():  # a new connection can fail over
+                self._mailboxes.drop_idle()
+                return self._call(call)
             raise self._broker_fault(error, posted) from error
+        if isinstance(outcome, TransportError):  # raised out here, so the connections are kept
+            raise outcome
+        return self._opened(outcome)
+
+    def _await(self, mailbox: Mailbox, ticket: str, call: Call) -> bytes | TransportError:
+        began, taken, fetched, cancelled = monotonic(), False, False, False
+        last_start = call.due - call.notice
+        while True:
+            now = monotonic()
+            look = min(max((now - began) / 4, _SHORTEST_LOOK), _LONGEST_LOOK)
+            until = call.expires if taken else last_start
+            if reply := mailbox.collect(ticket, min(look, until - now)):
+                return reply
+            if not cancelled and call.is_cancelled():
+                if mailbox.withdraw(ticket) or call.message == LIST_AGENTS:
+                    return Cancelled(may_have_run=False)
+                mailbox.cancel(ticket)  # and wait on, for what the agent has done and spent
+                cancelled = True
+            stage = mailbox.stage(ticket)
+            taken = stage is not Stage.WAITING
+            if stage is Stage.LOST:
+                return _Lost(f"the worker on {self.label} was lost", may_have_run=True)
+            if stage is Stage.RUNNING and not call.left():
+                return OutOfTime(f"{self.label} did not reply in time", may_have_run=True)
+            if taken:
+                continue
+            parked = mailbox.is_parked(ticket, self._queue)
+            fetched |= parked
+            if monotonic() >= last_start and mailbox.withdraw(ticket):
+                return self._not_taken(fetched)
+            if parked:
+                mailbox.post(ticket, self._queue, call, again=True)
+
+    def _not_taken(self, fetched: bool) -> OutOfTime:
+        advice = (
+            "A worker fetched it, so the workers are busy, or their logs say why they dropped it"
+            if fetched
+            else f"Check that one is free, has -Q {self._queue}, and that its app calls "
+            "serve_celery()"
+        )
+        return OutOfTime(f"no worker on {self.label} took the call in time. {advice}")
 
     def _broker_fault(self, error: Exception, posted: bool) -> TransportError:
-        wrapped = isinstance(error, kombu.exceptions.OperationalError)
-        cause = (wrapped and error.__cause__) or error
-        broker = f"the broker of {self.label}"
-        if isinstance(cause, redis.AuthenticationError):
-            reason = f"{broker} wants another password. Put it in the Celery app's broker URL"
-            return Refused(reason, may_have_run=posted, retryable=False)
+        broker, cause = f"the broker of {self.label}", cause_of(error)
+        if fault := lasting_fault(error):
+            return Refused(f"{broker} {fault}", may_have_run=posted)
         # Redis's own complaints can quote a command, and so a password or a payload.
         told = cause if isinstance(cause, redis.ConnectionError) else type(cause).__name__
         return TransportError(f"{broker} cannot be used ({told})", may_have_run=posted)
 
     def _opened(self, reply: bytes) -> bytes:
-        if reply.startswith(b'"'):  # a JSON string is the worker's reason for running nothing
-            raise TransportError(f"the worker on {self.label} {json.loads(reply)}")
-        return reply
+        if not reply.startswith(b'"'):
+            return reply
+        reason = json.loads(reply)  # a JSON string is the worker's reason for running nothing
+        kinds = {MISCONFIGURED: Refused, OVERLOADED: OutOfTime}
+        kind = kinds.get(reason.partition(":")[0], TransportError)
+        raise kind(f"the worker on {self.label} {reason}")
 
 
 def _expect_redis(app: "Celery[Any]") -> None:
-    with app.connection_for_write() as connection:
-        transport: Any = connection.transport
-    if transport.driver_type != "redis":
+    connection: Any = app.connection_for_write()
+    kind = connection.get_transport_cls().driver_type
+    if kind != "redis":
         raise ConfigError(
-            f"The Celery app's broker must be Redis, not {transport.driver_type}. "
-            'Give it broker="redis://...".'
+            f'The Celery app\'s broker must be Redis, not {kind}. Give it broker="redis://...".'
         )

@@ -10,56 +10,70 @@ pickle, and never learns of a worker that was killed whole. So each call has thr
   logs a message that it cannot handle, and keeps one for ever in a queue that nobody serves.
 - A channel, to which the worker listens while it runs the call. Redis drops that when it dies.
 - A list for the reply, which reading removes.
+
+A busy worker fetches messages ahead and sits on them. The host then posts the message again for
+an idle one, which the ticket makes safe, and the app's own tasks are fetched as they always were.
 """
 
+import uuid
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
-import kombu.exceptions
+import kombu
 import redis
+
+from .._calls import Call
+from .broker import SOCKET_SECONDS, release
 
 if TYPE_CHECKING:
     from celery import Celery
 
 TASK = "intentrouter.call"
+TERMS = "intentrouter"  # the message's header for what the envelope does not say
 LIST_AGENTS = "agents"  # the one request that is no envelope
-BROKER_ERRORS = (redis.RedisError, kombu.exceptions.KombuError, OSError)
+MISCONFIGURED, OVERLOADED = "is misconfigured", "has too many calls"  # how a refusal may begin
 
-_SOCKET_SECONDS = 5
 _LINGER_SECONDS = 60  # how long a ticket or a reply outlasts a host that has died
+_LONGEST_QUEUE_SEARCHED = 20
+
+
+class Stage(Enum):
+    WAITING = auto()
+    RUNNING = auto()
+    ANSWERED = auto()
+    LOST = auto()
 
 
 class Mailbox:
     """One thread's connections to the broker. Its methods raise `BROKER_ERRORS`."""
 
-    def __init__(self, app: "Celery[Any]") -> None:
-        limits = {"socket_timeout": _SOCKET_SECONDS, "socket_connect_timeout": _SOCKET_SECONDS}
+    def __init__(self, app: "Celery[Any]", connection: Any) -> None:
         self._app = app
-        self._connection: Any = app.connection_for_write(transport_options=limits)
-        try:
-            self._connection.ensure_connection(max_retries=0)
-            channel: Any = self._connection.default_channel
-        except BaseException:
-            self.close()
-            raise
+        self._connection = connection
+        self.has_issued = False
+        channel: Any = connection.default_channel
         self._producer = kombu.Producer(channel)
         self._redis: Any = redis.Redis(connection_pool=channel.pool)
         self._presence: Any = self._redis.pubsub()
-        self._prefix = f"{channel.global_keyprefix}intentrouter"
+        self._prefix: str = channel.global_keyprefix
+        self._lanes = [f"{channel.sep}{step}" if step else "" for step in channel.priority_steps]
 
     def close(self) -> None:
-        self._connection.release()
+        release(self._connection)
 
-    def issue(self, call: str, request: str, seconds: float) -> None:
+    def issue(self, ticket: str, request: str, seconds: float) -> None:
         milliseconds = int((seconds + _LINGER_SECONDS) * 1000)
-        self._redis.set(self._name("ticket", call), request, px=milliseconds)
+        self._redis.set(self._name("ticket", ticket), request, px=milliseconds)
+        self.has_issued = True
 
-    def post(self, call: str, queue: str, seconds: float) -> None:
+    def post(self, ticket: str, queue: str, call: Call, *, again: bool = False) -> None:
         self._app.send_task(
             TASK,
-            args=(call,),
-            task_id=call,
+            args=(ticket,),
+            task_id=str(uuid.uuid4()) if again else ticket,
             queue=queue,
-            expires=seconds,
+            expires=call.left(),
+            headers={TERMS: {"ticket": ticket, "allowed": call.allowed}},
             producer=self._producer,
             serializer="json",
             retry=False,
@@ -67,52 +81,81 @@ class Mailbox:
             add_to_parent=False,
         )
 
-    def collect(self, call: str, seconds: float) -> bytes | None:
-        found = self._redis.blpop([self._name("reply", call)], max(seconds, 0.01))
+    def collect(self, ticket: str, seconds: float) -> bytes | None:
+        found = self._redis.blpop([self._name("reply", ticket)], max(seconds, 0.01))
         return bytes(found[1]) if found else None
 
-    def is_lost(self, call: str) -> bool:
-        """Is it neither waiting, running nor answered? A call passes through them in that order."""
+    def stage(self, ticket: str) -> Stage:
+        """A call passes through the stages in the order in which they are looked at."""
         steps = self._redis.pipeline(transaction=False)
-        steps.exists(self._name("ticket", call))
-        steps.pubsub_numsub(self._name("running", call))
-        steps.exists(self._name("reply", call))
+        steps.exists(self._name("ticket", ticket))
+        steps.pubsub_numsub(self._name("running", ticket))
+        steps.exists(self._name("reply", ticket))
         waiting, [(_, running)], answered = steps.execute()
-        return not (waiting or running or answered)
+        found = {Stage.WAITING: waiting, Stage.ANSWERED: answered, Stage.RUNNING: running}
+        return next(filter(found.get, found), Stage.LOST)
 
-    def withdraw(self, call: str) -> bool:
+    def is_parked(self, ticket: str, queue: str) -> bool:
+        """Has its message left the queue? Behind a long queue, another would be no faster."""
+        for key in (f"{self._prefix}{queue}{lane}" for lane in self._lanes):
+            length = self._redis.llen(key)
+            if length > _LONGEST_QUEUE_SEARCHED:
+                return False
+            messages = self._redis.lrange(key, 0, 2 * _LONGEST_QUEUE_SEARCHED) if length else []
+            if any(ticket.encode() in message for message in messages):
+                return False
+        return True
+
+    def cancel(self, ticket: str) -> None:
+        self._redis.set(self._name("cancel", ticket), "", ex=_LINGER_SECONDS)
+
+    def is_cancelled(self, ticket: str) -> bool:
+        return bool(self._redis.delete(self._name("cancel", ticket)))
+
+    def withdraw(self, ticket: str) -> bool:
         """True if no worker has taken the call. None will now."""
-        return bool(self._redis.delete(self._name("ticket", call)))
+        return bool(self._redis.delete(self._name("ticket", ticket)))
 
-    def attend(self, call: str) -> None:
-        self._presence.subscribe(self._name("running", call))
+    def attend(self, ticket: str) -> None:
+        self._presence.subscribe(self._name("running", ticket))
         self._await("subscribe")
 
-    def claim(self, call: str) -> tuple[bytes, float]:
+    def claim(self, ticket: str) -> tuple[bytes, float]:
         """The request, and the seconds that the host will wait: not above 0 if it must not run."""
         steps = self._redis.pipeline()
-        steps.get(self._name("ticket", call))
-        steps.pttl(self._name("ticket", call))
-        steps.delete(self._name("ticket", call))
+        steps.get(self._name("ticket", ticket))
+        steps.pttl(self._name("ticket", ticket))
+        steps.delete(self._name("ticket", ticket))
         request, milliseconds, _ = steps.execute()
         return request or b"", milliseconds / 1000 - _LINGER_SECONDS
 
-    def reply(self, call: str, text: str) -> None:
+    def reply(self, ticket: str, text: str) -> None:
         steps = self._redis.pipeline()
-        steps.rpush(self._name("reply", call), text)
-        steps.expire(self._name("reply", call), _LINGER_SECONDS)
+        steps.rpush(self._name("reply", ticket), text)
+        steps.expire(self._name("reply", ticket), _LINGER_SECONDS)
         steps.execute()
+
+    def refuse(self, ticket: str, text: str) -> None:
+        """Claim and reply in one step, so that the host never takes the call for lost."""
+        name, reply = self._name("ticket", ticket), self._name("reply", ticket)
+
+        def refuse_if_waiting(steps: Any) -> None:
+            if steps.exists(name):
+                steps.multi()
+                steps.delete(name).rpush(reply, text).expire(reply, _LINGER_SECONDS)
+
+        self._redis.transaction(refuse_if_waiting, name)
 
     def leave(self) -> None:
         self._presence.unsubscribe()
         self._await("unsubscribe")
 
     def _await(self, confirmation: str) -> None:
-        for _ in range(_SOCKET_SECONDS):
+        for _ in range(SOCKET_SECONDS):
             message = self._presence.get_message(timeout=1)
             if message and message["type"] == confirmation:
                 return
         raise redis.TimeoutError(f"Redis did not confirm the {confirmation}.")
 
-    def _name(self, kind: str, call: str) -> str:
-        return f"{self._prefix}:{kind}:{call}"
+    def _name(self, kind: str, ticket: str) -> str:
+        return f"{self._prefix}intentrouter:{kind}:{ticket}"

@@ -6,22 +6,28 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from math import inf
 from time import monotonic
 from typing import Any
 
-import attrs
 import celery
 from celery import Celery, signals
+from kombu.exceptions import ContentDisallowed
 
 from intentrouter import ConfigError, Router, WireError, wire
 
 from .. import _arguments as arguments
 from .. import _serving as serving
+from .._overload import Pace
 from .._proxy import GRACE
 from .._spares import Spares
-from .mailbox import BROKER_ERRORS, LIST_AGENTS, TASK, Mailbox
+from .broker import BROKER_ERRORS, Brokers, lasting_fault
+from .mailbox import LIST_AGENTS, MISCONFIGURED, OVERLOADED, TASK, TERMS, Mailbox
 
 _START_SECONDS = 60
+_BROKER = "intentrouter_broker"
+
+_log = logging.getLogger("intentrouter")
 
 
 class Worker:
@@ -30,18 +36,22 @@ class Worker:
         self._make_router = make_router
         self._routers: dict[int, Router] = {}  # by process id
         self._starting = threading.Lock()
-        self._mailboxes = Spares(lambda: Mailbox(app))
+        self._brokers = Brokers(app)
+        self._mailboxes: dict[str | None, Spares[Mailbox]] = {}  # by broker
+        self._pace = Pace()
+        self._last_ended = -inf
 
     def install(self) -> None:
         if getattr(self._app, "_serves_intentrouter", False):
             raise ConfigError("serve_celery() was called twice for one app. It has one router.")
         vars(self._app)["_serves_intentrouter"] = True
 
-        def run(call: str) -> None:
-            self._run(call)
+        def run(task: Any, ticket: str) -> None:
+            self._run(ticket, task.request.get(_BROKER), task.request.get(TERMS) or {})
 
         self._app.task(
             name=TASK,
+            bind=True,
             shared=False,
             acks_late=False,
             ignore_result=True,
@@ -50,6 +60,8 @@ class Worker:
         # The task keeps this object alive, and the signals hold it weakly.
         signals.worker_init.connect(self._before_the_fork)
         signals.worker_process_init.connect(self._after_the_fork)
+        signals.task_received.connect(self._note_the_broker)
+        signals.task_rejected.connect(self._explain_rejection)
         signals.worker_process_shutdown.connect(self._shut_down)
         signals.worker_shutdown.connect(self._shut_down)  # for the pools that do not fork
 
@@ -63,10 +75,24 @@ class Worker:
         if celery.current_app == self._app:
             self._router()
 
+    def _note_the_broker(self, sender: Any, request: Any, **_: Any) -> None:
+        """Of several failover URLs, the ticket is at the one that the message came from."""
+        if request.name == TASK:
+            request.request_dict[_BROKER] = sender.connection.as_uri()
+
+    def _explain_rejection(self, sender: Any, message: Any, exc: Exception, **_: Any) -> None:
+        headers = message.headers or {}
+        ours = sender.app is self._app and headers.get("task") == TASK
+        if ours and isinstance(exc, ContentDisallowed):
+            ticket = headers.get(TERMS, {}).get("ticket") or headers["id"]
+            fault = "its app does not accept JSON. Add 'json' to accept_content"
+            self._refuse(ticket, sender.connection.as_uri(), fault)
+
     def _shut_down(self, **_: Any) -> None:
         if router := self._routers.get(os.getpid()):
             router.close()
-        self._mailboxes.hang_up()
+        for mailboxes in self._mailboxes.copy().values():
+            mailboxes.hang_up()
 
     def _router(self) -> Router:
         with self._starting:
@@ -76,29 +102,35 @@ class Worker:
                 self._routers[os.getpid()] = router
             return self._routers[os.getpid()]
 
-    def _run(self, call: str) -> None:
+    def _mailboxes_at(self, broker: str | None) -> Spares[Mailbox]:
+        fresh = Spares(lambda: Mailbox(self._app, self._brokers.connect(broker)))
+        return self._mailboxes.setdefault(broker, fresh)
+
+    def _run(self, ticket: str, broker: str | None, terms: dict[str, Any]) -> None:
+        mailboxes = self._mailboxes_at(broker)
         with ExitStack() as stack:
             try:
-                mailbox = stack.enter_context(self._attending(call))
-            except BROKER_ERRORS:  # Redis may have restarted since the connections were last used
-                self._mailboxes.hang_up()
-                mailbox = stack.enter_context(self._attending(call))
-            request, seconds = mailbox.claim(call)
+                mailbox = stack.enter_context(_attending(mailboxes, ticket))
+            except BROKER_ERRORS as error:
+                if fault := lasting_fault(error):
+                    self._refuse(ticket, broker, f"its broker {fault}")
+                    return
+                mailboxes.hang_up()  # Redis may have restarted since they were last used
+                mailbox = stack.enter_context(_attending(mailboxes, ticket))
+            request, seconds = mailbox.claim(ticket)
             if seconds > 0:
-                mailbox.reply(call, self._answer(request, monotonic() + seconds))
+                mailbox.reply(ticket, self._answer(request, monotonic() + seconds, terms))
 
-    @contextmanager
-    def _attending(self, call: str) -> Iterator[Mailbox]:
-        with self._mailboxes.borrow() as mailbox:
-            mailbox.attend(call)
-            yield mailbox
-            mailbox.leave()
+    def _refuse(self, ticket: str, broker: str | None, fault: str) -> None:
+        _log.error("This worker cannot serve agents: %s.", fault)
+        with self._mailboxes_at(broker).borrow() as mailbox:
+            mailbox.refuse(ticket, json.dumps(f"{MISCONFIGURED}: {fault}"))
 
-    def _answer(self, request: bytes, expires: float) -> str:
+    def _answer(self, request: bytes, expires: float, terms: dict[str, Any]) -> str:
         try:
             router = self._router()
         except Exception as error:
-            logging.getLogger("intentrouter").exception("The worker's router did not start")
+            _log.exception("The worker's router did not start")
             return json.dumps(f"has no router: starting it raised {type(error).__name__}")
         if request == LIST_AGENTS.encode():
             return serving.listing(router)
@@ -106,7 +138,26 @@ class Worker:
             envelope = wire.load_envelope(request)
         except WireError as error:
             return json.dumps(f"cannot read the request. {error}")
-        if envelope.routing.deadline is not None:  # less the time in the queue
-            left = max(0.0, expires - GRACE - monotonic())
-            envelope = attrs.evolve(envelope, routing=attrs.evolve(envelope.routing, deadline=left))
-        return serving.answer(router, envelope)
+        allowed, left = envelope.routing.deadline, expires - monotonic()
+        if allowed is None:
+            allowed = terms.get("allowed", left)
+        else:  # the host waits a little longer than the deadline
+            left -= GRACE
+            envelope = serving.with_deadline(envelope, left)
+        kind = serving.kind_of(envelope)
+        waited_for_us = self._last_ended > monotonic() - (allowed - left)
+        if waited_for_us and left < self._pace.needed(kind, allowed):
+            return json.dumps(f"{OVERLOADED}: this one waited until it could no longer finish")
+        try:
+            with self._pace.timing(kind):
+                return serving.answer(router, envelope)
+        finally:
+            self._last_ended = monotonic()
+
+
+@contextmanager
+def _attending(mailboxes: Spares[Mailbox], ticket: str) -> Iterator[Mailbox]:
+    with mailboxes.borrow() as mailbox:
+        mailbox.attend(ticket)
+        yield mailbox
+        mailbox.leave()

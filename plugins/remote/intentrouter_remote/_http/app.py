@@ -2,14 +2,18 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
+from time import monotonic
 from typing import TYPE_CHECKING
 
-from intentrouter import AgentState, Router, WireError, wire
+from intentrouter import AgentResponse, AgentState, IntentEnvelope, Router, WireError, wire
 from intentrouter.plugin_kit import HttpAccess
 
 from .. import _arguments as arguments
 from .. import _serving as serving
+from .._overload import Line, Pace, Patience
+from .._proxy import TransportError
 
 if TYPE_CHECKING:
     from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -17,6 +21,8 @@ if TYPE_CHECKING:
 MAX_BYTES = 16 * 1024 * 1024  # the wire's
 TOO_LARGE = f"The body is over {MAX_BYTES:,} bytes. Send bulky data by reference."
 NO_SUCH_PATH = "The paths are POST /execute, GET /agents and GET /health."
+PATIENCE_HEADER = "Intentrouter-Patience"  # the seconds for which a host will wait
+MOST_WAITING = 500
 
 
 def wsgi_app(router: Router, *, token: str | None = None) -> "WSGIApplication":
@@ -25,7 +31,7 @@ def wsgi_app(router: Router, *, token: str | None = None) -> "WSGIApplication":
     Whoever has the token chooses the tenant and the agent. Without one, it serves only programs
     on this machine, and no web page.
     """
-    return _App(arguments.instance("router", router, Router), HttpAccess(token))
+    return App(arguments.instance("router", router, Router), HttpAccess(token))
 
 
 def refusal_body(reason: str) -> str:
@@ -39,10 +45,14 @@ class _Refusal(Exception):
         self.headers = headers
 
 
-class _App:
-    def __init__(self, router: Router, access: HttpAccess) -> None:
+class App:
+    """With `threads`, that many calls run at once, and the others wait here for their turn."""
+
+    def __init__(self, router: Router, access: HttpAccess, threads: int | None = None) -> None:
         self._router = router
         self._access = access
+        self._line = None if threads is None else Line(f"--threads={threads}", [True] * threads)
+        self._pace = Pace()
         self._paths: dict[str, tuple[str, Callable[[WSGIEnvironment], str]]] = {
             "/execute": ("POST", self._execute),
             "/agents": ("GET", lambda environ: serving.listing(router)),
@@ -61,6 +71,11 @@ class _App:
         start_response(status, [*headers, ("Content-Length", str(len(body)))])
         return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
 
+    def stop_admitting(self) -> None:
+        if line := self._line:
+            line.refusal = "its server is closing"
+            line.turn_away(line.refusal)
+
     def _respond(self, environ: "WSGIEnvironment") -> str:
         path = environ.get("PATH_INFO", "")
         if self._access.token is None or path != "/health":  # load balancers have no token
@@ -77,7 +92,32 @@ class _App:
             envelope = wire.load_envelope(_body(environ))
         except WireError as error:
             raise _Refusal(400, str(error)) from None
-        return serving.answer(self._router, envelope)
+        if self._line is None:
+            return serving.answer(self._router, envelope)
+        try:
+            envelope = self._await_turn(self._line, envelope, environ)
+        except TransportError as error:
+            failure = error.info(envelope.routing.target_agent or str(envelope.intent))
+            return wire.dump_response(AgentResponse.failure(failure))
+        try:
+            with self._pace.timing(serving.kind_of(envelope)):
+                return serving.answer(self._router, envelope)
+        finally:
+            self._line.offer(True)
+
+    def _await_turn(
+        self, line: Line[bool], envelope: IntentEnvelope, environ: "WSGIEnvironment"
+    ) -> IntentEnvelope:
+        """The envelope, less the time that it has waited."""
+        if line.waiting >= MOST_WAITING:
+            raise TransportError(f"its server has {MOST_WAITING} calls waiting already")
+        deadline, began = envelope.routing.deadline, monotonic()
+        allowed = _patience_of_host(environ) if deadline is None else deadline
+        has_gone = environ["waitress.client_disconnected"]
+        line.take(Patience(self._pace, serving.kind_of(envelope), allowed, lambda: not has_gone()))
+        if deadline is None:
+            return envelope
+        return serving.with_deadline(envelope, deadline - (monotonic() - began))
 
     def _health(self, environ: "WSGIEnvironment") -> str:
         agents = self._router.agents.values()
@@ -86,6 +126,13 @@ class _App:
         ):
             raise _Refusal(503, "Every agent has failed or is stopping.")
         return json.dumps({"status": "ok"})
+
+
+def _patience_of_host(environ: "WSGIEnvironment") -> float | None:
+    with suppress(KeyError, ValueError):
+        seconds = float(environ["HTTP_" + PATIENCE_HEADER.upper().replace("-", "_")])
+        return arguments.seconds(PATIENCE_HEADER, seconds)
+    return None
 
 
 def _expect_access(environ: "WSGIEnvironment", access: HttpAccess) -> None:

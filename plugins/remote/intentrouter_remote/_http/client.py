@@ -1,90 +1,100 @@
 """Calling a router over HTTP."""
 
 import json
-import ssl
-from time import monotonic
 
+import httpcore
 import httpx
 
-from .._peers import Refused
+from .._calls import Call, Misconfigured, Refused, tls_fault
 from .._proxy import OutOfTime, TransportError
 from .._spares import Spares
-from .app import MAX_BYTES, NO_SUCH_PATH, refusal_body
+from .app import MAX_BYTES, NO_SUCH_PATH, PATIENCE_HEADER, refusal_body
+from .connection import Connection
 
-_CONNECT_SECONDS = 5.0
+_UNSENT = (httpcore.ConnectError, httpcore.ConnectTimeout)
+_LINK_ERRORS = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException)
 
 
 class HttpPeer:
-    """Uses httpx's transport without its client, so there is no redirect, cookie or proxy."""
-
     def __init__(self, url: str, token: str | None) -> None:
         base = _parsed(url)
         self.label = str(base).rstrip("/")
-        self._execute = httpx.URL(f"{self.label}/execute")
-        self._agents = httpx.URL(f"{self.label}/agents")
-        self._headers = {"Content-Type": "application/json"}
+        self._headers = {"Host": base.netloc.decode(), "Content-Type": "application/json"}
         if token is not None:
             self._headers["Authorization"] = f"Bearer {token}"
-        secure = base.scheme == "https"  # loading the certificates is slow
-        tls = httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls = httpx.create_ssl_context() if base.scheme == "https" else None
         # A shared pool can take a connection that has just got its reply for a dead one.
-        self._connections = Spares(lambda: httpx.HTTPTransport(verify=tls))
+        self._connections = Spares(lambda: Connection(tls))
 
     def describe(self, seconds: float) -> bytes:
-        return self._request("GET", self._agents, None, seconds)
+        return self._request("GET", "/agents", Call("", seconds))
 
-    def send(self, message: str, seconds: float) -> bytes:
-        return self._request("POST", self._execute, message, seconds)
+    def send(self, call: Call) -> bytes:
+        return self._request("POST", "/execute", call)
 
     def hang_up(self) -> None:
         self._connections.hang_up()
 
-    def _request(self, method: str, url: httpx.URL, content: str | None, seconds: float) -> bytes:
-        expires = monotonic() + seconds
-        limits = {"connect": min(seconds, _CONNECT_SECONDS), "write": seconds, "read": seconds}
-        request = httpx.Request(
-            method, url, headers=self._headers, content=content, extensions={"timeout": limits}
-        )
+    def _request(self, method: str, path: str, call: Call) -> bytes:
+        headers = {**self._headers, PATIENCE_HEADER: f"{call.allowed:.3f}"}
         try:
-            with self._connections.borrow() as connection:
-                response = connection.handle_request(request)
-                body = self._read(response, expires)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise TransportError(f"{self.label} cannot be reached ({error})") from error
-        except httpx.TimeoutException as error:
-            raise self._too_slow() from error
-        except httpx.TransportError as error:
-            reason = f"the connection to {self.label} broke ({type(error).__name__})"
-            raise TransportError(reason, may_have_run=True) from error
-        if response.status_code != 200:
-            raise self._not_served(response.status_code, body)
+            with (
+                self._connections.borrow() as connection,
+                connection.request(method, self.label + path, headers, call) as response,
+            ):
+                body = self._read(response)
+        except _LINK_ERRORS as error:
+            raise self._link_fault(error) from error
+        if response.status != 200:
+            raise self._not_served(response, body)
         return body
 
-    def _read(self, response: httpx.Response, expires: float) -> bytes:
-        chunks, size = [], 0
-        for chunk in response.iter_raw():
-            chunks.append(chunk)
-            size += len(chunk)
-            if size > MAX_BYTES:
+    def _read(self, response: httpcore.Response) -> bytes:
+        body = bytearray()
+        for chunk in response.iter_stream():
+            body += chunk
+            if len(body) > MAX_BYTES:
                 reason = f"{self.label} sent more than {MAX_BYTES:,} bytes"
                 raise TransportError(reason, may_have_run=True)
-            if monotonic() > expires:  # httpx bounds each read, not their sum
-                raise self._too_slow()
-        return b"".join(chunks)
+        return bytes(body)
 
-    def _too_slow(self) -> OutOfTime:
-        return OutOfTime(f"{self.label} did not reply in time", may_have_run=True)
+    def _link_fault(self, error: Exception) -> TransportError:
+        sent = not isinstance(error, _UNSENT)
+        if fault := tls_fault(error):
+            remedy = "Check the url, and name a private certificate authority in SSL_CERT_FILE"
+            return Refused(f"{self.label} {fault}. {remedy}", may_have_run=sent)
+        if not sent:
+            return TransportError(f"{self.label} cannot be reached ({error})")
+        if isinstance(error, httpcore.TimeoutException):
+            return OutOfTime(f"{self.label} did not reply in time", may_have_run=True)
+        reason = f"the connection to {self.label} broke ({type(error).__name__})"
+        return TransportError(reason, may_have_run=True)
 
-    def _not_served(self, status: int, body: bytes) -> TransportError:
+    def _not_served(self, response: httpcore.Response, body: bytes) -> TransportError:
+        status = response.status
         reason = f"{self.label} replied with status {status}{_reason_in(body)}"
+        if not 300 <= status < 500:  # a gateway's 5xx says nothing of how far the call got
+            return TransportError(reason, may_have_run=True)
+        if status < 400:
+            target = _location(response)
+            return Refused(f"{reason}, a redirect to {target!r}. Give the url that it leads to")
         if status in (401, 403):
             remedy = "Give the server's token as token=, or as token_env in the config"
-            return Refused(f"{reason}. {remedy}", retryable=False)
-        if body == refusal_body(NO_SUCH_PATH).encode():  # another 404 may be a gateway's outage
-            return Refused(f"{reason}. Give the url without them", retryable=False)
-        # A gateway's 5xx says nothing of how far the call got.
-        unsure = status >= 500 or status < 300
-        return TransportError(reason, may_have_run=unsure, retryable=status in (408, 429))
+            return Refused(f"{reason}. {remedy}")
+        if body == refusal_body(NO_SUCH_PATH).encode():
+            return Refused(f"{reason}. Give the url without them")
+        if status in (408, 429):
+            return TransportError(reason)
+        if status == 413 or (status == 400 and _reason_in(body)):  # the fault is this one call's
+            return TransportError(reason, retryable=False)
+        # A gateway may say 404 while it has no server, so a host starts all the same.
+        return Misconfigured(f"{reason}. Check the url's scheme and path", retryable=False)
+
+
+def _location(response: httpcore.Response) -> str:
+    """Without its query, which may hold a secret."""
+    location = httpx.Headers(response.headers).get("location", "")
+    return str(location).partition("?")[0][:200]
 
 
 def _parsed(url: str) -> httpx.URL:

@@ -27,7 +27,7 @@ from .. import _arguments as arguments
     type=click.IntRange(1),
     default=32,
     show_default=True,
-    help="How many requests run at once.",
+    help="How many calls run at once.",
 )
 @click.pass_obj
 def serve(get_router: Callable[[], Router], host: str, port: int, threads: int) -> None:
@@ -51,7 +51,7 @@ def serve(get_router: Callable[[], Router], host: str, port: int, threads: int) 
         router.start()
         if not router.agents:
             click.echo("The router has no agents. Name yours with --app or --config.", err=True)
-        with serving(router, listener, token, threads):
+        with serving(router, listener, access, threads):
             click.echo(f"Serving on {url}, {'with a' if token else 'with no'} token.", err=True)
             while True:
                 time.sleep(1)

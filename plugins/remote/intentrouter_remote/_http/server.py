@@ -1,22 +1,31 @@
 """Running the application on waitress."""
 
+import select
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import monotonic, sleep
 from typing import Any
 
 from waitress import wasyncore
 from waitress.channel import HTTPChannel
 from waitress.server import create_server
-from waitress.task import ErrorTask
+from waitress.task import ErrorTask, ThreadedTaskDispatcher, WSGITask
 
 from intentrouter import Router
+from intentrouter.plugin_kit import HttpAccess
 
-from .app import MAX_BYTES, TOO_LARGE, refusal_body, wsgi_app
+from .app import MAX_BYTES, MOST_WAITING, TOO_LARGE, App, refusal_body
 
 _SENDING_SECONDS = 10
+_SPARE_CONNECTIONS = 400  # for /health and for refusals, when the line is full
+
+_CLOSING = refusal_body("The server is closing, and ran nothing. Send the request again.")
+_FAREWELL = (
+    "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Type: application/json\r\n"
+    f"Content-Length: {len(_CLOSING)}\r\n\r\n{_CLOSING}"
+).encode()
 
 
 class _JsonErrorTask(ErrorTask):
@@ -33,46 +42,92 @@ class _JsonErrorTask(ErrorTask):
         self.write(body)
 
 
+class _Task(WSGITask):
+    def build_response_header(self) -> bytes:
+        """Idle connections must not use up the limit, beyond which /health would wait too."""
+        server: Any = self.channel.server
+        if len(server.active_channels) > server.adj.connection_limit - _SPARE_CONNECTIONS // 2:
+            self.set_close_on_finish()
+        return super().build_response_header()
+
+
 class _Channel(HTTPChannel):
+    task_class = _Task
     error_task_class = _JsonErrorTask
+
+
+class _GrowingDispatcher(ThreadedTaskDispatcher):
+    """Gives each request a thread at once. Calls then wait in the application, and /health not."""
+
+    def add_task(self, task: Any) -> None:
+        with self.lock:
+            self.queue.append(task)
+            self.queue_cv.notify()
+            threads = len(self.threads)
+            short = len(self.queue) - (threads - self.active_count)
+        if short > 0:
+            self.set_thread_count(threads + 1)
 
 
 @contextmanager
 def serving(
-    router: Router, listener: socket.socket, token: str | None, threads: int
+    router: Router, listener: socket.socket, access: HttpAccess, threads: int
 ) -> Iterator[None]:
-    """Serve in the background. On the way out, requests in flight get their replies."""
+    """Serve in the background. On the way out, every request gets an answer or a refusal."""
     connections: dict[int, Any] = {}
+    app = App(router, access, threads)
     server: Any = create_server(
-        wsgi_app(router, token=token),
+        app,
         map=connections,
         sockets=[listener],
-        threads=threads,
+        threads=0,
         ident="intentrouter",
         max_request_body_size=MAX_BYTES + 1,  # waitress reads a body before the application runs
-        connection_limit=1000,  # hosts keep one for each of their concurrent calls
-        channel_request_lookahead=1,  # so it drops a waiting request whose host has hung up
+        connection_limit=threads + MOST_WAITING + _SPARE_CONNECTIONS,
+        channel_request_lookahead=1,  # so it notices a host that has hung up
         asyncore_use_poll=True,
         clear_untrusted_proxy_headers=False,  # the application looks for them
     )
     server.channel_class = _Channel
+    server.task_dispatcher = _GrowingDispatcher()
     loop = threading.Thread(None, server.run, "intentrouter-server", daemon=True)
     loop.start()
     try:
         yield
     finally:
+        app.stop_admitting()
         router.close()
-        _finish_sending(list(server.active_channels.values()))
+        _see_clients_off(server)
         server.task_dispatcher.shutdown()
         server.trigger.pull_trigger(lambda: wasyncore.close_all(connections))
         loop.join()
 
 
-def _finish_sending(channels: list[Any]) -> None:
-    """Closing would drop the requests that wait for a thread, and cut a long reply short."""
+def _see_clients_off(server: Any) -> None:
+    """Closing at once would cut long replies short, and leave other clients in doubt."""
+    server.trigger.pull_trigger(lambda: _stop_listening(server))
     expires = monotonic() + _SENDING_SECONDS
-    for each in channels:
-        while each.connected and (each.requests or each.total_outbufs_len):
-            if monotonic() > expires:
-                return
-            sleep(0.01)
+    while (server.accepting or server.active_channels) and monotonic() < expires:
+        server.trigger.pull_trigger(lambda: _close_idle_connections(server))
+        sleep(0.01)
+
+
+def _stop_listening(server: Any) -> None:
+    """The system would reset the connections that it has made and we have not yet accepted."""
+    backlog = select.poll()
+    backlog.register(server.socket, select.POLLIN)
+    for _ in range(server.adj.backlog):
+        if not backlog.poll(0):
+            break
+        server.handle_accept()
+    wasyncore.dispatcher.close(server)
+
+
+def _close_idle_connections(server: Any) -> None:
+    """A client may be sending just now. It reads a 408, which says that nothing ran."""
+    for channel in list(server.active_channels.values()):
+        if not (channel.requests or channel.total_outbufs_len):
+            if not (channel.close_when_flushed or channel.will_close):
+                with suppress(OSError):
+                    channel.socket.send(_FAREWELL)
+            channel.handle_close()

@@ -16,7 +16,6 @@ from intentrouter import (
     AgentState,
     ConfigError,
     IntentEnvelope,
-    IntentRef,
     LifecycleError,
     ShutdownReason,
     UnrecoverableError,
@@ -75,7 +74,7 @@ class ProcessAgent(Proxy):
                 f"Importing {self._setup['agent']!r} starts a ProcessAgent, so each child would "
                 'start another. Put that code under `if __name__ == "__main__":`.'
             )
-        self._unbound = self.context
+        super().on_start()
         overrides = {
             "config": wire.to_dict(self._unbound.config, converter=self._converter),
             "context_scope": self.definition.context_scope.value,
@@ -120,8 +119,8 @@ class ProcessAgent(Proxy):
             pool.start()
         return pool
 
-    def _call(self, context: AgentContext, intent: IntentRef) -> AgentResponse:
-        pool, frame = self._pool(), None
+    def _call(self, context: AgentContext, env: IntentEnvelope) -> AgentResponse:
+        pool, frame, intent = self._pool(), None, env.intent
         patience = Patience(pool.pace, intent, context.time_left(), lambda: self._awaited(context))
         while frame is None:
             child = pool.take(patience)

@@ -38,7 +38,7 @@ class Pool:
         self._size = size
         self._setup = setup
         self._context = context  # bound to no call
-        self._line = Line(f"workers={size}", [], self.give_back)
+        self._line: Line[Child] = Line(f"workers={size}", [], self.give_back)
         self._lock = self._line.lock
         self._keepers: list[threading.Thread] = []
         self._children: set[Child] = set()

@@ -115,11 +115,11 @@ class Daemon:
 
 
 class Redis(Daemon):
-    def __init__(self, folder):
+    def __init__(self, folder, *more):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        super().__init__(folder, ["redis-server", *options])
+        super().__init__(folder, ["redis-server", *options, *more])
 
     def is_up(self):
         return is_listening(self.port)

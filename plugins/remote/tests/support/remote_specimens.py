@@ -63,6 +63,11 @@ def hold(env, context):
     return "released"
 
 
+def work(env, context):
+    note(env.payload["log"], os.getpid())
+    time.sleep(env.payload["seconds"])
+
+
 def until_stopping(env, context):
     if env.payload:
         note(env.payload, os.getpid())
@@ -127,7 +132,7 @@ DEEDS = {
         deed.__name__: deed
         for deed in (look, plan, hold, until_stopping, hog, shell_out, chatter, fan_out)
     },
-    **{deed.__name__: deed for deed in (crash, break_down, bulk_at_stop, emit_as)},
+    **{deed.__name__: deed for deed in (work, crash, break_down, bulk_at_stop, emit_as)},
 }
 
 
@@ -215,7 +220,7 @@ def services():
 
 
 class Counter(BaseAgent):
-    """Writes each lifecycle hook to its diary, and fails in the one that a file names."""
+    """Writes each lifecycle hook to its diary, and fails or hangs in the one that a file names."""
 
     definition = AgentDefinition("counter", ["count"])
     count = 0
@@ -225,6 +230,8 @@ class Counter(BaseAgent):
         note(diary, f"{os.getpid()} {hook} {detail}".strip())
         if diary.with_name(f"fail-{hook}").exists():
             raise RuntimeError(hook)
+        if diary.with_name(f"hang-{hook}").exists():
+            time.sleep(600)
 
     def on_start(self):
         self._note("start")

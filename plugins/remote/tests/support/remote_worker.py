@@ -1,5 +1,6 @@
 """The Celery app of the tests' workers."""
 
+import json
 import os
 
 from celery import Celery
@@ -9,6 +10,7 @@ from intentrouter_remote import serve_celery
 
 app = Celery(broker=os.environ["RIG_BROKER"], backend=os.environ["RIG_BROKER"])
 app.conf.update(task_acks_late=True, task_reject_on_worker_lost=True)  # as many hosts have it
+app.conf.update(json.loads(os.environ.get("RIG_SETTINGS", "{}")))
 serve_celery(app, make_router)
 
 
