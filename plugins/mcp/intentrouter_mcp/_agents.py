@@ -38,14 +38,14 @@ class ToolAgent(BaseAgent):
         self, definition: AgentDefinition, connection: "Connection", converter: "Converter | None"
     ) -> None:
         super().__init__(definition)
-        self._connection = connection
+        self.connection = connection
         self._converter = converter
 
     def on_start(self) -> None:
-        self._connection.hold()
+        self.connection.hold()
 
     def on_stop(self, reason: ShutdownReason) -> None:
-        self._connection.release()
+        self.connection.release()
 
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
         try:
@@ -61,7 +61,7 @@ class ToolAgent(BaseAgent):
                 )
             )
         tool = self.definition.metadata.get("tool")
-        answer = self._connection.call(env.intent.name, tool, arguments, self.context)
+        answer = self.connection.call(env.intent.name, tool, arguments, self.context)
         return AgentResponse.failure(answer) if isinstance(answer, ErrorInfo) else answer
 
 
@@ -85,7 +85,8 @@ def mcp_agents(
     The agents share one connection, open from the router's start to its close.
     """
     from ._connection import Connection  # the SDK is slow to import
-    from ._session import Lost, log
+    from ._lost import Lost
+    from ._session import log
 
     endpoint = Endpoint(
         prefix=prefix,

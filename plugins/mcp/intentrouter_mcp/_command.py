@@ -3,13 +3,21 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from typing import TextIO
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
+from click.core import ParameterSource
 
 from intentrouter import Capability, Router
+from intentrouter.plugin_kit import HttpAccess, read_token
+
+if TYPE_CHECKING:
+    from mcp.server import Server
+
+StartServer = Callable[[Router], "Server[Any]"]
 
 SECONDS_AFTER_SIGNAL = 1  # for calls in flight; an assistant's SIGKILL is about two seconds behind
 
@@ -21,38 +29,111 @@ SECONDS_AFTER_SIGNAL = 1  # for calls in flight; an assistant's SIGKILL is about
     multiple=True,
     help="Serve only the intents that match, such as 'billing.*'. May be repeated.",
 )
-@click.pass_obj
-def mcp(get_router: Callable[[], Router], expose: tuple[str, ...]) -> None:
-    """Serve the intents as MCP tools, over stdio."""
+@click.option(
+    "--plain-names",
+    is_flag=True,
+    help="List the tools as order_create, not order.create. Many assistants refuse dots.",
+)
+@click.option("--http", is_flag=True, help="Serve Streamable HTTP at /mcp, in place of stdio.")
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="With --http, the address to listen on."
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    help="With --http, the port to listen on; 0 picks a free one.",
+)
+@click.pass_context
+def mcp(
+    context: click.Context,
+    expose: tuple[str, ...],
+    plain_names: bool,
+    http: bool,
+    host: str,
+    port: int,
+) -> None:
+    """Serve the intents as MCP tools, over stdio or HTTP.
+
+    Over HTTP, clients must send the token in $INTENTROUTER_TOKEN. Without one, only programs on
+    this machine are served.
+    """
     for pattern in expose:
         try:
             Capability(pattern)
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint="--expose") from None
+    for option in ("host", "port"):
+        if not http and context.get_parameter_source(option) is not ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{option} goes with --http. Add that, or leave it out.")
+    start = partial(_start, expose=expose, plain_names=plain_names)
+    if http:
+        _over_http(context.obj, start, host, port)
+    else:
+        _over_stdio(context.obj, start)
+
+
+def _start(router: Router, expose: tuple[str, ...], plain_names: bool) -> "Server[Any]":
+    from ._server import tool_server  # the SDK is slow to import
+    from ._tools import matches, tools_of
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the agents are stopped
+    router.start()
+    tools = tools_of(router, expose or ("*",), plain_names=plain_names)
+    for pattern in expose:
+        if not any(matches(pattern, tool.intent) for tool in tools):
+            raise click.BadParameter(
+                f"{pattern!r} matches no exact intent. See `intentrouter agents` for them.",
+                param_hint="--expose",
+            )
+    if not tools:
+        raise click.UsageError(
+            "The router has no exact intent to serve. Give --config the full path of your "
+            "config, or --app your router, or --expose an intent that a prefix serves."
+        )
+    return tool_server(tools)
+
+
+def _over_stdio(get_router: Callable[[], Router], start: StartServer) -> None:
     reader, writer = _take_stdio()  # first, since a plugin may print as it is imported
 
-    from ._server import serve
-    from ._tools import best_match, tools_of
+    from ._server import in_background, serve_pipes
 
     router = get_router()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the agents are stopped
     with suppress(KeyboardInterrupt):
-        router.start()
-        tools = tools_of(router, expose or ("*",))
-        for pattern in expose:
-            if not any(best_match((pattern,), tool.intent) for tool in tools.values()):
-                raise click.BadParameter(
-                    f"{pattern!r} matches no exact intent. See `intentrouter agents` for them.",
-                    param_hint="--expose",
-                )
-        if not tools:
-            raise click.UsageError(
-                "The router has no exact intent to serve. Give --config the full path of your "
-                "config, or --app your router, or --expose an intent that a prefix serves."
-            )
-        serve(tools, reader, writer)
+        in_background(serve_pipes, start(router), reader, writer).result()
         router.close()
     router.close(timeout=SECONDS_AFTER_SIGNAL)
+
+
+def _over_http(get_router: Callable[[], Router], start: StartServer, host: str, port: int) -> None:
+    access = HttpAccess(read_token())
+    with _as_usage_error():
+        access.check_host(host)
+
+    from ._http_server import PATH, serving
+
+    router = get_router()
+    with _as_usage_error():
+        listener, url = access.listen(host, port)
+    token = "a token" if access.token else "no token"
+    with (
+        listener,
+        suppress(KeyboardInterrupt),
+        serving(router, start(router), listener, access) as done,
+    ):
+        click.echo(f"Serving MCP on {url}{PATH}, with {token}.", err=True)
+        done.result()
+    router.close(timeout=SECONDS_AFTER_SIGNAL)  # a second signal cuts the wait short
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
 
 
 def _take_stdio() -> tuple[TextIO, TextIO]:

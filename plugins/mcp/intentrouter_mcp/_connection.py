@@ -9,15 +9,17 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 from anyio.from_thread import BlockingPortal, start_blocking_portal
-from mcp import MCPError, SessionNotFoundError
-from mcp.types import CallToolResult, Tool
+from mcp import MCPError
+from mcp.types import CONNECTION_CLOSED, PARSE_ERROR, CallToolResult, Tool
 
 from intentrouter import AgentContext, AgentResponse, ErrorCode, ErrorInfo
 
 from ._endpoint import Endpoint
-from ._session import Lost, NoSuchTool, Session, log
+from ._lost import Lost
+from ._session import Forgotten, NoSuchTool, Session, log
 
 TOOL_ERROR = "TOOL_ERROR"
+TOO_LARGE = 413  # the same payload would be refused again
 
 
 class Connection:
@@ -30,6 +32,11 @@ class Connection:
         self._holders = 0
         self._lock = threading.Lock()
         self._closing = ExitStack()
+
+    @property
+    def failure(self) -> Lost | None:
+        """Why the latest try to connect failed, if it did."""
+        return self._session.failure if self._session else None
 
     def discover(self) -> dict[str, Tool]:
         """List the tools and hang up, so that a router which never starts holds nothing."""
@@ -107,6 +114,9 @@ class Connection:
         except Lost as lost:
             return self._transport_error(lost)
         except MCPError as error:
+            if _is_unreadable(error):
+                message = f"The answer to {intent!r} is no MCP message, or is too large."
+                return ErrorInfo(ErrorCode.INVALID_RESPONSE, message, exception=error)
             return ErrorInfo(TOOL_ERROR, error.message, details={"rpc_code": error.code})
         except (RuntimeError, ValueError) as error:  # the SDK's text quotes the result
             message = f"The result of {intent!r} does not fit the protocol or the tool's schema."
@@ -120,7 +130,7 @@ class Connection:
             session = self._live_session()
             try:
                 return await session.call(intent, tool, arguments)
-            except SessionNotFoundError:
+            except Forgotten:
                 session.retire()
         raise Lost("it keeps forgetting its sessions", may_have_run=False)
 
@@ -129,7 +139,7 @@ class Connection:
         return ErrorInfo(
             ErrorCode.TRANSPORT_ERROR,
             f"{self._server} gave no answer: {lost}. The call {verdict}.",
-            retryable=not lost.may_have_run,
+            retryable=not lost.may_have_run and lost.status != TOO_LARGE,
             details={"may_have_run": lost.may_have_run},
         )
 
@@ -139,6 +149,12 @@ async def _hold_tasks(*, task_status: TaskStatus[TaskGroup]) -> None:
     async with anyio.create_task_group() as tasks:
         task_status.started(tasks)
         await anyio.sleep_forever()
+
+
+def _is_unreadable(error: MCPError) -> bool:
+    """The SDK reports an answer that it cannot read as if the server had sent an error."""
+    is_its_code = error.code in (PARSE_ERROR, CONNECTION_CLOSED)
+    return is_its_code and error.message.startswith(("Failed to parse", "SSE stream failed"))
 
 
 def _outcome(result: CallToolResult, context: AgentContext) -> AgentResponse | ErrorInfo:

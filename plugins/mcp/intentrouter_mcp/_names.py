@@ -7,6 +7,7 @@ from hashlib import sha256
 
 MAX_INTENT_NAME = 200
 MAX_TOOL_NAME = 128
+MAX_PLAIN_NAME = 64
 
 
 def tools_by_intent(prefix: str, tools: Iterable[str]) -> dict[str, str]:
@@ -18,9 +19,12 @@ def tools_by_intent(prefix: str, tools: Iterable[str]) -> dict[str, str]:
     return {f"{prefix}.{name}": tool for name, tool in names.items()}
 
 
-def intents_by_tool(intents: Iterable[str]) -> dict[str, str]:
-    mended = {each: re.sub(r"[^A-Za-z0-9._-]", "_", each.replace("@", "_v")) for each in intents}
-    return _distinct(mended, MAX_TOOL_NAME)
+def tool_names(intents: Iterable[str], *, plain: bool) -> dict[str, str]:
+    """Each intent's name as a tool. MCP allows dots, but many models take only plain names."""
+    illegal = r"[^A-Za-z0-9_-]" if plain else r"[^A-Za-z0-9._-]"
+    mended = {each: re.sub(illegal, "_", each.replace("@", "_v")) for each in intents}
+    names = _distinct(mended, MAX_PLAIN_NAME if plain else MAX_TOOL_NAME)
+    return {intent: name for name, intent in names.items()}
 
 
 def _distinct(mended: Mapping[str, str], limit: int) -> dict[str, str]:

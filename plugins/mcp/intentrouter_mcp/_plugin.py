@@ -1,6 +1,5 @@
 """Tool servers from the config: a table `[plugins.mcp.<prefix>]` for each."""
 
-import difflib
 import inspect
 import os
 import re
@@ -8,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from intentrouter import BaseAgent, ConfigError, Router, hookimpl
+from intentrouter.plugin_kit import fold_key, printable, read_path, read_table
 
 from ._agents import mcp_agents
 
@@ -16,43 +16,49 @@ KEYS = [key for key in inspect.signature(mcp_agents).parameters if key != "conve
 
 @hookimpl
 def intentrouter_setup(router: Router, config: Mapping[str, Any]) -> None:
-    for where, table in _servers(config).items():
+    for where, (prefix, table) in _servers(config).items():
         try:
-            agents = _agents(table, router)
-        except (TypeError, ValueError) as error:
-            raise ConfigError(f"In {where}: {error}") from None
+            agents = _agents(where, prefix, table, router)
+        except (ConfigError, TypeError, ValueError) as error:
+            problem = str(error).replace(f" in {where}", "")  # the table is named once
+            raise ConfigError(f"In {where}: {problem}") from None
         for agent in agents:
             router.register(agent)
 
 
-def _servers(config: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
-    """A single server may do without a table of its own."""
+def _servers(config: Mapping[str, Any]) -> dict[str, tuple[str, Mapping[str, Any]]]:
+    """Each table with its default prefix. A single server may do without a table of its own."""
     if not all(isinstance(table, Mapping) for table in config.values()):
-        return {"[plugins.mcp]": config}
-    return {f"[plugins.mcp.{name}]": {"prefix": name, **table} for name, table in config.items()}
+        return {"[plugins.mcp]": ("mcp", config)}
+    return {f"[plugins.mcp.{printable(name)}]": (name, table) for name, table in config.items()}
 
 
-def _agents(table: Mapping[str, Any], router: Router) -> list[BaseAgent]:
-    for key, value in table.items():
-        if key not in KEYS:
-            raise ValueError(f"Unknown key {key!r}. {_hint(key, value)}")
-    arguments = dict(table)
+def _agents(where: str, prefix: str, table: Mapping[str, Any], router: Router) -> list[BaseAgent]:
+    _refuse_known_mistakes(table)
+    arguments = {"prefix": prefix, **read_table(where, table, KEYS)}
     for key in ("env", "headers"):
-        if isinstance(table.get(key), Mapping):
-            arguments[key] = {name: _expanded(value) for name, value in table[key].items()}
-    if "command" in table and isinstance(cwd := table.get("cwd", ""), str):
-        arguments["cwd"] = router.base_dir / os.path.expanduser(cwd)
+        if isinstance(values := arguments.get(key), Mapping):
+            arguments[key] = {name: _expanded(value) for name, value in values.items()}
+    if "command" in arguments:
+        arguments["cwd"] = read_path("cwd", arguments.get("cwd", "") or ".", router.base_dir)
     return mcp_agents(**arguments, converter=router.converter)
 
 
-def _hint(key: str, value: object) -> str:
-    if key == "args":  # as assistants' own settings have it
-        return 'Put them in command, as in ["python", "server.py"].'
-    if close := difflib.get_close_matches(key.lower(), KEYS, 1):
-        return f"Did you mean {close[0]!r}?"
-    if isinstance(value, Mapping):
-        return f"If it is a server, its table is [plugins.mcp.{key}], and no key stands above that."
-    return f"Choose from: {', '.join(KEYS)}."
+def _refuse_known_mistakes(table: Mapping[str, Any]) -> None:
+    for key, value in table.items():
+        if fold_key(key) == "args":  # as assistants' own settings have it
+            hint = 'Put them in command, as in ["python", "server.py"].'
+        elif isinstance(value, Mapping) and _is_server(key, value):
+            table_name = f"[plugins.mcp.{printable(key)}]"
+            hint = f"If it is a server, its table is {table_name}, and no key stands above that."
+        else:
+            continue
+        raise ValueError(f"Unknown key {key!r}. {hint}")
+
+
+def _is_server(key: str, table: Mapping[str, Any]) -> bool:
+    is_known = fold_key(key) in map(fold_key, KEYS)  # `env` may well have a variable named URL
+    return not is_known and any(fold_key(inner) in ("command", "url") for inner in table)
 
 
 def _expanded(value: object) -> object:

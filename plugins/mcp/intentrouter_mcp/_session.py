@@ -1,41 +1,40 @@
 """One MCP session, from its handshake to its end. All of it runs on the event loop."""
 
-import difflib
 import logging
 import os
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from math import inf
 from typing import Any, TextIO, cast
 
 import anyio
-import httpx2
-from mcp import Client, ConnectionClosedError, MCPError, StdioServerParameters, stdio_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp import (
+    Client,
+    ConnectionClosedError,
+    MCPError,
+    SessionNotFoundError,
+    StdioServerParameters,
+    stdio_client,
+)
 from mcp.types import CallToolResult, Tool
 
+from intentrouter.plugin_kit import did_you_mean, printable
+
 from ._endpoint import Endpoint
+from ._http_client import HttpStatus, over_http
+from ._lost import Lost, lost_by
 from ._names import tools_by_intent
 
 MAX_PAGES = 1000
-MAX_EVENT_BYTES = 16 * 2**20
 MAX_NESTED_SERVERS = 3
 NESTING = "INTENTROUTER_MCP_NESTING"
-
-_TURNED_AWAY = (401, 403, 407, 429)
-_UNAVAILABLE = (502, 503, 504)
 
 log = logging.getLogger("intentrouter.mcp")
 
 
-class Lost(Exception):
-    """No answer came. `is_outage` tells a server that is away from one that is wrongly set up."""
-
-    def __init__(self, reason: str, *, may_have_run: bool, is_outage: bool = False) -> None:
-        super().__init__(reason)
-        self.may_have_run = may_have_run
-        self.is_outage = is_outage
+class Forgotten(Exception):
+    """The server no longer knows the session, and so refused the call unread."""
 
 
 class NoSuchTool(Exception):
@@ -46,18 +45,21 @@ class Session:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._client: Client | None = None
-        self._failure: BaseException = TimeoutError()
         self._settled = anyio.Event()
         self._calls = 0
         self._changed = anyio.Event()
+        self.failure: Lost | None = None
         self.retired = False
         self.tools: dict[str, Tool] = {}
 
     async def run(self) -> None:
         """Connect, and stay connected until retired and the last call has its answer."""
+        cause: Exception = TimeoutError()
         try:
             with anyio.move_on_after(self._endpoint.connect_timeout) as connecting:
-                async with Client(self._transport(), cache=None) as client:
+                async with Client(
+                    self._transport(), cache=None, validate_tool_results=False
+                ) as client:
                     await self._list_tools(client)
                     connecting.deadline = inf
                     self._client = client
@@ -66,8 +68,10 @@ class Session:
                         await self._changed.wait()
                         self._changed = anyio.Event()
         except Exception as error:
-            self._failure = error
+            cause = error
         finally:
+            if self._client is None:
+                self.failure = lost_by(cause, self._endpoint, is_sent=False)
             self.retire()
             self._settled.set()
 
@@ -77,9 +81,9 @@ class Session:
 
     async def connected(self) -> Client:
         await self._settled.wait()
-        if self._client is None:
-            raise self._lost(self._failure, is_sent=False)
-        return self._client
+        if self.failure is not None:
+            raise self.failure
+        return cast(Client, self._client)
 
     async def call(
         self, intent: str, tool: str | None, arguments: dict[str, Any]
@@ -91,13 +95,40 @@ class Session:
             client = await self.connected()
             tool = await self._listed(client, intent, tool)
             is_sent = True
-            return await client.call_tool(tool, arguments)
+            result = await client.call_tool(tool, arguments)
+        except SessionNotFoundError:
+            raise Forgotten from None
         except ConnectionClosedError as error:
+            if isinstance(answer := error.__cause__, HttpStatus) and answer.status == 400:
+                await self._explain_bad_request(client, answer)
             self.retire()
-            raise self._lost(error, is_sent=is_sent) from None
+            raise lost_by(error, self._endpoint, is_sent=is_sent) from None
+        else:
+            await self._check_result(client, tool, result)
+            return result
         finally:
             self._calls -= 1
             self._changed.set()
+
+    async def _explain_bad_request(self, client: Client, answer: HttpStatus) -> None:
+        """Servers word it as they like, so a harmless request shows if the session is at fault."""
+        try:
+            await client.list_tools()
+        except MCPError as error:
+            again = error.__cause__
+            is_bad_too = isinstance(again, HttpStatus) and again.status == 400
+            if is_bad_too or isinstance(error, SessionNotFoundError):
+                raise Forgotten from None
+        if answer.rpc_error is not None:
+            raise MCPError(answer.rpc_error.code, answer.rpc_error.message)
+
+    async def _check_result(self, client: Client, tool: str, result: CallToolResult) -> None:
+        """A server may have been redeployed, so a result that misfits gets a fresh schema."""
+        if await _misfit(client, tool, result):
+            with suppress(MCPError, Lost):  # the call has run, whatever becomes of the listing
+                await self._list_tools(client)
+            if error := await _misfit(client, tool, result):
+                raise error
 
     async def _listed(self, client: Client, intent: str, tool: str | None) -> str:
         """Left to itself the SDK lists after the call, and a failure then looks like a refusal."""
@@ -108,15 +139,16 @@ class Session:
             name = tool or tools_by_intent(prefix, self.tools).get(intent)
             if name in self.tools:
                 return name
-        close = difflib.get_close_matches(intent.removeprefix(f"{prefix}."), self.tools, 1)
-        raise NoSuchTool(f" Did you mean its tool {close[0]!r}?" if close else "")
+        raise NoSuchTool(_nearest_tool(intent.removeprefix(f"{prefix}."), self.tools))
 
     async def _list_tools(self, client: Client) -> None:
         cursor = None
+        tools: dict[str, Tool] = {}
         for _ in range(MAX_PAGES):
             page = await client.list_tools(cursor=cursor)
-            self.tools |= {tool.name: tool for tool in page.tools}
+            tools |= {tool.name: tool for tool in page.tools}
             if not (cursor := page.next_cursor):
+                self.tools = tools
                 return
         raise Lost(f"its list of tools goes on past {MAX_PAGES} pages", may_have_run=False)
 
@@ -124,7 +156,7 @@ class Session:
     async def _transport(self) -> AsyncIterator[Any]:
         """The SDK tells nobody that an idle server has gone, so its messages pass through here."""
         async with AsyncExitStack() as stack:
-            connect = _over_http if self._endpoint.url else _over_stdio
+            connect = over_http if self._endpoint.url else _over_stdio
             incoming, outgoing = await stack.enter_async_context(connect(self._endpoint))
             inlet, outlet = anyio.create_memory_object_stream[Any]()
             stack.enter_context(inlet)
@@ -143,35 +175,21 @@ class Session:
             yield outlet, outgoing
             tasks.cancel_scope.cancel()
 
-    def _lost(self, error: BaseException, *, is_sent: bool) -> Lost:
-        """Other people's exceptions can quote a header, so their text is mostly left out."""
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, ConnectionClosedError):
-            error = error.__cause__ or error
-        is_outage = self._endpoint.url is not None
-        # Calls are POSTs. What fails on a GET is the attempt to resume one that was under way.
-        match error:
-            case _Status(status=status):
-                reason, is_outage = f"it answered HTTP {status}", status not in (401, 403, 407)
-                is_sent = is_sent and (status in _UNAVAILABLE or error.request.method == "GET")
-            case httpx2.ConnectError() | httpx2.ConnectTimeout():
-                reason = f"it could not be reached ({str(error) or 'timed out'})"
-                is_sent = is_sent and error.request.method == "GET"
-            case httpx2.RequestError() | ConnectionClosedError():
-                reason = "the connection broke" if is_outage else "its process ended"
-            case TimeoutError():
-                seconds = self._endpoint.connect_timeout
-                reason = f"it was not ready within connect_timeout={seconds:g} seconds"
-            case OSError():
-                reason = f"it could not be started ({error})"
-            case Lost():
-                reason, is_outage = str(error), False
-            case MCPError():
-                reason, is_outage = f"it refused the handshake with {error.message[:200]!r}", False
-            case _:
-                reason, is_outage = f"it does not speak MCP ({type(error).__name__})", False
-        return Lost(reason, may_have_run=is_sent, is_outage=is_outage)
+
+async def _misfit(client: Client, tool: str, result: CallToolResult) -> RuntimeError | None:
+    """A schema that Python cannot read, as with a pattern for JavaScript, holds nobody to it."""
+    try:
+        if not result.is_error:
+            await client.session.validate_tool_result(tool, result)
+    except RuntimeError as error:
+        return None if str(error).startswith("Invalid schema") else error
+    except MCPError:  # the tool has just left the list, and the SDK failed to fetch that again
+        return None
+    return None
+
+
+def _nearest_tool(name: str, tools: Collection[str]) -> str:
+    return printable(did_you_mean(name, tools)).replace("Did you mean", "Did you mean its tool")
 
 
 def _over_stdio(endpoint: Endpoint) -> Any:
@@ -186,34 +204,3 @@ def _over_stdio(endpoint: Endpoint) -> Any:
     parameters = StdioServerParameters(command=program, args=args, env=env, cwd=cwd)
     # A host may have replaced `sys.stderr` with something that has no file descriptor.
     return stdio_client(parameters, errlog=cast(TextIO, sys.__stderr__))
-
-
-@asynccontextmanager
-async def _over_http(endpoint: Endpoint) -> AsyncIterator[Any]:
-    async with (
-        httpx2.AsyncClient(
-            headers=endpoint.headers,
-            timeout=httpx2.Timeout(None, connect=endpoint.connect_timeout),
-            event_hooks={"response": [_check_status]},
-        ) as http,
-        streamable_http_client(
-            str(endpoint.url),
-            http_client=http,
-            max_sse_event_size=MAX_EVENT_BYTES,
-            keep_open_on_network_error=True,
-        ) as streams,
-    ):
-        yield streams
-
-
-class _Status(httpx2.RequestError):
-    """The SDK would pass these off as the tool's own errors, without the status."""
-
-    def __init__(self, response: httpx2.Response) -> None:
-        super().__init__(f"HTTP {response.status_code}", request=response.request)
-        self.status = response.status_code
-
-
-async def _check_status(response: httpx2.Response) -> None:
-    if response.status_code in _TURNED_AWAY + _UNAVAILABLE:
-        raise _Status(response)

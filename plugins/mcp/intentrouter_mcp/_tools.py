@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import attrs
@@ -20,11 +19,11 @@ from intentrouter import (
     Router,
     RoutingStrategy,
     WireError,
-    agent,
 )
+from intentrouter.plugin_kit import IntentPattern
 
 from ._agents import KIND
-from ._names import intents_by_tool
+from ._names import tool_names
 from ._payloads import sendable
 from ._schemas import tool_schema
 
@@ -32,6 +31,7 @@ Offer = tuple[AgentDefinition, Capability]
 
 INPUT_KEY = "input"
 RESULT_KEY = "result"
+NEVER_OFFERED = "human.ask"  # only an agent may ask, from inside a durable request
 
 
 @attrs.frozen
@@ -39,6 +39,7 @@ class IntentTool:
     router: Router
     intent: IntentRef
     listing: Tool
+    other_name: str  # the spelling that is not listed, which calls may use too
     wraps_input: bool
     wraps_output: bool
     outputs: Mapping[str | None, Any]  # each agent's declared type
@@ -76,28 +77,29 @@ def _failure(error: ErrorInfo) -> CallToolResult:
     return CallToolResult(content=[TextContent(text=text)], is_error=True)
 
 
-def tools_of(router: Router, patterns: tuple[str, ...]) -> dict[str, IntentTool]:
-    """The exact intents that `patterns` match, by tool name."""
+def tools_of(router: Router, patterns: tuple[str, ...], *, plain_names: bool) -> list[IntentTool]:
+    """The exact intents that `patterns` match."""
     served = [each.intent for one in router.agents.values() for each in one.definition.capabilities]
     # Named in full, an intent is exact even if only a prefix serves it.
-    intents = {str(intent) for text in (*served, *patterns) if (intent := _exact(text))}
-    tools = {}
-    for name, text in intents_by_tool(intents).items():
+    exact = filter(None, map(_exact, (*served, *patterns)))
+    intents = {str(intent) for intent in exact if intent.name != NEVER_OFFERED}
+    names = tool_names(intents, plain=plain_names)
+    other_names = tool_names(intents, plain=not plain_names)
+    tools = []
+    for text, name in names.items():
         intent = IntentRef(text)
-        if best_match(patterns, intent) and (offers := _offers(router, intent)):
-            tools[name] = _tool(router, name, intent, offers)
+        if any(matches(one, intent) for one in patterns) and (offers := _offers(router, intent)):
+            tools.append(_tool(router, name, other_names[text], intent, offers))
     return tools
 
 
-def best_match(patterns: tuple[str, ...], intent: IntentRef) -> str | None:
-    """By the router's own rules, so that they are written once."""
-    candidates = _matcher(patterns).explain(intent).candidates
-    return patterns[int(candidates[0].agent)] if candidates else None
+def matches(pattern: str, intent: IntentRef) -> bool:
+    return _parsed(pattern).matches(intent)
 
 
-@cache
-def _matcher(patterns: tuple[str, ...]) -> Router:
-    return Router(agent(one, name=str(at))(lambda env: None) for at, one in enumerate(patterns))
+def _parsed(pattern: str) -> IntentPattern:
+    """As in a capability, an exact name with no version means the first."""
+    return IntentPattern(pattern if "@" in pattern or "*" in pattern else f"{pattern}@1.0")
 
 
 def _exact(pattern: str) -> IntentRef | None:
@@ -112,13 +114,17 @@ def _offers(router: Router, intent: IntentRef) -> list[Offer]:
     plan, offers = router.explain(intent), []
     for candidate in plan.candidates[: 1 if plan.strategy is RoutingStrategy.DIRECT else None]:
         if serving := router.agents.get(candidate.agent):
-            served = {one.intent: one for one in serving.definition.capabilities}
-            if pattern := best_match(tuple(served), intent):
-                offers.append((serving.definition, served[pattern]))
+            fitting = [
+                one for one in serving.definition.capabilities if matches(one.intent, intent)
+            ]
+            if best := min(fitting, key=lambda one: _parsed(one.intent).rank, default=None):
+                offers.append((serving.definition, best))
     return offers
 
 
-def _tool(router: Router, name: str, intent: IntentRef, offers: list[Offer]) -> IntentTool:
+def _tool(
+    router: Router, name: str, other_name: str, intent: IntentRef, offers: list[Offer]
+) -> IntentTool:
     capabilities = [capability for _, capability in offers]
     texts = (one.description or definition.description for definition, one in offers)
     listing = Tool(
@@ -141,4 +147,4 @@ def _tool(router: Router, name: str, intent: IntentRef, offers: list[Offer]) -> 
         listing.output_schema, wraps_output = tool_schema(
             f"The output of {intent}", outputs.values(), RESULT_KEY, router.converter, output=True
         )
-    return IntentTool(router, intent, listing, wraps_input, wraps_output, outputs)
+    return IntentTool(router, intent, listing, other_name, wraps_input, wraps_output, outputs)

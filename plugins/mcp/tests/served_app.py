@@ -153,6 +153,18 @@ def namer(intent):
     return agent(intent, name=f"names-{intent[:50]}")(lambda env: str(env.intent))
 
 
+@agent("gate")
+def gate(env, context):
+    """Waits for a file named `open`, and leaves files that say what it has seen."""
+    folder, name = Path(env.payload["folder"]), env.payload["name"]
+    (folder / f"{name}.began").touch()
+    while not (folder / "open").exists():
+        if context.is_stopping():
+            (folder / f"{name}.stopping").touch()
+        time.sleep(0.01)
+    return name
+
+
 empty = Router()
 pair = threading.Barrier(2)
 converter = make_converter()
@@ -162,9 +174,11 @@ converter.register_unstructure_hook(timedelta, timedelta.total_seconds)
 router = Router(
     [
         Noisy(),
+        gate,
         *(mirror(f"type.{name}", name, input=kind, output=kind) for name, kind in KINDS.items()),
         mirror(Capability("type.closed", input=Box[Model], forbid_extra=True), "closed"),
         *map(namer, ["a", "a@2.0", "a_v2.0", "b@3.*", "c@*", "café/x", "long" * 40, "any.*"]),
+        *map(namer, ["x.y", "x_y", "human.ask"]),
         mirror("direct", "first", output=Cat, description="The first.", node_priority=1),
         mirror("direct", "second", input=Dog, description="The second."),
         agent("chain", name="down", output=Cat)(lambda env: ErrorInfo("DOWN", "Not today.")),

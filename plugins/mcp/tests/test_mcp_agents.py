@@ -4,26 +4,22 @@ import multiprocessing
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 
 import pytest
+from mcp_rigs import PATIENCE, SERVER, ToolServer, eventually, load
 
 from intentrouter import ConfigError, Router, agent
 from intentrouter_mcp import mcp_agents
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and SO_REUSEPORT")
 
-SERVER = [sys.executable, str(Path(__file__).with_name("tool_server.py"))]
 TOOLS = ["echo", "meet", "die", "hang", "await_cancel"]
-PATIENCE = 60
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -33,51 +29,6 @@ def _http_servers():
         yield
 
 
-class ToolServer:
-    """Over HTTP the port stays ours while the server is down, and refuses connections."""
-
-    def __init__(self, folder, transport):
-        self.folder, self.transport, self.pid = folder, transport, None
-        self.command = [*SERVER, str(folder)]
-        self.socket = socket.socket()
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        self.socket.bind(("127.0.0.1", 0))
-        self.port = self.socket.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}/mcp"
-
-    def agents(self, **options):
-        where = {"command": self.command} if self.transport == "stdio" else {"url": self.url}
-        return mcp_agents(prefix="t", **where, **options)
-
-    def start(self):
-        self.kill()
-        if self.transport != "stdio":
-            order = json.dumps([str(self.folder), self.port, self.transport])
-            print(order, file=self.parent.stdin, flush=True)
-            self.pid = int(self.parent.stdout.readline())
-        return self
-
-    def kill(self):
-        if self.pid:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
-            eventually(lambda: not self.living())
-            self.pid = None
-
-    def noted(self, file):
-        return (self.folder / file).read_text().splitlines()
-
-    def living(self):
-        return [pid for pid in self.noted("pids") if Path("/proc", pid).exists()]
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
-        self.kill()
-        self.socket.close()
-
-
 @pytest.fixture(scope="module")
 def router(tmp_path_factory):
     with (
@@ -85,18 +36,6 @@ def router(tmp_path_factory):
         Router(server.agents()) as it,
     ):
         yield it
-
-
-def eventually(condition):
-    give_up = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.01)
-
-
-def load(folder, text):
-    (folder / "intentrouter.toml").write_text(f'router.plugins = ["mcp"]\n{text}')
-    return Router.from_config(folder / "intentrouter.toml")
 
 
 def test_every_page_of_tools_becomes_agents(router):
@@ -294,6 +233,17 @@ def test_a_child_gets_the_variables_it_is_given_and_the_configs_folder(tmp_path,
     assert Path(place["cwd"]).samefile(tmp_path)
 
 
+def test_a_tables_keys_are_read_in_any_case(tmp_path):
+    table = f"""[plugins.mcp.t]
+        Command = {json.dumps([*SERVER, "."])}
+        TOOLS = ["place"]
+        nodePriority = 7
+        Env = {{ URL = "as written" }}"""
+    with load(tmp_path, table) as router:
+        assert router.agents["t.place"].definition.node_priority == 7
+        assert router.send("t.place").unwrap()["env"]["URL"] == "as written"
+
+
 def test_headers_reach_the_server_and_no_log_or_error(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     monkeypatch.setenv("TOKEN", "sesame")
@@ -331,6 +281,7 @@ URL = "http://127.0.0.1:{port}/mcp"
         ({"comand": ["x"]}, "Unknown key 'comand'. Did you mean 'command'?"),
         ({"command": "python", "args": ["x"]}, "Put them in command"),
         ({"files": {"command": ["x"]}}, "its table is [plugins.mcp.files]"),
+        ({"command": ["x"], "COMMAND": ["y"]}, "'command' is given twice. Keep one."),
         ({}, "Give either command"),
         ({"command": ["x"], "url": URL}, "Give either command"),
         ({"command": "python server.py"}, "command must be a list"),

@@ -2,55 +2,13 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
 from itertools import takewhile
-from pathlib import Path
 
 import pytest
-from anyio.from_thread import start_blocking_portal
-from jsonschema import Draft202012Validator
-from mcp import Client, MCPError, StdioServerParameters, stdio_client
+from mcp import MCPError
+from mcp_rigs import APP, COMMAND, HERE, PATIENCE, connect
 
-HERE = Path(__file__).parent
 EVENTS = HERE.parents[3] / "shared/data/github-events.jsonl"
-COMMAND = [sys.executable, "-m", "intentrouter", "mcp"]
-APP = ["--app", "served_app:router"]
-PATIENCE = 60
-
-
-class Assistant:
-    """The SDK's client, which also holds each result to its tool's output schema."""
-
-    def __init__(self, portal, client):
-        self.portal, self.client = portal, client
-        self.tools = {tool.name: tool for tool in portal.call(client.list_tools).tools}
-
-    def begin(self, name, arguments=None):
-        return self.portal.start_task_soon(self.client.call_tool, name, arguments)
-
-    def call(self, name, arguments=None):
-        return self.begin(name, arguments).result(PATIENCE)
-
-    def check_schemas(self):
-        for tool in self.tools.values():
-            for schema in filter(None, (tool.input_schema, tool.output_schema)):
-                Draft202012Validator.check_schema(schema)
-                assert schema["type"] == "object"
-
-    def fits(self, name, arguments):
-        return Draft202012Validator(self.tools[name].input_schema).is_valid(arguments)
-
-
-@contextmanager
-def connect(*options, cwd=HERE, mode="auto", errlog=sys.__stderr__):
-    server = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], *options], cwd=cwd)
-    with (
-        start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(
-            Client(stdio_client(server, errlog), mode=mode)
-        ) as client,
-    ):
-        yield Assistant(portal, client)
 
 
 @pytest.fixture(scope="module")
@@ -123,9 +81,12 @@ def test_a_type_that_only_the_host_knows_is_left_open_with_a_warning(assistant, 
     assert warned == [("input", "type.reminder"), ("output", "type.reminder")]
 
 
+NAMERS = r"[abcx]($|_|\.)|caf|long|any"
+
+
 def test_each_exact_intent_has_a_legal_name_of_its_own(assistant):
     assert all(re.fullmatch(r"[A-Za-z0-9._-]{1,128}", name) for name in assistant.tools)
-    names = [name for name in assistant.tools if re.match(r"[abc]($|_)|caf|long|any", name)]
+    names = [name for name in assistant.tools if re.match(NAMERS, name)]
     reached = {assistant.call(name).content[0].text: name for name in names}
     assert re.fullmatch(r"a_v2\.0_[0-9a-f]{8}", reached.pop("a@2.0"))
     assert reached.pop("long" * 40).startswith("long")
@@ -134,8 +95,22 @@ def test_each_exact_intent_has_a_legal_name_of_its_own(assistant):
         "a_v2.0": "a_v2.0",
         "b@3.0": "b_v3.0",
         "c": "c",
+        "x.y": "x.y",
+        "x_y": "x_y",
         "café/x": "caf__x",
     }
+
+
+def test_plain_names_suit_every_assistant_and_calls_take_both_spellings(assistant):
+    with connect(*APP, "--plain-names") as plain:
+        assert all(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name) for name in plain.tools)
+        assert len(plain.tools) == len(assistant.tools)
+        assert {"type_box", "b_v3_0", "x_y"} <= set(plain.tools)
+        names = [name for name in [*plain.tools, *assistant.tools] if re.match(NAMERS, name)]
+        reached = {name: plain.call(name).content[0].text for name in names}
+    assert reached == {name: assistant.call(name).content[0].text for name in names}
+    assert (reached["x_y"], reached["x.y"]) == ("x_y", "x.y")
+    assert {reached[name] for name in names if name in plain.tools} == set(reached.values())
 
 
 def test_a_tool_describes_the_agents_that_can_come_to_answer(assistant):
@@ -177,11 +152,20 @@ def test_an_intent_that_is_not_exposed_cannot_be_called():
                 assistant.call(name)
 
 
+def test_asking_a_person_is_never_a_tool(assistant):
+    for name in "human.ask", "human_ask":
+        assert name not in assistant.tools
+        with pytest.raises(MCPError, match="Unknown tool"):
+            assistant.call(name)
+
+
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
         ([*APP, "--expose", "ty*"], "misplaces"),
         ([*APP, "--expose", "typo.*"], "matches no"),
+        ([*APP, "--expose", "human.ask"], "matches no"),
+        ([*APP, "--port", "9"], "--port goes with --http"),
         (["--app", "served_app:empty"], "no exact intent to serve"),
     ],
 )
