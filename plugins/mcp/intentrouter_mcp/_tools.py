@@ -31,6 +31,7 @@ Offer = tuple[AgentDefinition, Capability]
 
 INPUT_KEY = "input"
 RESULT_KEY = "result"
+ANY_OBJECT = {"type": "object", "properties": {}}  # some assistants insist on `properties`
 NEVER_OFFERED = "human.ask"  # only an agent may ask, from inside a durable request
 
 
@@ -127,13 +128,11 @@ def _tool(
 ) -> IntentTool:
     capabilities = [capability for _, capability in offers]
     texts = (one.description or definition.description for definition, one in offers)
-    listing = Tool(
-        name=name, description=next(filter(None, texts), None), input_schema={"type": "object"}
-    )
+    listing = Tool(name=name, description=next(filter(None, texts), None), input_schema=ANY_OBJECT)
     outputs: dict[str | None, Any] = {definition.name: one.output for definition, one in offers}
     wraps_input = wraps_output = False
     if (first := offers[0][0]).kind == KIND and "input_schema" in first.metadata:
-        listing.input_schema = sendable(first.metadata["input_schema"], None)
+        listing.input_schema = ANY_OBJECT | sendable(first.metadata["input_schema"], None)
     elif typed := next((one for one in capabilities if one.input not in (None, Any)), None):
         listing.input_schema, wraps_input = tool_schema(
             f"The input of {intent}",

@@ -10,6 +10,7 @@ import threading
 import time
 from dataclasses import InitVar, dataclass, field
 from datetime import date, datetime, timedelta
+from datetime import time as time_of_day
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
@@ -130,7 +131,24 @@ class Reminder:
     text: str
 
 
+class Awkward(pydantic.BaseModel):
+    """pydantic's own schema for it has formats and a pattern that JavaScript refuses."""
+
+    model_config = pydantic.ConfigDict(regex_engine="python-re")
+
+    naive: datetime
+    clock: time_of_day
+    wait: timedelta
+    code: str = pydantic.Field(pattern=r"(?i)(?P<letters>[a-z]+)\d+\Z")
+    link: pydantic.AnyUrl
+    price: Decimal
+    pair: tuple[int, str]
+    anything: list
+    table: dict
+
+
 KINDS = {
+    "awkward": Awkward,
     "pet": Cat | Dog,
     "tree": Tree,
     "box": Box[int],

@@ -115,7 +115,8 @@ def test_plain_names_suit_every_assistant_and_calls_take_both_spellings(assistan
 
 def test_a_tool_describes_the_agents_that_can_come_to_answer(assistant):
     direct = assistant.tools["direct"]
-    assert (direct.description, direct.input_schema) == ("The first.", {"type": "object"})
+    assert direct.description == "The first."
+    assert direct.input_schema == {"type": "object", "properties": {}}
     assert direct.output_schema["required"] == ["lives"]
     answer = assistant.call("chain", {"_name": "Rex"})
     assert answer.structured_content == {"result": {"_name": "Rex", "size": "big"}}
