@@ -11,11 +11,10 @@ from ._plugins.loading import PluginReport
 from ._values.enums import AgentState
 from ._values.intents import ANY, Pattern
 from ._values.text import did_you_mean, quoted
-from ._values.value import Value
 
 
-@attrs.frozen(kw_only=True, eq=False, repr=False)
-class Problem(Value):
+@attrs.frozen(kw_only=True)
+class Problem:
     """`kind` is `broken_plugin`, `failed_agent`, `unserved_emit` or `unknown_setting`."""
 
     kind: str

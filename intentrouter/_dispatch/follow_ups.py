@@ -1,6 +1,7 @@
 """The envelopes that a call sends on: its follow-ups, and its own for a proxy."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 import attrs
@@ -8,15 +9,19 @@ import attrs
 from .._values.enums import RoutingStrategy
 from .._values.envelope import (
     IntentEnvelope,
-    build_envelope,
-    build_metadata,
-    build_path,
-    descended_from,
+    evolve_envelope,
 )
 from .._values.ids import new_id
 from .._values.intents import IntentRef, as_intent
 from .._values.mappings import read_only
-from .._values.request import NO_CONTEXT, RoutingMetadata, RoutingOptions
+from .._values.request import (
+    NO_CONTEXT,
+    UNROUTED,
+    RoutingMetadata,
+    RoutingOptions,
+    evolve_metadata,
+    evolve_path,
+)
 from .._values.response import AgentResponse
 from .scopes import cut_context, cut_metadata
 from .tree import Attempt
@@ -25,11 +30,21 @@ from .tree import Attempt
 def emit(
     attempt: Attempt, intent: IntentRef | str, payload: Any, routing: RoutingOptions
 ) -> AgentResponse:
-    envelope = build_envelope(
+    parent = attempt.request.metadata
+    envelope = evolve_envelope(
+        attempt.envelope,
         as_intent(intent),
         {} if payload is None else payload,
         attempt.envelope.context,
-        descended_from(attempt.request.metadata, attempt.registration.name),
+        evolve_metadata(
+            parent,
+            new_id(),
+            new_id(),
+            parent.correlation_id,
+            parent.request_id,
+            attempt.registration.name,
+            datetime.now(UTC),
+        ),
         routing,
         _one_deeper(attempt),
     )
@@ -46,7 +61,8 @@ def as_follow_up(attempt: Attempt, envelope: IntentEnvelope) -> IntentEnvelope:
         each.metadata.request_id == given.request_id for each in attempt.follow_ups
     )
     fresh_trace = reused or given.trace_id in (None, parent.trace_id)
-    metadata = build_metadata(
+    metadata = evolve_metadata(
+        given,
         new_id() if reused else given.request_id,
         new_id() if fresh_trace else given.trace_id,
         parent.correlation_id,
@@ -58,13 +74,21 @@ def as_follow_up(attempt: Attempt, envelope: IntentEnvelope) -> IntentEnvelope:
     context = envelope.context
     if context is NO_CONTEXT or context is attempt.seen_context:  # none, or only what it was handed
         context = attempt.envelope.context
-    return build_envelope(
-        envelope.intent, envelope.payload, context, metadata, envelope.routing, _one_deeper(attempt)
+    return evolve_envelope(
+        attempt.envelope,
+        envelope.intent,
+        envelope.payload,
+        context,
+        metadata,
+        envelope.routing,
+        _one_deeper(attempt),
     )
 
 
 def _one_deeper(attempt: Attempt) -> RoutingMetadata:
-    return build_path((), attempt.envelope.routing_metadata.call_chain + attempt.registration.path)
+    return evolve_path(
+        UNROUTED, (), attempt.envelope.routing_metadata.call_chain + attempt.registration.path
+    )
 
 
 def forwarded(attempt: Attempt) -> IntentEnvelope:
@@ -81,7 +105,8 @@ def forwarded(attempt: Attempt) -> IntentEnvelope:
     metadata = envelope.metadata
     if headers := host.forwarded_headers(envelope):
         metadata = attrs.evolve(metadata, headers={**metadata.headers, **headers})
-    return build_envelope(
+    return evolve_envelope(
+        attempt.envelope,
         own.intent,
         own.payload,
         cut_context(own.context, scope),

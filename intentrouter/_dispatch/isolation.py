@@ -8,8 +8,6 @@ from typing import Any
 
 import attrs
 
-from .._values.value import Value
-
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _PLAIN_SETTERS = (dict.__setitem__, list.__setitem__, OrderedDict.__setitem__)
 _DEEPEST_TUPLE = 50  # a tuple is built from its items, and so takes a frame of the stack
@@ -84,7 +82,7 @@ def _field_names(kind: Any) -> tuple[str, ...]:
 
 def _declared_fields(kind: Any) -> tuple[str, ...]:
     """Not the converter's `field_names`, whose import a host without typed payloads is spared."""
-    if issubclass(kind, Value):  # our own are frozen
+    if kind.__module__.startswith("intentrouter."):  # our own are frozen
         return ()
     if attrs.has(kind):
         return tuple(field.name for field in attrs.fields(kind))

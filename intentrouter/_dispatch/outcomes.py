@@ -19,7 +19,7 @@ def returned(attempt: Attempt, answer: object) -> AgentResponse:
         return attempt.finish(
             None, attempt.refusal or _not_a_response(attempt.registration.name, answer)
         )
-    payload, error, usage, stamp, _, _ = answer._parts
+    payload, error, usage, stamp = answer.payload, answer.error, answer.usage, answer.metadata
     if usage is not None and stamp is not UNSTAMPED and _is_counted(attempt, answer):
         usage = None
     if attempt.refusal is not None:

@@ -13,11 +13,11 @@ from .._payloads import default_converter
 from .._payloads.building import PayloadError, payload_builder
 from .._values.definition import AgentDefinition, Capability
 from .._values.enums import ContextScope, ErrorCode
-from .._values.envelope import IntentEnvelope, build_envelope, build_path
+from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.errors import ErrorInfo, RegistrationError
 from .._values.intents import IntentRef, Pattern
 from .._values.mappings import EMPTY
-from .._values.request import NO_CONTEXT, UNROUTED, IntentContext
+from .._values.request import NO_CONTEXT, UNROUTED, IntentContext, evolve_path
 from .in_flight import InFlight
 from .runtime import Host
 from .scopes import cut_context, cut_metadata, narrower
@@ -69,7 +69,7 @@ class Registration:
         self.definition = definition
         self.name = definition.name
         self.path = (definition.name,)
-        self._first_on_path = build_path(self.path, ())
+        self._first_on_path = evolve_path(UNROUTED, self.path, ())
         self.host = host
         self.registered = True
         self.origin = origin
@@ -138,8 +138,8 @@ class Registration:
         if path is UNROUTED:
             path = self._first_on_path
         else:
-            path = build_path(path.decision_path + self.path, path.call_chain)
-        return build_envelope(env.intent, payload, context, metadata, env.routing, path)
+            path = evolve_path(UNROUTED, path.decision_path + self.path, path.call_chain)
+        return evolve_envelope(env, env.intent, payload, context, metadata, env.routing, path)
 
     def has_feature(self, feature: str, context: IntentContext) -> bool:
         ask = self.host.settings.has_feature

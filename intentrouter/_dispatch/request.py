@@ -15,11 +15,17 @@ from .._matching.plans import Plan, lesser
 from .._matching.table import Table
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ErrorCode, RoutingStrategy
-from .._values.envelope import IntentEnvelope, build_envelope, build_path
+from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.errors import ErrorInfo
 from .._values.ids import new_id
 from .._values.mappings import EMPTY
-from .._values.request import NO_CONTEXT, NO_ROUTING, IntentContext
+from .._values.request import (
+    NO_CONTEXT,
+    NO_ROUTING,
+    UNROUTED,
+    IntentContext,
+    evolve_path,
+)
 from .._values.response import AgentResponse
 from .._values.text import did_you_mean
 from .follow_ups import as_follow_up
@@ -260,9 +266,11 @@ def _passed_on(request: Request, payload: Any) -> IntentEnvelope:
     given = request.envelope
     path = given.routing_metadata
     if request.attempts:
-        path = build_path(path.decision_path + agents_of(request.attempts), path.call_chain)
-    return build_envelope(
-        given.intent, payload, given.context, request.metadata, given.routing, path
+        path = evolve_path(
+            UNROUTED, path.decision_path + agents_of(request.attempts), path.call_chain
+        )
+    return evolve_envelope(
+        given, given.intent, payload, given.context, request.metadata, given.routing, path
     )
 
 

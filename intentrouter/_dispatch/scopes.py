@@ -1,11 +1,8 @@
 """Cutting a request's context down to what an agent may see."""
 
-import attrs
-
 from .._values.enums import ContextScope
-from .._values.envelope import build_metadata
 from .._values.mappings import without_secrets
-from .._values.request import IntentContext, IntentMetadata
+from .._values.request import IntentContext, IntentMetadata, evolve_context, evolve_metadata
 
 _WIDTH = {scope: width for width, scope in enumerate(ContextScope)}
 _NARROW_FIELDS = {
@@ -25,19 +22,11 @@ def cut_context(context: IntentContext, scope: ContextScope) -> IntentContext:
         return context
     if scope is ContextScope.STANDARD:
         baggage = without_secrets(context.baggage)
-        return context if baggage is context.baggage else attrs.evolve(context, baggage=baggage)
+        return context if baggage is context.baggage else evolve_context(context, baggage=baggage)
     return IntentContext(**{field: getattr(context, field) for field in _NARROW_FIELDS[scope]})
 
 
 def cut_metadata(metadata: IntentMetadata, scope: ContextScope) -> IntentMetadata:
     if scope is not ContextScope.NONE:
         return metadata
-    return build_metadata(
-        metadata.request_id,
-        metadata.trace_id,
-        None,
-        None,
-        metadata.source,
-        metadata.created_at,
-        metadata.headers,
-    )
+    return evolve_metadata(metadata, correlation_id=None, causation_id=None)

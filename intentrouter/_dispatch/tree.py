@@ -6,6 +6,7 @@ even while a hung agent is still inside it.
 
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from datetime import UTC, datetime
 from math import inf
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,12 +17,14 @@ from .._values.errors import ErrorInfo
 from .._values.mappings import EMPTY
 from .._values.request import RoutingOptions
 from .._values.response import (
+    BLANK_RESPONSE,
+    UNSTAMPED,
     AgentResponse,
     ResponseMetadata,
     TokenUsage,
-    build_response,
+    evolve_response,
+    evolve_stamp,
 )
-from .._values.slots import blank, pack
 from .limits import DEADLINE_PASSED, NOT_AWAITED, Budget, limit_error
 from .runtime import Settings
 
@@ -113,17 +116,16 @@ class Request:
         self, agent: str | None, path: tuple[str, ...], started: float, extra: Mapping[str, Any]
     ) -> ResponseMetadata:
         at, took = self.started_on_clock + (started - self.started), perf_counter() - started
-        request, trace, correlation, cause, _, _, _ = self.metadata._parts
-        intent, stamp = self.envelope.intent, blank(ResponseMetadata)
-        pack(stamp, (agent, intent, request, trace, correlation, cause, path, at, took, extra))
-        return stamp
+        ids, when = self.metadata, datetime.fromtimestamp(at, UTC)
+        named = ids.request_id, ids.trace_id, ids.correlation_id, ids.causation_id
+        return evolve_stamp(UNSTAMPED, agent, self.envelope.intent, *named, path, when, took, extra)
 
     def answer(self, chosen: AgentResponse, attempts: tuple[AgentResponse, ...]) -> AgentResponse:
         """The route's response: what `chosen` says, with every attempt."""
-        payload, error, usage, stamp, _, follow_ups = chosen._parts
+        stamp = chosen.metadata
         if len(attempts) != 1 or attempts[0] is not chosen:
             stamp = self.stamp(stamp.agent, agents_of(attempts), self.started, stamp.extra)
-        return build_response(payload, error, usage, stamp, attempts, follow_ups)
+        return evolve_response(chosen, metadata=stamp, attempts=attempts)
 
     def refuse(self, error: ErrorInfo) -> AgentResponse:
         """A failure that no agent gave. The work done so far stays in it."""
@@ -220,7 +222,9 @@ class Attempt:
         follow_ups = self._collect_follow_ups() if self.follow_ups else ()
         registration = self.registration
         stamp = self.request.stamp(registration.name, registration.path, self.started, self.extra)
-        self.response = response = build_response(payload, error, usage, stamp, (), follow_ups)
+        self.response = response = evolve_response(
+            BLANK_RESPONSE, payload, error, usage, stamp, (), follow_ups
+        )
         return response
 
     def _collect_follow_ups(self) -> tuple[AgentResponse, ...]:

@@ -6,12 +6,11 @@ from .._dispatch.registration import Binding
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef
 from .._values.request import RoutingOptions
-from .._values.value import Value
 from .table import Table
 
 
-@attrs.frozen(kw_only=True, eq=False, repr=False)
-class Candidate(Value):
+@attrs.frozen(kw_only=True)
+class Candidate:
     """An agent's name, and the reason for its place. One that was only named has `serves` false."""
 
     agent: str
@@ -19,8 +18,8 @@ class Candidate(Value):
     serves: bool
 
 
-@attrs.frozen(kw_only=True, eq=False, repr=False)
-class Explanation(Value):
+@attrs.frozen(kw_only=True)
+class Explanation:
     """`policy` is the pattern in `routes` that applies, and `routing` the options that result."""
 
     intent: IntentRef

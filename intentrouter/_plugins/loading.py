@@ -18,7 +18,6 @@ from .._logs import describe, log_exception, router_log
 from .._values.errors import IntentRouterError, PluginError
 from .._values.mappings import EMPTY
 from .._values.text import did_you_mean, printable, quoted, type_name
-from .._values.value import Value
 from .rules import PROJECT, Manager, check_hooks, keywords
 
 if TYPE_CHECKING:
@@ -27,8 +26,8 @@ if TYPE_CHECKING:
     from .._router import Router
 
 
-@attrs.frozen(kw_only=True, eq=False, repr=False)
-class PluginReport(Value):
+@attrs.frozen(kw_only=True)
+class PluginReport:
     """How loading one plugin went. `error` is None if it loaded."""
 
     name: str

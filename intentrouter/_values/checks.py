@@ -14,14 +14,14 @@ T = TypeVar("T")
 MAX_NAME_LENGTH = 200
 
 
-def instance(what: str, value: object, kind: type[T]) -> T:
-    if not isinstance(value, kind):
-        raise TypeError(f"{what} must be of type {kind.__name__}, not {type_name(value)}.")
+def instance(what: str, value: object, type_: type[T]) -> T:
+    if not isinstance(value, type_):
+        raise TypeError(f"{what} must be of type {type_.__name__}, not {type_name(value)}.")
     return value
 
 
-def optional(what: str, value: object, kind: type[T]) -> T | None:
-    return None if value is None else instance(what, value, kind)
+def optional(what: str, value: object, type_: type[T]) -> T | None:
+    return value if value is None or isinstance(value, type_) else instance(what, value, type_)
 
 
 def name(what: str, value: object) -> str:
@@ -41,6 +41,8 @@ def optional_name(what: str, value: object) -> str | None:
 
 
 def sequence(what: str, values: object, check: Callable[[str, Any], T]) -> tuple[T, ...]:
+    if type(values) is tuple and not values:  # the default of most such arguments
+        return ()
     if isinstance(values, str):
         raise TypeError(f"{what} must be a list, not a string. Write [{quoted(values)}].")
     if isinstance(values, bytes | Mapping) or not isinstance(values, Iterable):
@@ -48,8 +50,8 @@ def sequence(what: str, values: object, check: Callable[[str, Any], T]) -> tuple
     return tuple(check(f"{what}[{index}]", value) for index, value in enumerate(values))
 
 
-def instances(what: str, values: object, kind: type[T]) -> tuple[T, ...]:
-    return sequence(what, values, lambda where, value: instance(where, value, kind))
+def instances(what: str, values: object, type_: type[T]) -> tuple[T, ...]:
+    return sequence(what, values, lambda where, value: instance(where, value, type_))
 
 
 def mapping(what: str, value: object, of: type = object) -> Mapping[str, Any]:
@@ -58,9 +60,10 @@ def mapping(what: str, value: object, of: type = object) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         raise TypeError(f"{what} must be a mapping, not {type_name(value)}.")
     for key, item in value.items():
-        instance(f"Each key of {what}", key, str)
-        instance(f"Each value of {what}", item, of)
-    return value if isinstance(value, ReadOnlyMapping) else read_only(value)
+        if not (isinstance(key, str) and isinstance(item, of)):
+            instance(f"Each key of {what}", key, str)
+            instance(f"Each value of {what}", item, of)
+    return value if type(value) is ReadOnlyMapping else read_only(value)
 
 
 def integer(what: str, value: object, least: float = -math.inf) -> int:
@@ -72,12 +75,16 @@ def integer(what: str, value: object, least: float = -math.inf) -> int:
 
 
 def seconds(what: str, value: object, *, zero: bool = False) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
         raise TypeError(f"{what} must be a number of seconds, not {type_name(value)}.")
     if not 0 <= value < 1e300 or (value == 0 and not zero):
         bound = "0 or more" if zero else "more than 0"
         raise ValueError(f"{what} must be a finite number of seconds, {bound}.")
     return float(value)
+
+
+def timeout(value: float | None) -> float | None:
+    return None if value is None else seconds("timeout", value)
 
 
 def moment(what: str, value: object) -> datetime:

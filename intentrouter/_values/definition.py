@@ -1,147 +1,126 @@
 """What an agent declares about itself."""
 
 from collections.abc import Callable, Iterable, Mapping
+from math import inf
 from typing import Any
 
 import attrs
+from attrs import field
 
 from . import checks
 from .enums import ContextScope, PermissionLevel
 from .intents import IntentRef, pattern_text
-from .mappings import read_only
-from .slots import fill
-from .value import Value
+from .mappings import EMPTY, read_only
+from .validators import TEXT, TEXT_OR_NONE, is_a, whole_number
+
+Validate = Callable[[Mapping[str, Any]], str | None]
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class Capability(Value):
+def _pattern(value: str | IntentRef) -> str:
+    return pattern_text("A capability", value)
+
+
+@attrs.frozen
+class Capability:
     """An intent or pattern that an agent serves, with the types of what it takes and gives."""
 
-    intent: str
-    input: Any
-    output: Any
-    forbid_extra: bool
-    description: str
+    intent: str = field(converter=_pattern)
+    input: Any = field(default=None, kw_only=True)
+    output: Any = field(default=None, kw_only=True)
+    forbid_extra: bool = field(default=False, kw_only=True, validator=is_a(bool))
+    description: str = field(default="", kw_only=True, validator=TEXT)
 
-    def __init__(
-        self,
-        intent: str | IntentRef,
-        *,
-        input: Any = None,
-        output: Any = None,
-        forbid_extra: bool = False,
-        description: str = "",
-    ) -> None:
-        if checks.instance("forbid_extra", forbid_extra, bool) and input is output is None:
+    def __attrs_post_init__(self) -> None:
+        if self.forbid_extra and self.input is self.output is None:
             raise ValueError("forbid_extra needs a type to check against. Give input= or output=.")
-        fill(
-            self,
-            intent=pattern_text("A capability", intent),
-            input=input,
-            output=output,
-            forbid_extra=forbid_extra,
-            description=checks.instance("description", description, str),
-        )
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class Permission(Value):
+def _permission_name(value: str) -> str:
+    return checks.name("A permission's name", value)
+
+
+def _level(value: PermissionLevel | str) -> PermissionLevel:
+    return PermissionLevel(value)
+
+
+def _constraints(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    constraints = checks.mapping("constraints", value)
+    if "resources" not in constraints:
+        return constraints
+    # With a string here, `in` would allow every substring of it.
+    listed = checks.instances("constraints['resources']", constraints["resources"], str)
+    return read_only({**constraints, "resources": list(listed)})
+
+
+def _validate(value: Validate | None) -> Validate | None:
+    return None if value is None else checks.synchronous("validate", value)
+
+
+@attrs.frozen
+class Permission:
     """Something an agent may do. `validate(params)` returns why not, or None to allow it."""
 
-    name: str
-    level: PermissionLevel
-    description: str
-    category: str
-    constraints: Mapping[str, Any]
-    validate: Callable[[Mapping[str, Any]], str | None] | None
-
-    def __init__(
-        self,
-        name: str,
-        *,
-        level: PermissionLevel | str = PermissionLevel.READ,
-        description: str = "",
-        category: str = "",
-        constraints: Mapping[str, Any] | None = None,
-        validate: Callable[[Mapping[str, Any]], str | None] | None = None,
-    ) -> None:
-        constraints = checks.mapping("constraints", constraints)
-        if "resources" in constraints:
-            # With a string here, `in` would allow every substring of it.
-            listed = checks.instances("constraints['resources']", constraints["resources"], str)
-            constraints = read_only({**constraints, "resources": list(listed)})
-        fill(
-            self,
-            name=checks.name("A permission's name", name),
-            level=PermissionLevel(level),
-            description=checks.instance("description", description, str),
-            category=checks.instance("category", category, str),
-            constraints=constraints,
-            validate=None if validate is None else checks.synchronous("validate", validate),
-        )
+    name: str = field(converter=_permission_name)
+    level: PermissionLevel = field(default=PermissionLevel.READ, kw_only=True, converter=_level)
+    description: str = field(default="", kw_only=True, validator=TEXT)
+    category: str = field(default="", kw_only=True, validator=TEXT)
+    constraints: Mapping[str, Any] = field(default=EMPTY, kw_only=True, converter=_constraints)
+    validate: Validate | None = field(default=None, kw_only=True, converter=_validate)
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class AgentDefinition(Value):
+def _agent_name(value: str) -> str:
+    return checks.name("An agent's name", value)
+
+
+def _capabilities(values: Iterable[Capability | str | IntentRef]) -> tuple[Capability, ...]:
+    def capability(what: str, value: object) -> Capability:
+        return value if isinstance(value, Capability) else Capability(pattern_text(what, value))
+
+    return checks.sequence("capabilities", values, capability)
+
+
+def _scope(value: ContextScope | str) -> ContextScope:
+    return ContextScope(value)
+
+
+def _permissions(values: Iterable[Permission | str]) -> tuple[Permission, ...]:
+    def permission(what: str, value: object) -> Permission:
+        return value if isinstance(value, Permission) else Permission(checks.name(what, value))
+
+    return checks.sequence("permissions", values, permission)
+
+
+def _emits(values: Iterable[str | IntentRef] | None) -> tuple[str, ...] | None:
+    return None if values is None else checks.sequence("emits", values, pattern_text)
+
+
+def _feature(value: str | None) -> str | None:
+    return checks.optional_name("feature", value)
+
+
+def _metadata(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    return checks.mapping("metadata", value)
+
+
+@attrs.frozen
+class AgentDefinition:
     """All that the router knows of an agent: what it serves, how it ranks, what it may do."""
 
-    name: str
-    capabilities: tuple[Capability, ...]
-    version: str
-    description: str
-    kind: str
-    node_id: str | None
-    node_priority: int
-    context_scope: ContextScope
-    permissions: tuple[Permission, ...]
-    emits: tuple[str, ...] | None
-    feature: str | None
-    timeout: float | None
-    max_concurrency: int | None
-    metadata: Mapping[str, Any]
-
-    def __init__(
-        self,
-        name: str,
-        capabilities: Iterable[Capability | str | IntentRef],
-        *,
-        version: str = "1.0",
-        description: str = "",
-        kind: str = "",
-        node_id: str | None = None,
-        node_priority: int = 100,
-        context_scope: ContextScope | str = ContextScope.STANDARD,
-        permissions: Iterable[Permission | str] = (),
-        emits: Iterable[str | IntentRef] | None = None,
-        feature: str | None = None,
-        timeout: float | None = None,
-        max_concurrency: int | None = None,
-        metadata: Mapping[str, Any] | None = None,
-    ) -> None:
-        if max_concurrency is not None:
-            checks.integer("max_concurrency", max_concurrency, 1)
-        fill(
-            self,
-            name=checks.name("An agent's name", name),
-            capabilities=checks.sequence("capabilities", capabilities, _capability),
-            version=checks.instance("version", version, str),
-            description=checks.instance("description", description, str),
-            kind=checks.instance("kind", kind, str),
-            node_id=checks.optional("node_id", node_id, str),
-            node_priority=checks.integer("node_priority", node_priority),
-            context_scope=ContextScope(context_scope),
-            permissions=checks.sequence("permissions", permissions, _permission),
-            emits=None if emits is None else checks.sequence("emits", emits, pattern_text),
-            feature=checks.optional_name("feature", feature),
-            timeout=None if timeout is None else checks.seconds("timeout", timeout),
-            max_concurrency=max_concurrency,
-            metadata=checks.mapping("metadata", metadata),
-        )
-
-
-def _capability(what: str, value: object) -> Capability:
-    return value if isinstance(value, Capability) else Capability(pattern_text(what, value))
-
-
-def _permission(what: str, value: object) -> Permission:
-    return value if isinstance(value, Permission) else Permission(checks.name(what, value))
+    name: str = field(converter=_agent_name)
+    capabilities: tuple[Capability, ...] = field(converter=_capabilities)
+    version: str = field(default="1.0", kw_only=True, validator=TEXT)
+    description: str = field(default="", kw_only=True, validator=TEXT)
+    kind: str = field(default="", kw_only=True, validator=TEXT)
+    node_id: str | None = field(default=None, kw_only=True, validator=TEXT_OR_NONE)
+    node_priority: int = field(default=100, kw_only=True, validator=whole_number(-inf))
+    context_scope: ContextScope = field(
+        default=ContextScope.STANDARD, kw_only=True, converter=_scope
+    )
+    permissions: tuple[Permission, ...] = field(default=(), kw_only=True, converter=_permissions)
+    emits: tuple[str, ...] | None = field(default=None, kw_only=True, converter=_emits)
+    feature: str | None = field(default=None, kw_only=True, converter=_feature)
+    timeout: float | None = field(default=None, kw_only=True, converter=checks.timeout)
+    max_concurrency: int | None = field(
+        default=None, kw_only=True, validator=whole_number(1, or_none=True)
+    )
+    metadata: Mapping[str, Any] = field(default=EMPTY, kw_only=True, converter=_metadata)

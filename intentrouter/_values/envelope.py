@@ -1,16 +1,16 @@
 """The envelope that carries an intent."""
 
 from collections.abc import Mapping
-from time import time
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import attrs
+from attrs import field
 
 from . import checks
-from .ids import Id, draw_id
+from .ids import new_id
 from .intents import IntentRef, as_intent
 from .mappings import EMPTY
-from .moments import Moment
 from .request import (
     NO_CONTEXT,
     NO_ROUTING,
@@ -19,9 +19,10 @@ from .request import (
     IntentMetadata,
     RoutingMetadata,
     RoutingOptions,
+    evolve_metadata,
 )
-from .slots import blank, fill, pack, setters
-from .value import Value
+from .unchecked import unchecked_evolve
+from .validators import is_a
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -32,36 +33,20 @@ else:
     P = TypeVar("P")
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class IntentEnvelope(Value, Generic[P]):
+def _metadata(value: IntentMetadata | None) -> IntentMetadata:
+    return checks.optional("metadata", value, IntentMetadata) or IntentMetadata()
+
+
+@attrs.frozen(kw_only=True)
+class IntentEnvelope(Generic[P]):
     """An intent with its payload, context and ids. Build one with `create`."""
 
-    intent: IntentRef
+    intent: IntentRef = field(converter=as_intent)
     payload: P
-    context: IntentContext
-    metadata: IntentMetadata
-    routing: RoutingOptions
-    routing_metadata: RoutingMetadata
-
-    def __init__(
-        self,
-        *,
-        intent: IntentRef | str,
-        payload: P,
-        context: IntentContext = NO_CONTEXT,
-        metadata: IntentMetadata | None = None,
-        routing: RoutingOptions = NO_ROUTING,
-        routing_metadata: RoutingMetadata = UNROUTED,
-    ) -> None:
-        fill(
-            self,
-            intent=as_intent(intent),
-            payload=payload,
-            context=checks.instance("context", context, IntentContext),
-            metadata=checks.optional("metadata", metadata, IntentMetadata) or IntentMetadata(),
-            routing=checks.instance("routing", routing, RoutingOptions),
-            routing_metadata=checks.instance("routing_metadata", routing_metadata, RoutingMetadata),
-        )
+    context: IntentContext = field(default=NO_CONTEXT, validator=is_a(IntentContext))
+    metadata: IntentMetadata = field(factory=IntentMetadata, converter=_metadata)
+    routing: RoutingOptions = field(default=NO_ROUTING, validator=is_a(RoutingOptions))
+    routing_metadata: RoutingMetadata = field(default=UNROUTED, validator=is_a(RoutingMetadata))
 
     @staticmethod
     def create(
@@ -73,80 +58,43 @@ class IntentEnvelope(Value, Generic[P]):
         source: str | None = None,
         trace_id: str | None = None,
         correlation_id: str | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> "IntentEnvelope[Any]":
         """Start a request. Without a `trace_id`, each routing of it gets a new one."""
-        if source is trace_id is correlation_id is None:
-            request_id, metadata = draw_id(), blank(IntentMetadata)  # in place: every route pays
-            pack(metadata, (request_id, None, request_id, None, None, time(), EMPTY))
-        else:
-            metadata = IntentMetadata(
-                source=source, trace_id=trace_id, correlation_id=correlation_id
-            )
-        return build_envelope(
+        for what, text in ("source", source), ("trace_id", trace_id):
+            if text is not None:
+                checks.instance(what, text, str)
+        request_id = new_id()
+        metadata = evolve_metadata(
+            _BLANK.metadata,
+            request_id=request_id,
+            trace_id=trace_id or None,
+            correlation_id=checks.optional("correlation_id", correlation_id, str) or request_id,
+            source=source,
+            created_at=datetime.now(UTC),
+            headers=EMPTY if headers is None else checks.mapping("headers", headers, of=str),
+        )
+        return evolve_envelope(
+            _BLANK,
             as_intent(intent),
             {} if payload is None else payload,
             NO_CONTEXT if context is None else checks.instance("context", context, IntentContext),
             metadata,
             NO_ROUTING if routing is None else checks.instance("routing", routing, RoutingOptions),
-            UNROUTED,
         )
 
 
-_intent, _payload, _context, _metadata, _routing, _routing_metadata = setters(IntentEnvelope)
-_decision_path, _call_chain = setters(RoutingMetadata)
+_BLANK = IntentEnvelope(intent="blank", payload=None)
 
-
-def build_envelope(
-    intent: IntentRef,
-    payload: Any,
-    context: IntentContext,
-    metadata: IntentMetadata,
-    routing: RoutingOptions,
-    routing_metadata: RoutingMetadata,
-) -> IntentEnvelope[Any]:
-    new = blank(IntentEnvelope)
-    _intent(new, intent)
-    _payload(new, payload)
-    _context(new, context)
-    _metadata(new, metadata)
-    _routing(new, routing)
-    _routing_metadata(new, routing_metadata)
-    return new
-
-
-def build_metadata(
-    request_id: Id,
-    trace_id: Id | None,
-    correlation_id: Id | None,
-    causation_id: Id | None,
-    source: str | None,
-    created_at: Moment,
-    headers: Mapping[str, str],
-) -> IntentMetadata:
-    new = blank(IntentMetadata)
-    pack(new, (request_id, trace_id, correlation_id, causation_id, source, created_at, headers))
-    return new
-
-
-def build_path(decision_path: tuple[str, ...], call_chain: tuple[str, ...]) -> RoutingMetadata:
-    new = blank(RoutingMetadata)
-    _decision_path(new, decision_path)
-    _call_chain(new, call_chain)
-    return new
+evolve_envelope = unchecked_evolve(IntentEnvelope)
 
 
 def traced(metadata: IntentMetadata) -> IntentMetadata:
     """The same metadata, sure to have a trace id and a correlation id."""
-    request, trace, correlation, causation, source, created_at, headers = metadata._parts
-    if trace and correlation:
+    if metadata.trace_id and metadata.correlation_id:
         return metadata
-    trace, correlation = trace or draw_id(), correlation or request
-    new = blank(IntentMetadata)  # in place: every route pays
-    pack(new, (request, trace, correlation, causation, source, created_at, headers))
-    return new
-
-
-def descended_from(parent: IntentMetadata, source: str) -> IntentMetadata:
-    """A follow-up's metadata: new ids, in its parent's correlation."""
-    request, _, correlation, _, _, _, headers = parent._parts
-    return build_metadata(draw_id(), draw_id(), correlation, request, source, time(), headers)
+    return evolve_metadata(
+        metadata,
+        trace_id=metadata.trace_id or new_id(),
+        correlation_id=metadata.correlation_id or metadata.request_id,
+    )

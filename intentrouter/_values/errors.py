@@ -1,16 +1,17 @@
 """Failures as values, and the exceptions that the package raises."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import attrs
+from attrs import field
 
 from . import checks
 from .enums import ErrorCode
-from .slots import fill
+from .mappings import EMPTY
 from .text import printable
-from .value import Value
+from .validators import is_a
 
 if TYPE_CHECKING:
     from .response import AgentResponse
@@ -33,43 +34,58 @@ _FINAL = frozenset(
 _MAX_CAUSES = 8
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class ErrorInfo(Value):
+def _code(value: ErrorCode | str) -> ErrorCode | str:
+    code = checks.name("An error's code", value)
+    return _CODES.get(code.upper(), code)
+
+
+def _message(value: str) -> str:
+    return checks.instance("An error's message", value, str)
+
+
+def _flag_or_usual(value: bool | None) -> Any:
+    """Lets None through, for `__attrs_post_init__` to replace."""
+    return value
+
+
+def _details(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    return checks.mapping("details", value)
+
+
+def _cause(value: "ErrorInfo | None") -> "ErrorInfo | None":
+    """Keep the nearest causes and the first of all."""
+    chain = list(causes(checks.optional("cause", value, ErrorInfo)))
+    if len(chain) <= _MAX_CAUSES:
+        return value
+    shortened = chain[-1]
+    for link in reversed(chain[: _MAX_CAUSES - 1]):
+        shortened = attrs.evolve(link, cause=shortened)
+    return shortened
+
+
+_FLAG = is_a(bool, or_none=True)
+_EXCEPTION = is_a(BaseException, or_none=True)
+
+
+@attrs.frozen
+class ErrorInfo:
     """Why a request failed. `retryable` and `final` default to what is usual for the code."""
 
-    code: ErrorCode | str
-    message: str
-    retryable: bool
-    final: bool
-    details: Mapping[str, Any]
-    cause: "ErrorInfo | None"
-    exception: BaseException | None = attrs.field(eq=False, repr=False)
+    code: ErrorCode | str = field(converter=_code)
+    message: str = field(converter=_message)
+    retryable: bool = field(default=None, kw_only=True, converter=_flag_or_usual, validator=_FLAG)
+    final: bool = field(default=None, kw_only=True, converter=_flag_or_usual, validator=_FLAG)
+    details: Mapping[str, Any] = field(default=EMPTY, kw_only=True, converter=_details)
+    cause: "ErrorInfo | None" = field(default=None, kw_only=True, converter=_cause)
+    exception: BaseException | None = field(
+        default=None, kw_only=True, eq=False, repr=False, validator=_EXCEPTION
+    )
 
-    def __init__(
-        self,
-        code: ErrorCode | str,
-        message: str,
-        *,
-        retryable: bool | None = None,
-        final: bool | None = None,
-        details: Mapping[str, Any] | None = None,
-        cause: "ErrorInfo | None" = None,
-        exception: BaseException | None = None,
-    ) -> None:
-        code = checks.name("An error's code", code)
-        code = _CODES.get(code.upper(), code)
-        retryable = checks.optional("retryable", retryable, bool)
-        final = checks.optional("final", final, bool)
-        fill(
-            self,
-            code=code,
-            message=checks.instance("An error's message", message, str),
-            retryable=code in _RETRYABLE if retryable is None else retryable,
-            final=code in _FINAL if final is None else final,
-            details=checks.mapping("details", details),
-            cause=_bounded(checks.optional("cause", cause, ErrorInfo)),
-            exception=checks.optional("exception", exception, BaseException),
-        )
+    def __attrs_post_init__(self) -> None:
+        if self.retryable is None:
+            object.__setattr__(self, "retryable", self.code in _RETRYABLE)
+        if self.final is None:
+            object.__setattr__(self, "final", self.code in _FINAL)
 
     def __str__(self) -> str:
         return f"{self.code}: {printable(self.message)}"
@@ -86,19 +102,22 @@ class ErrorInfo(Value):
         return rebuild, (self.code, self.message)
 
 
-def _bounded(cause: ErrorInfo | None) -> ErrorInfo | None:
-    """Keep the nearest causes and the first of all."""
-    chain = []
-    link = cause
-    while link is not None:
-        chain.append(link)
-        link = link.cause
-    if len(chain) <= _MAX_CAUSES:
-        return cause
-    shortened = chain[-1]
-    for link in reversed(chain[: _MAX_CAUSES - 1]):
-        shortened = attrs.evolve(link, cause=shortened)
-    return shortened
+def causes(error: ErrorInfo | None) -> Iterator[ErrorInfo]:
+    """The error, its cause, and so on."""
+    while error is not None:
+        yield error
+        error = error.cause
+
+
+class RequestAborted(BaseException):
+    """The whole request has been ended, with `error`. `emit_intent` raises it: let it pass.
+
+    Like `KeyboardInterrupt` it is no `Exception`, so that `except Exception` does not stop it.
+    """
+
+    def __init__(self, error: ErrorInfo) -> None:
+        super().__init__(checks.instance("error", error, ErrorInfo))
+        self.error = error
 
 
 class IntentRouterError(Exception):

@@ -2,7 +2,6 @@
 
 import os
 import random
-from functools import partial
 from typing import Self
 from uuid import UUID, uuid4
 
@@ -18,18 +17,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_source.seed)
 
 
-# An id of our own stays a number until someone reads it. A caller's is text from the start.
-Id = int | str
-
-draw_id = partial(_source.getrandbits, 128)
-
-
-def id_text(value: Id | None) -> str | None:
-    return value.to_bytes(16).hex() if isinstance(value, int) else value
-
-
 def new_id() -> str:
-    return draw_id().to_bytes(16).hex()
+    return _source.getrandbits(128).to_bytes(16).hex()
 
 
 @attrs.frozen(order=True)

@@ -2,191 +2,175 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, SupportsIndex
 
 import attrs
+from attrs import field
 
 from . import checks
 from .enums import MessageRole, Priority, RoutingStrategy
-from .ids import id_text, new_id
-from .mappings import masked_repr
-from .moments import as_datetime
-from .slots import Packed, fill, pack, packed
-from .value import Value
+from .ids import new_id
+from .mappings import EMPTY, masked_repr
+from .unchecked import unchecked_evolve
+from .validators import TEXT, TEXT_OR_NONE, whole_number
 
 FAN_OUT = frozenset({RoutingStrategy.BROADCAST, RoutingStrategy.GATHER, RoutingStrategy.PARALLEL})
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class AgentMessage(Value):
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+def _role(value: MessageRole | str) -> MessageRole:
+    return MessageRole(value)
+
+
+def _timestamp(value: datetime | None) -> datetime:
+    return _now() if value is None else checks.moment("timestamp", value)
+
+
+@attrs.frozen
+class AgentMessage:
     """One turn of a conversation."""
 
-    role: MessageRole
-    content: str
-    timestamp: datetime
-
-    def __init__(
-        self, role: MessageRole | str, content: str, timestamp: datetime | None = None
-    ) -> None:
-        fill(
-            self,
-            role=MessageRole(role),
-            content=checks.instance("content", content, str),
-            timestamp=_moment_or_now("timestamp", timestamp),
-        )
+    role: MessageRole = field(converter=_role)
+    content: str = field(validator=TEXT)
+    timestamp: datetime = field(factory=_now, converter=_timestamp)
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class IntentContext(Value):
+def _priority(value: Priority | str) -> Priority:
+    return value if isinstance(value, Priority) else Priority(value)
+
+
+def _tags(values: Iterable[str]) -> tuple[str, ...]:
+    return checks.instances("tags", values, str)
+
+
+def _baggage(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    return checks.mapping("baggage", value)
+
+
+def _history(values: Iterable[AgentMessage]) -> tuple[AgentMessage, ...]:
+    return checks.instances("history", values, AgentMessage)
+
+
+@attrs.frozen(kw_only=True)
+class IntentContext:
     """On whose behalf and where a request runs. Follow-ups inherit it."""
 
-    tenant_id: str | None
-    project_id: str | None
-    studio_id: str | None
-    environment: str | None
-    node_id: str | None
-    priority: Priority
-    tags: tuple[str, ...]
-    baggage: Mapping[str, Any] = attrs.field(repr=masked_repr)
-    history: tuple[AgentMessage, ...]
+    tenant_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    project_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    studio_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    environment: str | None = field(default=None, validator=TEXT_OR_NONE)
+    node_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    priority: Priority = field(default=Priority.NORMAL, converter=_priority)
+    tags: tuple[str, ...] = field(default=(), converter=_tags)
+    baggage: Mapping[str, Any] = field(default=EMPTY, converter=_baggage, repr=masked_repr)
+    history: tuple[AgentMessage, ...] = field(default=(), converter=_history)
 
-    def __init__(
-        self,
-        *,
-        tenant_id: str | None = None,
-        project_id: str | None = None,
-        studio_id: str | None = None,
-        environment: str | None = None,
-        node_id: str | None = None,
-        priority: Priority | str = Priority.NORMAL,
-        tags: Iterable[str] = (),
-        baggage: Mapping[str, Any] | None = None,
-        history: Iterable[AgentMessage] = (),
-    ) -> None:
-        fill(
-            self,
-            tenant_id=checks.optional("tenant_id", tenant_id, str),
-            project_id=checks.optional("project_id", project_id, str),
-            studio_id=checks.optional("studio_id", studio_id, str),
-            environment=checks.optional("environment", environment, str),
-            node_id=checks.optional("node_id", node_id, str),
-            priority=Priority(priority),
-            tags=checks.instances("tags", tags, str),
-            baggage=checks.mapping("baggage", baggage),
-            history=checks.instances("history", history, AgentMessage),
-        )
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        # A copy of "no context" must be that same object, or it would stop inheriting one.
+        return "NO_CONTEXT" if self is NO_CONTEXT else object.__reduce_ex__(self, protocol)
 
 
-ID_READERS = dict.fromkeys(("request_id", "trace_id", "correlation_id", "causation_id"), id_text)
+def _request_id(value: str | None) -> str:
+    return checks.optional("request_id", value, str) or new_id()
 
 
-@packed(**ID_READERS, created_at=as_datetime)
-@attrs.frozen(init=False, slots=False, eq=False, repr=False)
-class IntentMetadata(Packed):
+def _id(value: str | None) -> str | None:
+    return None if value == "" else value
+
+
+def _created_at(value: datetime | None) -> datetime:
+    return _now() if value is None else checks.moment("created_at", value)
+
+
+def _headers(value: Mapping[str, str] | None) -> Mapping[str, str]:
+    return checks.mapping("headers", value, of=str)
+
+
+@attrs.frozen(kw_only=True)
+class IntentMetadata:
     """A request's ids. `headers` is for plumbing such as `traceparent`."""
 
-    __slots__ = ()
+    request_id: str = field(factory=new_id, converter=_request_id)
+    trace_id: str | None = field(default=None, converter=_id, validator=TEXT_OR_NONE)
+    correlation_id: str | None = field(default=None, converter=_id, validator=TEXT_OR_NONE)
+    causation_id: str | None = field(default=None, converter=_id, validator=TEXT_OR_NONE)
+    source: str | None = field(default=None, validator=TEXT_OR_NONE)
+    created_at: datetime = field(factory=_now, converter=_created_at)
+    headers: Mapping[str, str] = field(default=EMPTY, converter=_headers, repr=masked_repr)
 
-    request_id: str
-    trace_id: str | None
-    correlation_id: str | None
-    causation_id: str | None
-    source: str | None
-    created_at: datetime
-    headers: Mapping[str, str] = attrs.field(repr=masked_repr)
-
-    def __init__(
-        self,
-        *,
-        request_id: str | None = None,
-        trace_id: str | None = None,
-        correlation_id: str | None = None,
-        causation_id: str | None = None,
-        source: str | None = None,
-        created_at: datetime | None = None,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
-        request_id = checks.optional("request_id", request_id, str) or new_id()
-        parts = (
-            request_id,
-            checks.optional("trace_id", trace_id, str) or None,
-            checks.optional("correlation_id", correlation_id, str) or request_id,
-            checks.optional("causation_id", causation_id, str) or None,
-            checks.optional("source", source, str),
-            _moment_or_now("created_at", created_at),
-            checks.mapping("headers", headers, of=str),
-        )
-        pack(self, parts)
+    def __attrs_post_init__(self) -> None:
+        if self.correlation_id is None:
+            object.__setattr__(self, "correlation_id", self.request_id)
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class RoutingOptions(Value):
+def _strategy(value: RoutingStrategy | str | None) -> RoutingStrategy | None:
+    return None if value is None else RoutingStrategy(value)
+
+
+def _target_agent(value: str | None) -> str | None:
+    return None if value is None else checks.name("target_agent", value)
+
+
+def _fallback_agents(values: Iterable[str]) -> tuple[str, ...]:
+    return checks.sequence("fallback_agents", values, checks.name)
+
+
+def _deadline(value: float | None) -> float | None:
+    return None if value is None else checks.seconds("deadline", value, zero=True)
+
+
+@attrs.frozen(kw_only=True)
+class RoutingOptions:
     """How to route one intent. What is left out comes from the router's `routes`."""
 
-    strategy: RoutingStrategy | None
-    target_agent: str | None
-    fallback_agents: tuple[str, ...]
-    timeout: float | None
-    deadline: float | None
-    max_hops: int | None
+    strategy: RoutingStrategy | None = field(default=None, converter=_strategy)
+    target_agent: str | None = field(default=None, converter=_target_agent)
+    fallback_agents: tuple[str, ...] = field(default=(), converter=_fallback_agents)
+    timeout: float | None = field(default=None, converter=checks.timeout)
+    deadline: float | None = field(default=None, converter=_deadline)
+    max_hops: int | None = field(default=None, validator=whole_number(1, or_none=True))
 
-    def __init__(
-        self,
-        *,
-        strategy: RoutingStrategy | str | None = None,
-        target_agent: str | None = None,
-        fallback_agents: Iterable[str] = (),
-        timeout: float | None = None,
-        deadline: float | None = None,
-        max_hops: int | None = None,
-    ) -> None:
-        chosen = None if strategy is None else RoutingStrategy(strategy)
-        backups = checks.sequence("fallback_agents", fallback_agents, checks.name)
-        if backups and chosen not in (None, RoutingStrategy.FALLBACK):
+    def __attrs_post_init__(self) -> None:
+        chosen = self.strategy
+        if self.fallback_agents and chosen not in (None, RoutingStrategy.FALLBACK):
             raise ValueError(
                 f"fallback_agents means the strategy 'fallback', not '{chosen}'. Drop one of them."
             )
-        if target_agent is not None and chosen in FAN_OUT:
+        if self.target_agent is not None and chosen in FAN_OUT:
             raise ValueError(
                 f"The strategy '{chosen}' runs every candidate, so it takes no target_agent. "
                 "Drop one of them."
             )
-        fill(
-            self,
-            strategy=RoutingStrategy.FALLBACK if backups else chosen,
-            target_agent=checks.optional_name("target_agent", target_agent),
-            fallback_agents=backups,
-            timeout=None if timeout is None else checks.seconds("timeout", timeout),
-            deadline=None if deadline is None else checks.seconds("deadline", deadline, zero=True),
-            max_hops=None if max_hops is None else checks.integer("max_hops", max_hops, 1),
-        )
+        if self.fallback_agents:
+            object.__setattr__(self, "strategy", RoutingStrategy.FALLBACK)
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class RoutingMetadata(Value):
+def decision_path(names: Iterable[str]) -> tuple[str, ...]:
+    return checks.sequence("decision_path", names, checks.name)
+
+
+def _call_chain(names: Iterable[str]) -> tuple[str, ...]:
+    return checks.sequence("call_chain", names, checks.name)
+
+
+@attrs.frozen(kw_only=True)
+class RoutingMetadata:
     """The agents that were given this envelope, and the emitters from the root down to it."""
 
-    decision_path: tuple[str, ...]
-    call_chain: tuple[str, ...]
-
-    def __init__(
-        self, *, decision_path: Iterable[str] = (), call_chain: Iterable[str] = ()
-    ) -> None:
-        fill(
-            self,
-            decision_path=checks.sequence("decision_path", decision_path, checks.name),
-            call_chain=checks.sequence("call_chain", call_chain, checks.name),
-        )
+    decision_path: tuple[str, ...] = field(default=(), converter=decision_path)
+    call_chain: tuple[str, ...] = field(default=(), converter=_call_chain)
 
 
-def _moment_or_now(what: str, value: datetime | None) -> datetime:
-    return datetime.now(UTC) if value is None else checks.moment(what, value)
-
-
-# Shared defaults: identity with one of these means that the caller gave nothing.
-NO_CONTEXT = IntentContext()
+NO_CONTEXT = IntentContext()  # the caller gave none, which differs from giving an empty one
 NO_ROUTING = RoutingOptions()
 UNROUTED = RoutingMetadata()
+
+evolve_context = unchecked_evolve(IntentContext)
+evolve_metadata = unchecked_evolve(IntentMetadata)
+evolve_path = unchecked_evolve(RoutingMetadata)
 
 
 def routing_options(

@@ -2,45 +2,40 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from enum import IntEnum, auto
+from typing import Any, NamedTuple, SupportsIndex
 
 import attrs
+from attrs import field
 
 from . import checks
 from .errors import ErrorInfo, IntentError
 from .intents import IntentRef, as_intent
-from .moments import as_datetime
-from .request import ID_READERS
-from .slots import Packed, blank, fill, pack, packed
-from .value import Value
+from .mappings import EMPTY
+from .request import decision_path
+from .unchecked import unchecked_evolve
+from .validators import TEXT_OR_NONE, is_a, whole_number
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
-class TokenUsage(Value):
+def _count_or_sum(value: int | None) -> Any:
+    """Lets None through, for `__attrs_post_init__` to replace."""
+    return value
+
+
+@attrs.frozen(kw_only=True)
+class TokenUsage:
     """Model tokens spent. The total defaults to input plus output. Usages add with `+`."""
 
-    input_tokens: int
-    output_tokens: int
-    cached_tokens: int
-    total_tokens: int
+    input_tokens: int = field(default=0, validator=whole_number(0))
+    output_tokens: int = field(default=0, validator=whole_number(0))
+    cached_tokens: int = field(default=0, validator=whole_number(0))
+    total_tokens: int = field(
+        default=None, converter=_count_or_sum, validator=whole_number(0, or_none=True)
+    )
 
-    def __init__(
-        self,
-        *,
-        input_tokens: int = 0,
-        output_tokens: int = 0,
-        cached_tokens: int = 0,
-        total_tokens: int | None = None,
-    ) -> None:
-        fill(
-            self,
-            input_tokens=checks.integer("input_tokens", input_tokens, 0),
-            output_tokens=checks.integer("output_tokens", output_tokens, 0),
-            cached_tokens=checks.integer("cached_tokens", cached_tokens, 0),
-            total_tokens=input_tokens + output_tokens
-            if total_tokens is None
-            else checks.integer("total_tokens", total_tokens, 0),
-        )
+    def __attrs_post_init__(self) -> None:
+        if self.total_tokens is None:
+            object.__setattr__(self, "total_tokens", self.input_tokens + self.output_tokens)
 
     def __add__(self, other: "TokenUsage") -> "TokenUsage":
         if not isinstance(other, TokenUsage):
@@ -53,101 +48,83 @@ class TokenUsage(Value):
         )
 
 
-@packed(**ID_READERS, started_at=as_datetime)
-@attrs.frozen(init=False, slots=False, eq=False, repr=False)
-class ResponseMetadata(Packed):
+def sum_of(one: TokenUsage | None, other: TokenUsage | None) -> TokenUsage | None:
+    return one + other if one and other else one or other
+
+
+def _agent(value: str | None) -> str | None:
+    return checks.optional_name("agent", value)
+
+
+def _intent(value: IntentRef | str | None) -> IntentRef | None:
+    return None if value is None else as_intent(value)
+
+
+def _started_at(value: datetime | None) -> datetime | None:
+    return None if value is None else checks.moment("started_at", value)
+
+
+def _duration(value: float) -> float:
+    return checks.seconds("duration", value, zero=True)
+
+
+def _extra(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    return checks.mapping("extra", value)
+
+
+@attrs.frozen(kw_only=True)
+class ResponseMetadata:
     """Who answered which request, and when. `agent` is None where no agent gave the answer."""
 
-    __slots__ = ()
+    agent: str | None = field(default=None, converter=_agent)
+    intent: IntentRef | None = field(default=None, converter=_intent)
+    request_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    trace_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    correlation_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    causation_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    decision_path: tuple[str, ...] = field(default=(), converter=decision_path)
+    started_at: datetime | None = field(default=None, converter=_started_at)
+    duration: float = field(default=0.0, converter=_duration)
+    extra: Mapping[str, Any] = field(default=EMPTY, converter=_extra)
 
-    agent: str | None
-    intent: IntentRef | None
-    request_id: str | None
-    trace_id: str | None
-    correlation_id: str | None
-    causation_id: str | None
-    decision_path: tuple[str, ...]
-    started_at: datetime | None
-    duration: float
-    extra: Mapping[str, Any]
-
-    def __init__(
-        self,
-        *,
-        agent: str | None = None,
-        intent: IntentRef | str | None = None,
-        request_id: str | None = None,
-        trace_id: str | None = None,
-        correlation_id: str | None = None,
-        causation_id: str | None = None,
-        decision_path: Iterable[str] = (),
-        started_at: datetime | None = None,
-        duration: float = 0.0,
-        extra: Mapping[str, Any] | None = None,
-    ) -> None:
-        parts = (
-            checks.optional_name("agent", agent),
-            None if intent is None else as_intent(intent),
-            checks.optional("request_id", request_id, str),
-            checks.optional("trace_id", trace_id, str),
-            checks.optional("correlation_id", correlation_id, str),
-            checks.optional("causation_id", causation_id, str),
-            checks.sequence("decision_path", decision_path, checks.name),
-            None if started_at is None else checks.moment("started_at", started_at),
-            checks.seconds("duration", duration, zero=True),
-            checks.mapping("extra", extra),
-        )
-        pack(self, parts)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        # By this one object the router knows that a response's usage has not been counted yet.
+        return "UNSTAMPED" if self is UNSTAMPED else object.__reduce_ex__(self, protocol)
 
 
 UNSTAMPED = ResponseMetadata()
 
 
-@packed()
-@attrs.frozen(init=False, eq=False, repr=False, slots=False)
-class AgentResponse(Packed):
-    """The outcome of a request. An agent builds one with `success` or `failure`."""
+def _responses(values: Iterable["AgentResponse"]) -> tuple["AgentResponse", ...]:
+    return checks.instances("attempts, follow_ups and retried", values, AgentResponse)
 
-    __slots__ = ()
 
-    payload: Any
-    error: ErrorInfo | None
-    usage: TokenUsage | None
-    metadata: ResponseMetadata
-    attempts: tuple["AgentResponse", ...]
-    follow_ups: tuple["AgentResponse", ...]
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class AgentResponse:
+    """The outcome of a request. An agent builds one with `success` or `failure`.
 
-    def __init__(
-        self,
-        *,
-        payload: Any = None,
-        error: ErrorInfo | None = None,
-        usage: TokenUsage | None = None,
-        metadata: ResponseMetadata = UNSTAMPED,
-        attempts: Iterable["AgentResponse"] = (),
-        follow_ups: Iterable["AgentResponse"] = (),
-    ) -> None:
-        parts = (
-            payload,
-            checks.optional("error", error, ErrorInfo),
-            checks.optional("usage", usage, TokenUsage),
-            checks.instance("metadata", metadata, ResponseMetadata),
-            checks.instances("attempts", attempts, AgentResponse),
-            checks.instances("follow_ups", follow_ups, AgentResponse),
-        )
-        pack(self, parts)
+    `attempts` has each candidate's last try, and `retried` the tries before that one.
+    """
+
+    payload: Any = None
+    error: ErrorInfo | None = field(default=None, validator=is_a(ErrorInfo, or_none=True))
+    usage: TokenUsage | None = field(default=None, validator=is_a(TokenUsage, or_none=True))
+    metadata: ResponseMetadata = field(default=UNSTAMPED, validator=is_a(ResponseMetadata))
+    attempts: tuple["AgentResponse", ...] = field(default=(), converter=_responses)
+    follow_ups: tuple["AgentResponse", ...] = field(default=(), converter=_responses)
+    retried: tuple["AgentResponse", ...] = field(default=(), converter=_responses)
 
     @staticmethod
     def success(payload: Any = None, *, usage: TokenUsage | None = None) -> "AgentResponse":
         if usage is not None:
             checks.instance("usage", usage, TokenUsage)
-        return build_response(payload, None, usage, UNSTAMPED, (), ())
+        return evolve_response(BLANK_RESPONSE, payload, usage=usage)
 
     @staticmethod
     def failure(error: ErrorInfo, *, usage: TokenUsage | None = None) -> "AgentResponse":
         checks.instance("error (build one with self.error(...))", error, ErrorInfo)
         checks.optional("usage", usage, TokenUsage)
-        return build_response(None, error, usage, UNSTAMPED, (), ())
+        return evolve_response(BLANK_RESPONSE, error=error, usage=usage)
 
     @property
     def ok(self) -> bool:
@@ -164,17 +141,18 @@ class AgentResponse(Packed):
         return sum((attempt.usage for attempt in self.walk() if attempt.usage), TokenUsage())
 
     def walk(self) -> Iterator["AgentResponse"]:
-        """Every attempt in the tree, once, parents first.
+        """Every attempt in the tree, once, parents first, and an agent's tries in their order.
 
         An answer that no agent gave (a refusal, a limit, a hook's) counts as one, with
         `metadata.agent` None.
         """
-        pending = [self]
+        pending = list(reversed(_tries(self)))
         while pending:
             response = pending.pop()
             if not response.attempts or response.metadata.agent is None:
                 yield response
-            pending.extend(reversed(response.attempts or response.follow_ups))
+            for child in reversed(response.attempts or response.follow_ups):
+                pending.extend(reversed(_tries(child)))
 
     def unwrap(self) -> Any:
         """The payload. Raises `IntentError` if the request failed."""
@@ -204,11 +182,30 @@ class AgentResponse(Packed):
         )
 
 
+def _tries(response: AgentResponse) -> tuple[AgentResponse, ...]:
+    """A request's response only repeats the `retried` of the attempt that answered."""
+    return (response,) if response.attempts else (*response.retried, response)
+
+
+BLANK_RESPONSE = AgentResponse()
+
+evolve_response = unchecked_evolve(AgentResponse)
+evolve_stamp = unchecked_evolve(ResponseMetadata)
+
+
+class Link(IntEnum):
+    """What a response is to its parent."""
+
+    ATTEMPT = auto()
+    FOLLOW_UP = auto()
+    EARLIER_TRY = auto()
+
+
 class Node(NamedTuple):
     """One response in a flat tree. `parent` is an earlier node's index, or -1 for the root."""
 
     parent: int
-    is_attempt: bool
+    link: Link
     payload: Any
     error: ErrorInfo | None
     usage: TokenUsage | None
@@ -217,37 +214,34 @@ class Node(NamedTuple):
 
 def flatten(root: AgentResponse) -> list[Node]:
     nodes: list[Node] = []
-    pending = [(-1, False, root)]
+    pending = [(-1, Link.FOLLOW_UP, root)]
     while pending:
-        parent, is_attempt, each = pending.pop()
-        payload, error, usage, metadata, attempts, follow_ups = each._parts
-        for child in reversed(attempts or follow_ups):
-            pending.append((len(nodes), bool(attempts), child))
-        nodes.append(Node(parent, is_attempt, payload, error, usage, metadata))
+        parent, link, each = pending.pop()
+        index = len(nodes)
+        nodes.append(Node(parent, link, each.payload, each.error, each.usage, each.metadata))
+        if each.attempts:
+            pending += [(index, Link.ATTEMPT, child) for child in reversed(each.attempts)]
+        elif each.follow_ups or each.retried:
+            pending += [(index, Link.FOLLOW_UP, child) for child in reversed(each.follow_ups)]
+            pending += [(index, Link.EARLIER_TRY, child) for child in reversed(each.retried)]
     return nodes
 
 
 def unflatten(nodes: list[Node]) -> AgentResponse:
-    children: list[tuple[list[AgentResponse], list[AgentResponse]]] = [([], []) for _ in nodes]
+    children: dict[tuple[int, Link], list[AgentResponse]] = {}
+
+    def take(index: int, link: Link) -> tuple[AgentResponse, ...]:
+        return tuple(reversed(children.pop((index, link), ())))
+
     for index in reversed(range(len(nodes))):
-        parent, is_attempt, payload, error, usage, metadata = nodes[index]
-        follow_ups, attempts = (tuple(reversed(each)) for each in children[index])
+        parent, link, payload, error, usage, metadata = nodes[index]
+        attempts = take(index, Link.ATTEMPT)
+        follow_ups, retried = take(index, Link.FOLLOW_UP), take(index, Link.EARLIER_TRY)
         for attempt in attempts:
             if attempt.metadata.agent == metadata.agent:
-                follow_ups = attempt.follow_ups
-        response = build_response(payload, error, usage, metadata, attempts, follow_ups)
-        children[parent][is_attempt].append(response)
+                follow_ups, retried = attempt.follow_ups, attempt.retried
+        response = evolve_response(
+            BLANK_RESPONSE, payload, error, usage, metadata, attempts, follow_ups, retried
+        )
+        children.setdefault((parent, link), []).append(response)
     return response
-
-
-def build_response(
-    payload: Any,
-    error: ErrorInfo | None,
-    usage: TokenUsage | None,
-    metadata: ResponseMetadata,
-    attempts: tuple[AgentResponse, ...],
-    follow_ups: tuple[AgentResponse, ...],
-) -> AgentResponse:
-    new = blank(AgentResponse)
-    pack(new, (payload, error, usage, metadata, attempts, follow_ups))
-    return new

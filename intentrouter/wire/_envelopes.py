@@ -1,14 +1,10 @@
 """An envelope and its parts on the wire."""
 
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from .._values import checks
 from .._values.enums import MessageRole, Priority, RoutingStrategy
-from .._values.envelope import IntentEnvelope, build_envelope, build_metadata, build_path
-from .._values.ids import new_id
-from .._values.intents import IntentRef
+from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.mappings import EMPTY, without_secrets
 from .._values.request import (
     NO_CONTEXT,
@@ -19,6 +15,8 @@ from .._values.request import (
     IntentMetadata,
     RoutingMetadata,
     RoutingOptions,
+    evolve_metadata,
+    evolve_path,
 )
 from . import _fields as fields
 from ._fields import VERSION, Record, present
@@ -108,62 +106,21 @@ def as_host_decides(
     """Replace what a client must not choose: its tenant, its caller, its agent."""
     metadata, path = envelope.metadata, envelope.routing_metadata
     if context is not None:
-        metadata = _metadata(
-            metadata.request_id,
-            metadata.trace_id,
-            metadata.correlation_id,
-            metadata.causation_id,
-            source=None,
-            created_at=metadata.created_at,
-            headers=metadata.headers,
+        metadata = evolve_metadata(
+            metadata, correlation_id=metadata.correlation_id or metadata.request_id, source=None
         )
-        path = _path(path.decision_path)
-    return build_envelope(
-        envelope.intent,
-        envelope.payload,
-        context or envelope.context,
-        metadata,
-        routing or envelope.routing,
-        path,
+        path = evolve_path(path, call_chain=())
+    return evolve_envelope(
+        envelope,
+        context=context or envelope.context,
+        metadata=metadata,
+        routing=routing or envelope.routing,
+        routing_metadata=path,
     )
 
 
-def _envelope(
-    intent: IntentRef,
-    context: IntentContext = NO_CONTEXT,
-    metadata: IntentMetadata | None = None,
-    routing: RoutingOptions = NO_ROUTING,
-    routing_metadata: RoutingMetadata = UNROUTED,
-    **body: Any,
-) -> IntentEnvelope[Any]:
-    payload = body.get("payload", {})
-    metadata = metadata or _metadata()
-    return build_envelope(intent, payload, context, metadata, routing, routing_metadata)
-
-
-def _metadata(
-    request_id: str | None = None,
-    trace_id: str | None = None,
-    correlation_id: str | None = None,
-    causation_id: str | None = None,
-    source: str | None = None,
-    created_at: datetime | None = None,
-    headers: Mapping[str, str] = EMPTY,
-) -> IntentMetadata:
-    request_id = request_id or new_id()
-    return build_metadata(
-        request_id,
-        trace_id or None,
-        correlation_id or request_id,
-        causation_id or None,
-        source,
-        created_at or datetime.now(UTC),
-        checks.mapping("headers", headers, of=str),
-    )
-
-
-def _path(decision_path: tuple[str, ...] = (), call_chain: tuple[str, ...] = ()) -> RoutingMetadata:
-    return build_path(decision_path, call_chain) if decision_path or call_chain else UNROUTED
+def _envelope(**given: Any) -> IntentEnvelope[Any]:
+    return IntentEnvelope(**{"payload": {}, **given})
 
 
 def _or_shared(build: Callable[..., T], default: T) -> Callable[..., T]:
@@ -192,7 +149,7 @@ CONTEXT = Record(
     history=fields.array(_TURN.read),
 )
 _METADATA = Record(
-    _metadata,
+    IntentMetadata,
     dropped=["identity_chain"],
     request_id=fields.text,
     trace_id=fields.text,
@@ -211,7 +168,12 @@ _ROUTING = Record(
     deadline=fields.number,
     max_hops=fields.whole_number,
 )
-_PATH = Record(_path, dropped=["retries"], decision_path=fields.names, call_chain=fields.names)
+_PATH = Record(
+    _or_shared(RoutingMetadata, UNROUTED),
+    dropped=["retries"],
+    decision_path=fields.names,
+    call_chain=fields.names,
+)
 ENVELOPE = Record(
     _envelope,
     required=["intent"],

@@ -16,6 +16,7 @@ from ._parsing import spellings
 T = TypeVar("T")
 
 VERSION = "1.0"
+VERSION_1_1 = "1.1"  # written only by a message that uses what 1.0 lacks
 _VERSION_1 = re.compile(r"1(?:\.([0-9]+))?")
 _JSON_NAMES: dict[type, str] = {
     dict: "an object",

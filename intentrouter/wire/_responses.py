@@ -6,6 +6,7 @@ from .._values.errors import ErrorInfo
 from .._values.response import (
     UNSTAMPED,
     AgentResponse,
+    Link,
     Node,
     ResponseMetadata,
     TokenUsage,
@@ -15,24 +16,36 @@ from .._values.response import (
 from .._values.text import fold_key
 from . import _fields as fields
 from ._faults import Fault
-from ._fields import VERSION, Message, Reader, Record, present
+from ._fields import VERSION, VERSION_1_1, Message, Reader, Record, present
 
 _Entry = dict[str, Any]
 
+_KINDS = {Link.ATTEMPT: "attempt", Link.FOLLOW_UP: "followUp", Link.EARLIER_TRY: "earlierTry"}
+_LINKS = {kind: link for link, kind in _KINDS.items()}
+
 
 def response_form(response: AgentResponse) -> dict[str, Any]:
+    """Earlier tries and all below them go in a second list, `retried`, which 1.0 readers skip.
+
+    Its entries are numbered on from those of `tree`.
+    """
     nodes = flatten(response)
-    tree = []
-    for node in nodes[1:]:
-        entry = {
-            "parent": node.parent - 1 if node.parent else None,
-            "kind": "attempt" if node.is_attempt else "followUp",
-            **_outcome_form(node),
-        }
-        if node.is_attempt and node.payload is nodes[node.parent].payload:
+    earlier: set[int] = set()
+    for index, node in enumerate(nodes):
+        if node.link is Link.EARLIER_TRY or node.parent in earlier:
+            earlier.add(index)
+    order = sorted(range(1, len(nodes)), key=earlier.__contains__)
+    numbers = {index: number for number, index in enumerate(order)}
+    entries = []
+    for node in map(nodes.__getitem__, order):
+        entry = {"parent": numbers.get(node.parent), "kind": _KINDS[node.link]}
+        entry |= _outcome_form(node)
+        if node.link is Link.ATTEMPT and node.payload is nodes[node.parent].payload:
             del entry["payload"]
-        tree.append(entry)
-    return {"version": VERSION, **_outcome_form(nodes[0]), "tree": tree}
+        entries.append(entry)
+    split = len(entries) - len(earlier)
+    form = {"version": VERSION, **_outcome_form(nodes[0]), "tree": entries[:split]}
+    return {**form, "version": VERSION_1_1, "retried": entries[split:]} if earlier else form
 
 
 def _outcome_form(node: Node) -> dict[str, Any]:
@@ -84,18 +97,24 @@ def usage_form(usage: TokenUsage) -> dict[str, Any]:
     }
 
 
-def _response(tree: tuple[_Entry, ...] = (), **root: Any) -> AgentResponse:
-    nodes = [_node(-1, False, _entry(**root), None)]
+def _response(
+    tree: tuple[_Entry, ...] = (), retried: tuple[_Entry, ...] = (), **root: Any
+) -> AgentResponse:
+    nodes = [_node(-1, Link.FOLLOW_UP, _entry(**root), None)]
     has_attempts: dict[int, bool] = {}
-    for index, entry in enumerate(tree):
-        if "parent" in entry and not 0 <= entry["parent"] < index:
-            raise Fault("Expected the index of an earlier entry, or null.", "tree", index, "parent")
-        parent, is_attempt = entry.get("parent", -1) + 1, entry["kind"] == "attempt"
-        if has_attempts.setdefault(parent, is_attempt) != is_attempt:
-            reason = "One parent has both attempts and follow-ups. Put follow-ups under an attempt."
-            raise Fault(reason, "tree", index, "kind")
-        inherited = nodes[parent].payload if is_attempt else None
-        nodes.append(_node(parent, is_attempt, entry, inherited))
+    for key, entries in ("tree", tree), ("retried", retried):
+        for index, entry in enumerate(entries):
+            parent, link = entry.get("parent", -1) + 1, _LINKS[entry["kind"]]
+            if "parent" in entry and not 0 < parent < len(nodes):
+                reason = "Expected the index of an earlier entry, or null."
+                raise Fault(reason, key, index, "parent")
+            is_attempt = link is Link.ATTEMPT
+            if has_attempts.setdefault(parent, is_attempt) != is_attempt:
+                reason = (
+                    "One parent has both attempts and follow-ups. Put follow-ups under an attempt."
+                )
+                raise Fault(reason, key, index, "kind")
+            nodes.append(_node(parent, link, entry, nodes[parent].payload if is_attempt else None))
     return unflatten(nodes)
 
 
@@ -105,10 +124,10 @@ def _entry(status: str, **entry: Any) -> _Entry:
     return entry
 
 
-def _node(parent: int, is_attempt: bool, entry: _Entry, default_payload: Any) -> Node:
+def _node(parent: int, link: Link, entry: _Entry, default_payload: Any) -> Node:
     return Node(
         parent,
-        is_attempt,
+        link,
         entry.get("payload", default_payload),
         entry.get("error"),
         entry.get("usage"),
@@ -116,13 +135,13 @@ def _node(parent: int, is_attempt: bool, entry: _Entry, default_payload: Any) ->
     )
 
 
-def _either(first: str, second: str) -> Reader[str]:
-    words = {fold_key(first): first, fold_key(second): second}
+def _either(*choices: str) -> Reader[str]:
+    words = {fold_key(choice): choice for choice in choices}
 
     def read(value: Any, message: Message) -> str:
         if word := words.get(fold_key(fields.text(value, message))):
             return word
-        raise Fault(f"Expected {first!r} or {second!r}.")
+        raise Fault(f"Expected {' or '.join(map(repr, choices))}.")
 
     return read
 
@@ -164,17 +183,24 @@ _OUTCOME: dict[str, Any] = {
     "usage": _USAGE.read,
     "metadata": _STAMP.read,
 }
-_TREE_ENTRY = Record(
-    _entry,
-    required=["kind", "status"],
-    parent=fields.whole_number,
-    kind=_either("attempt", "followUp"),
-    **_OUTCOME,
-)
+
+
+def _entries(*kinds: str) -> Reader[tuple[_Entry, ...]]:
+    entry = Record(
+        _entry,
+        required=["kind", "status"],
+        parent=fields.whole_number,
+        kind=_either(*kinds),
+        **_OUTCOME,
+    )
+    return fields.array(entry.read)
+
+
 RESPONSE = Record(
     _response,
     required=["status"],
     dropped=["version"],
-    tree=fields.array(_TREE_ENTRY.read),
+    tree=_entries("attempt", "followUp"),
+    retried=_entries("attempt", "followUp", "earlierTry"),
     **_OUTCOME,
 )

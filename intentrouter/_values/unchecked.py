@@ -1,0 +1,39 @@
+"""The one way to build a value without its checks.
+
+The router makes about ten values for each request, all from parts that were checked before.
+"""
+
+from collections.abc import Callable
+from typing import Any, Concatenate, TypeVar
+
+import attrs
+
+T = TypeVar("T")
+
+_TEMPLATE = """
+def evolve(old, {parameters}):
+    new = blank(thawed)
+    {assignments}
+    new.__class__ = cls
+    return new
+"""
+
+
+def unchecked_evolve(cls: type[T]) -> Callable[Concatenate[T, ...], T]:
+    """`attrs.evolve` for one frozen class, without its converters and validators.
+
+    The function is written out from the fields, as attrs writes `__init__`. It fills in a
+    subclass that is not frozen, and then makes that an instance of `cls`.
+    """
+    names = [field.name for field in attrs.fields(cls)]  # type: ignore[arg-type]
+    source = _TEMPLATE.format(
+        parameters=", ".join(f"{name}=KEEP" for name in names),
+        assignments="; ".join(f"new.{n} = old.{n} if {n} is KEEP else {n}" for n in names),
+    )
+    writable = {"__setattr__": object.__setattr__, "__delattr__": object.__delattr__}
+    thawed = type(cls.__name__, (cls,), {"__slots__": (), **writable})
+    scope: dict[str, Any] = {"cls": cls, "thawed": thawed, "blank": object.__new__}
+    scope["KEEP"] = attrs.NOTHING
+    exec(source, scope)
+    evolve: Callable[Concatenate[T, ...], T] = scope["evolve"]
+    return evolve
