@@ -2,7 +2,6 @@
 
 from ._agents.adapters import AgentProtocol, agent
 from ._agents.base import BaseAgent
-from ._agents.checkpoints import CheckpointStore
 from ._agents.context import AgentContext, current_context
 from ._check import Problem
 from ._matching.explain import Candidate, Explanation
@@ -10,6 +9,7 @@ from ._payloads import json_schema, make_converter
 from ._plugins.loading import PluginReport
 from ._plugins.rules import hookimpl
 from ._router import Router
+from ._runtime.checkpoints import CheckpointStore
 from ._values.definition import AgentDefinition, Capability, Permission
 from ._values.enums import (
     AgentState,

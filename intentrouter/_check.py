@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import attrs
 
 from ._config import Config
-from ._dispatch.registration import Registration
 from ._matching.table import Table
 from ._plugins.loading import PluginReport
+from ._runtime.registration import Registration
 from ._values.enums import AgentState
 from ._values.intents import ANY, Pattern
 from ._values.text import did_you_mean, quoted

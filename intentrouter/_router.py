@@ -9,19 +9,19 @@ import attrs
 
 from ._agents.adapters import AgentProtocol, as_base_agent, origin_of
 from ._agents.base import BaseAgent
-from ._agents.checkpoints import CheckpointStore
 from ._agents.registry import Registry
 from ._check import Problem, agent_problems, plugin_problems, setting_problems, unknown_agents
 from ._config import Config, explicit_settings, parse_config, read_config
 from ._dispatch.request import Dispatcher
-from ._dispatch.runtime import Settings
-from ._dispatch.tree import Request
 from ._logs import router_log
 from ._matching.explain import Explanation, explain
 from ._matching.plans import Policies
 from ._matching.table import Table
 from ._payloads import check_converter, default_converter
 from ._plugins.loading import PluginReport, Plugins
+from ._runtime.checkpoints import CheckpointStore
+from ._runtime.runtime import Settings
+from ._runtime.tree import Request
 from ._values import checks
 from ._values.enums import ContextScope, ErrorCode, RoutingStrategy, ShutdownReason
 from ._values.envelope import IntentEnvelope

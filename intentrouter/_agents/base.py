@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, final
 
 from .._dispatch import follow_ups, outcomes
-from .._dispatch.registration import Registration
-from .._dispatch.tree import current_attempt
+from .._runtime.registration import Registration
+from .._runtime.tree import current_attempt
 from .._values import checks
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ErrorCode, RoutingStrategy, ShutdownReason

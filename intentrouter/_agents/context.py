@@ -4,9 +4,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._dispatch import follow_ups
-from .._dispatch.registration import Registration
-from .._dispatch.tree import Attempt, current_attempt
 from .._logs import FieldLogger, request_fields
+from .._runtime.checkpoints import json_object
+from .._runtime.lifecycle import in_lifecycle_hook
+from .._runtime.registration import Registration
+from .._runtime.tree import Attempt, current_attempt
 from .._values import checks
 from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
@@ -16,8 +18,6 @@ from .._values.intents import IntentRef
 from .._values.mappings import read_only
 from .._values.request import routing_options
 from .._values.response import AgentResponse
-from .checkpoints import json_object
-from .lifecycle import in_lifecycle_hook
 
 if TYPE_CHECKING:
     from .adapters import AgentProtocol

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from .._runtime.tree import Attempt
 from .._values.enums import RoutingStrategy
 from .._values.envelope import (
     IntentEnvelope,
@@ -24,7 +25,6 @@ from .._values.request import (
 )
 from .._values.response import AgentResponse
 from .scopes import cut_context, cut_metadata
-from .tree import Attempt
 
 
 def emit(

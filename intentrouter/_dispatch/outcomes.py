@@ -5,13 +5,13 @@ from time import perf_counter
 
 from .._logs import describe, request_fields
 from .._payloads.building import PayloadError
+from .._runtime.registration import payload_failure
+from .._runtime.tree import Attempt
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, IntentError, UnrecoverableError
 from .._values.response import UNSTAMPED, AgentResponse
 from .._values.text import type_name
-from .registration import payload_failure
-from .tree import Attempt
 
 
 def returned(attempt: Attempt, answer: object) -> AgentResponse:

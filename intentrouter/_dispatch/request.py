@@ -9,10 +9,17 @@ from typing import Any
 import attrs
 
 from .._agents.base import BaseAgent
-from .._agents.checkpoints import CheckpointStore, MemoryCheckpoints
 from .._logs import FieldLogger, request_fields, router_log
 from .._matching.plans import Plan, lesser
 from .._matching.table import Table
+from .._runtime.checkpoints import CheckpointStore, MemoryCheckpoints
+from .._runtime.hooks import Hooks, run_hooks
+from .._runtime.in_flight import InFlight
+from .._runtime.limits import NOT_AWAITED
+from .._runtime.registration import Binding, Registration
+from .._runtime.runtime import Settings
+from .._runtime.tree import Attempt, Request, agents_of, current_attempt
+from .._runtime.workers import Workers
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope
@@ -29,15 +36,8 @@ from .._values.request import (
 from .._values.response import AgentResponse
 from .._values.text import did_you_mean
 from .follow_ups import as_follow_up
-from .hooks import Hooks, run_hooks
-from .in_flight import InFlight
 from .isolation import copy_containers
-from .limits import NOT_AWAITED
-from .registration import Binding, Registration
-from .runtime import Settings
-from .tree import Attempt, Request, agents_of, current_attempt
 from .waiting import run_on_workers
-from .workers import Workers
 
 DIRECT, FALLBACK, BROADCAST, GATHER, PARALLEL = RoutingStrategy
 

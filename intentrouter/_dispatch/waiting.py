@@ -7,12 +7,12 @@ from operator import attrgetter
 from queue import Empty, SimpleQueue
 from time import perf_counter
 
+from .._runtime.limits import NOT_AWAITED
+from .._runtime.tree import Attempt
+from .._runtime.workers import Workers
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
 from .._values.response import AgentResponse
-from .limits import NOT_AWAITED
-from .tree import Attempt
-from .workers import Workers
 
 Run = Callable[[Attempt], AgentResponse]
 _Outcome = tuple[Attempt, AgentResponse | BaseException]

@@ -2,7 +2,7 @@
 
 import attrs
 
-from .._dispatch.registration import Binding
+from .._runtime.registration import Binding
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef
 from .._values.request import RoutingOptions

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import attrs
 
-from .._dispatch.registration import Binding
+from .._runtime.registration import Binding
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef, Pattern, pattern_names
 from .._values.request import FAN_OUT, NO_ROUTING, RoutingOptions

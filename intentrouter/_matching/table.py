@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect
 
-from .._dispatch.registration import Binding, Registration
+from .._runtime.registration import Binding, Registration
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
 from .._values.intents import ANY, IntentRef, Pattern, covers, pattern_names

@@ -11,10 +11,10 @@ import pluggy
 from .. import hookspecs
 from .._agents.registry import Registry
 from .._config import Tables
-from .._dispatch.hooks import Hook, Hooks
-from .._dispatch.registration import Registration
 from .._dispatch.request import Dispatcher
 from .._logs import describe, log_exception, router_log
+from .._runtime.hooks import Hook, Hooks
+from .._runtime.registration import Registration
 from .._values.errors import IntentRouterError, PluginError
 from .._values.mappings import EMPTY
 from .._values.text import did_you_mean, printable, quoted, type_name

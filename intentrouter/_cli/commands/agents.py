@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ..._dispatch.registration import Registration
+from ..._runtime.registration import Registration
 from ...wire import to_dict
 from ..routers import RouterSource
 from ..terminal import Output, json_option

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._agents.lifecycle import Lifecycle
+from .._dispatch.scopes import cut_context, cut_metadata, narrower
 from .._logs import log_exception
 from .._payloads import default_converter
 from .._payloads.building import PayloadError, payload_builder
@@ -19,8 +19,8 @@ from .._values.intents import IntentRef, Pattern
 from .._values.mappings import EMPTY
 from .._values.request import NO_CONTEXT, UNROUTED, IntentContext, evolve_path
 from .in_flight import InFlight
+from .lifecycle import Lifecycle
 from .runtime import Host
-from .scopes import cut_context, cut_metadata, narrower
 from .tree import Attempt
 
 if TYPE_CHECKING:

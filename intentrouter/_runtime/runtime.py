@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from .._agents.checkpoints import CheckpointStore
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ContextScope
 from .._values.envelope import IntentEnvelope
 from .._values.request import IntentContext
 from .._values.response import AgentResponse
+from .checkpoints import CheckpointStore
 
 if TYPE_CHECKING:
     from cattrs import Converter

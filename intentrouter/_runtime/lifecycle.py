@@ -7,14 +7,14 @@ from contextvars import ContextVar
 from logging import INFO, WARNING
 from typing import TYPE_CHECKING, Any
 
-from .._dispatch.tree import Attempt, attempts_on_this_stack, outside_any_attempt
 from .._logs import FieldLogger, describe
 from .._values.enums import AgentState, ErrorCode, ShutdownReason
 from .._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
 from .checkpoints import json_object
+from .tree import Attempt, attempts_on_this_stack, outside_any_attempt
 
 if TYPE_CHECKING:
-    from .._dispatch.registration import Registration
+    from .registration import Registration
 
 INITIALIZING, READY, PROCESSING, WAITING, SUSPENDED, TERMINATING, TERMINATED, FAILED = AgentState
 
