@@ -31,6 +31,7 @@ from ._values.errors import (
     LifecycleError,
     PluginError,
     RegistrationError,
+    RequestAborted,
     UnrecoverableError,
     WireError,
 )
@@ -78,6 +79,7 @@ __all__ = [
     "Priority",
     "Problem",
     "RegistrationError",
+    "RequestAborted",
     "ResponseMetadata",
     "Router",
     "RoutingMetadata",

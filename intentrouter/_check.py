@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import attrs
 
 from ._config import Config
+from ._logs import describe, log_exception, router_log
 from ._matching.table import Table
 from ._plugins.loading import PluginReport
+from ._runtime.hooks import Hook
 from ._runtime.registration import Registration
+from ._values import checks
 from ._values.enums import AgentState
 from ._values.intents import ANY, Pattern
 from ._values.text import did_you_mean, quoted
@@ -15,7 +18,9 @@ from ._values.text import did_you_mean, quoted
 
 @attrs.frozen(kw_only=True)
 class Problem:
-    """`kind` is `broken_plugin`, `failed_agent`, `unserved_emit` or `unknown_setting`."""
+    """`kind` is `broken_plugin`, `failed_agent`, `unserved_emit`, `unknown_setting` or a
+    plugin's own.
+    """
 
     kind: str
     message: str
@@ -28,6 +33,16 @@ def plugin_problems(reports: Iterable[PluginReport]) -> Iterator[Problem]:
             yield Problem(kind="broken_plugin", message=message)
 
 
+def problems_found_by(hooks: Iterable[Hook], router: object) -> Iterator[Problem]:
+    for hook in hooks:
+        try:
+            answer = hook.call({"router": router})
+            yield from checks.instances("What it returned", answer or (), Problem)
+        except Exception as error:
+            log_exception(router_log, f"{hook} raised", error, {})
+            yield Problem(kind="broken_plugin", message=f"{hook} raised {describe(error, False)}")
+
+
 def agent_problems(registrations: Mapping[str, Registration], table: Table) -> Iterator[Problem]:
     for name, registration in sorted(registrations.items()):
         if registration.lifecycle.state is AgentState.FAILED:
@@ -35,7 +50,7 @@ def agent_problems(registrations: Mapping[str, Registration], table: Table) -> I
         for text, pattern in zip(
             registration.definition.emits or (), registration.emits, strict=True
         ):
-            if not table.overlapping(pattern):
+            if not any(table.overlapping(pattern)):
                 message = f"Agent {name!r} emits {text!r}, which no agent serves."
                 yield Problem(kind="unserved_emit", message=message + _hint(table, pattern))
 
@@ -62,7 +77,7 @@ def _idle_settings(
             hint = did_you_mean(name, plugins)
             yield f"The plugin {quoted(name)} is configured, but not loaded.{hint}"
     for text, pattern, options in table.policies.all:
-        serving = {binding.registration.name for binding in table.overlapping(pattern)}
+        serving = {binding.agent for binding in table.overlapping(pattern)}
         if not serving:
             yield f"The route {text!r} matches nothing that is served.{_hint(table, pattern)}"
             continue
@@ -76,5 +91,5 @@ def _hint(table: Table, pattern: Pattern) -> str:
     others = sorted(
         {binding.capability.intent for binding in table.overlapping(Pattern(pattern.name, ANY))}
     )
-    close = others or table.near_misses(pattern.name, 1)
+    close = others or table.misspelling_of(pattern.name)
     return f" Did you mean {close[0]!r}?" if close else ""

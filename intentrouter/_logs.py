@@ -6,8 +6,7 @@ import traceback
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ._values.intents import IntentRef
-from ._values.request import IntentMetadata
+from ._values.envelope import IntentEnvelope
 from ._values.text import printable
 
 router_log = logging.getLogger("intentrouter")
@@ -58,11 +57,11 @@ def _as_text(parts: list[str]) -> str:
     return "\n".join(f"  {printable(line)}" for line in "".join(parts).rstrip("\n").split("\n"))
 
 
-def request_fields(intent: IntentRef, metadata: IntentMetadata) -> dict[str, Any]:
+def request_fields(envelope: IntentEnvelope) -> dict[str, Any]:
     return {
-        "intent": str(intent),
-        "trace_id": printable(metadata.trace_id or ""),
-        "correlation_id": printable(metadata.correlation_id or ""),
+        "intent": str(envelope.intent),
+        "trace_id": printable(envelope.metadata.trace_id or ""),
+        "correlation_id": printable(envelope.metadata.correlation_id or ""),
     }
 
 

@@ -3,16 +3,23 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import attrs
 
 from ._agents.adapters import AgentProtocol, as_base_agent, origin_of
 from ._agents.base import BaseAgent
 from ._agents.registry import Registry
-from ._check import Problem, agent_problems, plugin_problems, setting_problems, unknown_agents
+from ._check import (
+    Problem,
+    agent_problems,
+    plugin_problems,
+    problems_found_by,
+    setting_problems,
+    unknown_agents,
+)
 from ._config import Config, explicit_settings, parse_config, read_config
-from ._dispatch.request import Dispatcher
+from ._dispatch.request import route
 from ._logs import router_log
 from ._matching.explain import Explanation, explain
 from ._matching.plans import Policies
@@ -20,8 +27,9 @@ from ._matching.table import Table
 from ._payloads import check_converter, default_converter
 from ._plugins.loading import PluginReport, Plugins
 from ._runtime.checkpoints import CheckpointStore
-from ._runtime.runtime import Settings
-from ._runtime.tree import Request
+from ._runtime.hooks import notify
+from ._runtime.request_record import Request
+from ._runtime.runtime import Runtime, Settings
 from ._values import checks
 from ._values.enums import ContextScope, ErrorCode, RoutingStrategy, ShutdownReason
 from ._values.envelope import IntentEnvelope
@@ -36,6 +44,8 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from cattrs import Converter
+
+T = TypeVar("T")
 
 
 class Router:
@@ -93,9 +103,9 @@ class Router:
             policies[pattern] = checks.instance(f"routes[{pattern!r}]", options, RoutingOptions)
 
         self._table = Table(Policies(policies), settings.node_id)
-        self._dispatcher = Dispatcher(settings, self._table, self.register)
-        self._registry = Registry(self._dispatcher)
-        self._plugins = Plugins(self, self._dispatcher, self._registry, self._config.plugins)
+        self._runtime = Runtime(settings, self._table, self.register)
+        self._registry = Registry(self._runtime)
+        self._plugins = Plugins(self, self._runtime, self._registry, self._config.plugins)
         self._disabled: set[str] = set()
         self._start_failure: ErrorInfo | None = None
         if checkpoints is not None:
@@ -130,8 +140,8 @@ class Router:
                 "Build one with IntentEnvelope.create(), or call send(intent, payload)."
             )
         if not self._registry.started and (failure := self._start_for_a_request()):
-            return Request(envelope, None, self._dispatcher.settings).refuse(failure)
-        return self._dispatcher.route(envelope, EMPTY if services is None else _services(services))
+            return Request(self._runtime, envelope, None, EMPTY).refuse(failure)
+        return route(self._runtime, envelope, EMPTY if services is None else _services(services))
 
     def send(
         self,
@@ -145,10 +155,19 @@ class Router:
         fallback_agents: Iterable[str] = (),
         timeout: float | None = None,
         deadline: float | None = None,
+        headers: Mapping[str, str] | None = None,
+        correlation_id: str | None = None,
     ) -> AgentResponse:
         """Create an envelope and route it."""
         routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
-        envelope = IntentEnvelope.create(intent, payload, context=context, routing=routing)
+        envelope = IntentEnvelope.create(
+            intent,
+            payload,
+            context=context,
+            routing=routing,
+            headers=headers,
+            correlation_id=correlation_id,
+        )
         return self.route(envelope, services=services)
 
     def explain(
@@ -166,6 +185,7 @@ class Router:
             *plugin_problems(reports),
             *agent_problems(registrations, self._table),
             *setting_problems(self._config, self._table, agents, plugins),
+            *problems_found_by(self._runtime.hooks.check, self),
         ]
 
     @property
@@ -203,6 +223,12 @@ class Router:
         """Add a module or an instance with `@hookimpl` hooks. `name` picks its config table."""
         return self._plugins.add(obj, checks.optional_name("name", name))
 
+    def find_plugin(self, cls: type[T]) -> T:
+        """The first plugin of that class, such as one that the config made, or `PluginError`."""
+        if not isinstance(cls, type):
+            raise TypeError(f"find_plugin() takes a plugin's class, not {type_name(cls)}.")
+        return self._plugins.find(cls)
+
     def load_plugins(
         self, only: Iterable[str] | None = None, exclude: Iterable[str] = ()
     ) -> list[PluginReport]:
@@ -229,7 +255,7 @@ class Router:
         """Refuse new requests, wait for those in flight, then stop the agents and plugins."""
         self._registry.close(
             checks.seconds("timeout", timeout, zero=True),
-            lambda hooks: hooks.notify(hooks.shutdown, {"router": self}),
+            lambda hooks: notify(hooks.shutdown, {"router": self}),
         )
 
     def __enter__(self) -> Self:
@@ -254,7 +280,7 @@ class Router:
     @property
     def checkpoints(self) -> CheckpointStore:
         """Where agents' states are kept. It can be replaced until the router starts."""
-        return self._dispatcher.checkpoints
+        return self._runtime.checkpoints
 
     @checkpoints.setter
     def checkpoints(self, store: CheckpointStore) -> None:
@@ -264,17 +290,17 @@ class Router:
             )
         if self._registry.begun:
             raise LifecycleError("Replace router.checkpoints before the router starts.")
-        self._dispatcher.checkpoints = store
+        self._runtime.checkpoints = store
 
     @property
     def id(self) -> str:
         """What agents see as `context.router_id`."""
-        return self._dispatcher.id
+        return self._runtime.id
 
     @property
     def converter(self) -> "Converter":
         """The converter that builds this router's typed payloads."""
-        return self._dispatcher.settings.converter or default_converter()
+        return self._runtime.settings.converter or default_converter()
 
     @property
     def plugin_config(self) -> Mapping[str, Mapping[str, Any]]:

@@ -17,14 +17,23 @@ if TYPE_CHECKING:
         AgentState,
         ErrorInfo,
         IntentEnvelope,
+        Problem,
         Router,
     )
+    from .plugin_kit import Attempt, Request
 
 __all__ = [
     "intentrouter_admit",
+    "intentrouter_admit_attempt",
+    "intentrouter_after_admit",
     "intentrouter_agents",
+    "intentrouter_attempted",
+    "intentrouter_before_admit",
+    "intentrouter_check",
     "intentrouter_forward",
     "intentrouter_handle",
+    "intentrouter_late_outcome",
+    "intentrouter_retry",
     "intentrouter_route",
     "intentrouter_routed",
     "intentrouter_setup",
@@ -36,7 +45,9 @@ _hookspec = pluggy.HookspecMarker("intentrouter")
 
 
 @_hookspec
-def intentrouter_agents(config: Mapping[str, Any]) -> "Iterable[AgentProtocol] | None":
+def intentrouter_agents(
+    config: Mapping[str, Any], router: "Router"
+) -> "Iterable[AgentProtocol] | None":
     """Return the plugin's agents. It is called once for each router, so make new instances."""
 
 
@@ -46,37 +57,106 @@ def intentrouter_setup(router: "Router", config: Mapping[str, Any]) -> None:
 
 
 @_hookspec
+def intentrouter_check(router: "Router") -> "Iterable[Problem] | None":
+    """Return the faults that `router.check()` should list for this plugin."""
+
+
+@_hookspec
+def intentrouter_before_admit(
+    envelope: "IntentEnvelope", is_root: bool, request: "Request"
+) -> "ErrorInfo | None":
+    """Refuse or restore a request before any admit hook sees it."""
+
+
+@_hookspec
 def intentrouter_admit(
-    envelope: "IntentEnvelope", is_root: bool
+    envelope: "IntentEnvelope", is_root: bool, request: "Request"
 ) -> "IntentEnvelope | ErrorInfo | None":
     """Return None, a changed envelope for the same intent, or an `ErrorInfo` to refuse it.
 
-    Every implementation is asked in turn, before anything can answer, so authorise here.
+    Every implementation is asked in turn, before any cache can answer, so authorise here.
     `is_root` is false for the follow-ups of this router's agents.
     """
 
 
+@_hookspec
+def intentrouter_after_admit(
+    envelope: "IntentEnvelope", is_root: bool, request: "Request"
+) -> "ErrorInfo | None":
+    """Refuse or restore a request that is about to run, as all the admit hooks have left it."""
+
+
 @_hookspec(firstresult=True)
-def intentrouter_route(envelope: "IntentEnvelope", is_root: bool) -> "AgentResponse | None":
+def intentrouter_route(
+    envelope: "IntentEnvelope", is_root: bool, request: "Request"
+) -> "AgentResponse | None":
     """Wrap an admitted route (`wrapper=True`), or return a response in the agents' place."""
+
+
+@_hookspec
+def intentrouter_admit_attempt(
+    definition: "AgentDefinition",
+    envelope: "IntentEnvelope",
+    request: "Request",
+    attempt: "Attempt",
+) -> "ErrorInfo | None":
+    """Before a worker is taken: fail the attempt with an `ErrorInfo`, restore it or set headers."""
 
 
 @_hookspec(firstresult=True)
 def intentrouter_handle(
-    definition: "AgentDefinition", envelope: "IntentEnvelope"
+    definition: "AgentDefinition",
+    envelope: "IntentEnvelope",
+    request: "Request",
+    attempt: "Attempt",
 ) -> "AgentResponse | None":
     """Wrap one attempt, on the thread that runs it, or return a response in the agent's place."""
 
 
 @_hookspec
+def intentrouter_attempted(
+    definition: "AgentDefinition",
+    envelope: "IntentEnvelope",
+    response: "AgentResponse",
+    request: "Request",
+    attempt: "Attempt",
+) -> None:
+    """Observe an attempt's end, on the caller's side: refused, lost and timed-out ones too."""
+
+
+@_hookspec(firstresult=True)
+def intentrouter_retry(
+    definition: "AgentDefinition",
+    envelope: "IntentEnvelope",
+    response: "AgentResponse",
+    request: "Request",
+    attempt: "Attempt",
+) -> float | None:
+    """After a failed attempt: the seconds to wait before its agent is tried again, or None."""
+
+
+@_hookspec
+def intentrouter_late_outcome(
+    definition: "AgentDefinition",
+    envelope: "IntentEnvelope",
+    response: "AgentResponse",
+    request: "Request",
+    attempt: "Attempt",
+) -> None:
+    """Observe what an abandoned attempt answered in the end, with all the tokens that it spent."""
+
+
+@_hookspec
 def intentrouter_routed(
-    envelope: "IntentEnvelope", response: "AgentResponse", is_root: bool
+    envelope: "IntentEnvelope", response: "AgentResponse", is_root: bool, request: "Request"
 ) -> None:
     """Observe a finished route, refused ones too."""
 
 
 @_hookspec
-def intentrouter_forward(envelope: "IntentEnvelope") -> Mapping[str, str] | None:
+def intentrouter_forward(
+    envelope: "IntentEnvelope", request: "Request", attempt: "Attempt"
+) -> Mapping[str, str] | None:
     """Return headers to add to an envelope that a proxy is about to send elsewhere."""
 
 

@@ -7,6 +7,7 @@ import attrs
 
 from ._config import read_table
 from ._http_access import HttpAccess, HttpRefusal, check_token, read_token
+from ._plugins.records import Attempt, Request
 from ._values.errors import ConfigError
 from ._values.intents import ANY, IntentRef, Pattern, as_intent
 from ._values.mappings import IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
@@ -15,9 +16,11 @@ from ._values.text import did_you_mean, fold_key, printable, type_name
 __all__ = [
     "IDEMPOTENCY_KEY",
     "SENSITIVE_WORDS",
+    "Attempt",
     "HttpAccess",
     "HttpRefusal",
     "IntentPattern",
+    "Request",
     "check_token",
     "did_you_mean",
     "fold_key",

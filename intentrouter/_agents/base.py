@@ -1,11 +1,13 @@
-"""The base class of agents, and `handle()`, the only way into one."""
+"""The base class of agents. Its `handle()`, the only way into one, is in `_dispatch/attempt`."""
 
 from collections.abc import Iterable
-from typing import Any, final
+from typing import Any
 
-from .._dispatch import follow_ups, outcomes
+from .._dispatch.attempt import Handler
+from .._dispatch.follow_ups import new_follow_up
+from .._dispatch.request import emit, route
+from .._runtime.current import current_attempt
 from .._runtime.registration import Registration
-from .._runtime.tree import current_attempt
 from .._values import checks
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ErrorCode, RoutingStrategy, ShutdownReason
@@ -27,11 +29,11 @@ HANDLERS = {
 }
 
 
-class BaseAgent:
+class BaseAgent(Handler):
     """Subclass it, give it a `definition`, and write `handle_intent`."""
 
     definition: AgentDefinition
-    _registration: Registration | None = None
+    _registered_as: Registration | None = None
 
     def __init__(self, definition: AgentDefinition | None = None) -> None:
         if definition is not None:
@@ -40,7 +42,7 @@ class BaseAgent:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         for base in cls.__mro__:
-            if base is not BaseAgent and "handle" in vars(base):
+            if base is not Handler and "handle" in vars(base):
                 how = "defines" if base is cls else f"inherits from {base.__name__}"
                 raise TypeError(
                     f"{cls.__name__} {how} handle(), which only BaseAgent may define. Put the "
@@ -49,34 +51,12 @@ class BaseAgent:
         for name in HANDLERS:
             checks.synchronous(f"{cls.__name__}.{name}", getattr(cls, name))
 
-    @final
-    def handle(self, env: IntentEnvelope) -> AgentResponse:
-        """Guard and run `handle_intent`, and stamp its response. Failures are responses too."""
-        attempt = current_attempt.get()
-        if attempt is None or attempt.begun or attempt.registration.agent is not self:
-            return self.__handle_directly(env)
-        attempt.begun = True
-        registration = attempt.registration
-        try:
-            if refusal := registration.enter(attempt):
-                return attempt.finish(None, refusal)
-            seen = registration.view(attempt, env)
-            if not isinstance(seen, IntentEnvelope):
-                return attempt.finish(None, seen)
-            try:
-                answer = self.handle_intent(seen)
-            except Exception as error:
-                return outcomes.raised(attempt, error, seen)
-            return outcomes.returned(attempt, answer)
-        finally:
-            registration.in_flight.leave(attempt)
-
-    def __handle_directly(self, env: IntentEnvelope) -> AgentResponse:
-        """Someone other than the router called: have the router set up a call, without hooks."""
+    def _handle_without_router(self, env: IntentEnvelope) -> AgentResponse:
+        """Someone else called `handle()`: have the router set up an attempt, without hooks."""
         checks.instance("env", env, IntentEnvelope)
-        registration = self._registration
+        registration = self._registered_as
         if registration is not None and registration.in_flight.open:
-            return registration.host.route(env, only=registration)
+            return route(registration.runtime, env, only=registration)
         ids, name = traced(env.metadata), self.definition.name
         stamp = ResponseMetadata(
             agent=name,
@@ -91,10 +71,6 @@ class BaseAgent:
             return AgentResponse(error=registration.lifecycle.not_ready(), metadata=stamp)
         error = ErrorInfo(ErrorCode.AGENT_NOT_READY, self.__no_router())
         return AgentResponse(error=error, metadata=stamp)
-
-    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
-        """Do the work. Many threads may be in here at once, up to `max_concurrency`."""
-        raise NotImplementedError
 
     def on_start(self) -> None:
         """Open what the agent needs. Runs once, before the first call."""
@@ -127,19 +103,19 @@ class BaseAgent:
     def state(self) -> AgentState:
         return (
             AgentState.INITIALIZING
-            if self._registration is None
-            else self._registration.lifecycle.state
+            if self._registered_as is None
+            else self._registered_as.lifecycle.state
         )
 
     @property
     def context(self) -> AgentContext:
         """The agent's view of its router, bound to the call under way if there is one."""
-        if self._registration is None:
+        if self._registered_as is None:
             raise LifecycleError(self.__no_router())
-        attempt = current_attempt.get()
+        attempt = current_attempt()
         return AgentContext(
-            self._registration,
-            attempt if attempt and attempt.registration is self._registration else None,
+            self._registered_as,
+            attempt if attempt and attempt.registration is self._registered_as else None,
         )
 
     def emit_intent(
@@ -155,12 +131,12 @@ class BaseAgent:
     ) -> AgentResponse:
         """Route a follow-up from the top, and return its response."""
         routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
-        attempt = current_attempt.get()
-        if attempt is None or attempt.registration is not self._registration:
-            if self._registration is None:
+        attempt = current_attempt()
+        if attempt is None or attempt.registration is not self._registered_as:
+            if self._registered_as is None:
                 raise LifecycleError(self.__no_router())
-            raise no_call_error("emit_intent", self._registration.name)
-        return follow_ups.emit(attempt, intent, payload, routing)
+            raise no_call_error("emit_intent", self._registered_as.name)
+        return emit(attempt, new_follow_up(attempt, intent, payload, routing))
 
     error = staticmethod(error_info)
 

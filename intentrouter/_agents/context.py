@@ -3,12 +3,14 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._dispatch import follow_ups
+from .._dispatch import follow_ups, guards
+from .._dispatch.request import emit
 from .._logs import FieldLogger, request_fields
+from .._runtime.attempt_record import Attempt
 from .._runtime.checkpoints import json_object
+from .._runtime.current import current_attempt
 from .._runtime.lifecycle import in_lifecycle_hook
 from .._runtime.registration import Registration
-from .._runtime.tree import Attempt, current_attempt
 from .._values import checks
 from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
@@ -17,7 +19,7 @@ from .._values.ids import AgentId
 from .._values.intents import IntentRef
 from .._values.mappings import read_only
 from .._values.request import routing_options
-from .._values.response import AgentResponse
+from .._values.response import AgentResponse, TokenUsage
 
 if TYPE_CHECKING:
     from .adapters import AgentProtocol
@@ -35,8 +37,17 @@ def error_info(
     retryable: bool | None = None,
     final: bool | None = None,
     details: Mapping[str, Any] | None = None,
+    retry_after: float | None = None,
 ) -> ErrorInfo:
-    """Describe a failure, for `AgentResponse.failure`."""
+    """Describe a failure, for `AgentResponse.failure`.
+
+    `retry_after` says in how many seconds another try may succeed, and makes it retryable.
+    """
+    if retry_after is not None:
+        if retryable is False:
+            raise ValueError("retry_after makes an error retryable. Drop retryable=False.")
+        seconds = checks.seconds("retry_after", retry_after, zero=True)
+        retryable, details = True, {**checks.mapping("details", details), "retry_after": seconds}
     return ErrorInfo(code, message, retryable=retryable, final=final, details=details)
 
 
@@ -63,7 +74,7 @@ class AgentContext:
 
     @property
     def router_id(self) -> str:
-        return self._registration.host.id
+        return self._registration.runtime.id
 
     @property
     def config(self) -> Mapping[str, Any]:
@@ -74,17 +85,15 @@ class AgentContext:
     def logger(self) -> FieldLogger:
         """Logs to `intentrouter.agents.<name>`, with the call's ids on each record."""
         attempt = self._attempt
-        fields = (
-            request_fields(attempt.envelope.intent, attempt.request.metadata) if attempt else {}
-        )
+        fields = request_fields(attempt.envelope) if attempt else {}
         return FieldLogger(self._registration.log, {"agent": self._registration.name, **fields})
 
     def service(self, key: Hashable) -> Any:
         """The request's service of that key, else the router's. Raises `KeyError` if neither."""
         if self._attempt is not None and key in self._attempt.request.services:
             return self._attempt.request.services[key]
-        if key in self._registration.host.settings.services:
-            return self._registration.host.settings.services[key]
+        if key in self._registration.runtime.settings.services:
+            return self._registration.runtime.settings.services[key]
         raise MissingServiceError(
             f"Agent {self._registration.name!r} needs the service {key!r}. "
             "Pass it as services={...} to Router(), route() or send()."
@@ -98,11 +107,11 @@ class AgentContext:
                 f"Agent {registration.name!r} has been unregistered, so its checkpoint may be a "
                 "successor's by now. Return as soon as is_stopping() is true."
             )
-        registration.host.checkpoints.save(registration.name, json_object(state))
+        registration.runtime.checkpoints.save(registration.name, json_object(state))
 
     def register(self, agent: "AgentProtocol") -> None:
         """Add an agent to the router as this one's child, so that it stops when this one does."""
-        self._registration.host.register(agent, parent=self._registration.name)
+        self._registration.runtime.register(agent, parent=self._registration.name)
 
     def emit_intent(
         self,
@@ -117,16 +126,21 @@ class AgentContext:
     ) -> AgentResponse:
         """Route a follow-up from the top, and return its response."""
         routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
-        return follow_ups.emit(self._attempt_for("emit_intent"), intent, payload, routing)
+        attempt = self._attempt_for("emit_intent")
+        return emit(attempt, follow_ups.new_follow_up(attempt, intent, payload, routing))
 
     error = staticmethod(error_info)
 
     def is_stopping(self) -> bool:
         """Is it time to wrap up, because time is out, nobody waits, or the agent is stopping?"""
         attempt = self._attempt
-        return self._registration.lifecycle.stopping or (
-            attempt is not None and (attempt.ended or attempt.timed_out)
-        )
+        stopping = self._registration.lifecycle.stopping
+        if attempt is None:
+            return stopping
+        if stopping or attempt.ended or attempt.timed_out or attempt.request.aborted:
+            attempt.saw_stopping = True
+            return True
+        return False
 
     def time_left(self) -> float | None:
         """Seconds until the nearest timeout or deadline, or None if there is neither."""
@@ -142,11 +156,17 @@ class AgentContext:
         with self._registration.lock:
             attempt.extra = read_only({**attempt.extra, checks.instance("key", key, str): value})
 
+    def add_usage(self, usage: TokenUsage) -> None:
+        """Count tokens as they are spent, so that they outlive an exception or a timeout.
+
+        They add to the usage that the agent returns.
+        """
+        self._attempt_for("add_usage").add_usage(checks.instance("usage", usage, TokenUsage))
+
     def has_feature(self, name: str) -> bool:
         """Does the host grant this feature to the request?"""
-        return self._registration.has_feature(
-            name, self._attempt_for("has_feature").envelope.context
-        )
+        context = self._attempt_for("has_feature").envelope.context
+        return guards.has_feature(self._registration, name, context)
 
     def can_access(self, resource_type: str, resource_id: str | None = None) -> bool:
         """Does the agent hold `access:<resource_type>`, and does that cover the resource?"""
@@ -192,9 +212,7 @@ class AgentContext:
         """For a proxy: route a follow-up that was built elsewhere."""
         attempt = self._attempt_for("route")
         checks.instance("envelope", envelope, IntentEnvelope)
-        return self._registration.host.follow_up(
-            follow_ups.as_follow_up(attempt, envelope), attempt
-        )
+        return emit(attempt, follow_ups.as_follow_up(attempt, envelope))
 
     def adopt(self, response: AgentResponse) -> AgentResponse:
         """For a proxy: take in a remote response's follow-ups, and return it to answer with."""
@@ -222,7 +240,7 @@ def no_call_error(method: str, agent: str) -> LifecycleError:
 
 def current_context() -> AgentContext:
     """The context of the agent whose handler or lifecycle hook is running."""
-    if attempt := current_attempt.get():
+    if attempt := current_attempt():
         return AgentContext(attempt.registration, attempt)
     if registration := in_lifecycle_hook.get():
         return AgentContext(registration, None)

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
-from .._dispatch.request import Dispatcher
+from .._runtime.current import attempts_on_this_stack
 from .._runtime.hooks import Hooks
 from .._runtime.lifecycle import in_lifecycle_hook
 from .._runtime.registration import Registration
-from .._runtime.tree import Request, attempts_on_this_stack
+from .._runtime.request_record import Request
+from .._runtime.runtime import Runtime
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ShutdownReason
 from .._values.errors import AgentInitializationError, LifecycleError, RegistrationError
@@ -24,9 +25,10 @@ _GRACE = 1  # seconds at close for the calls that no request waits for
 
 
 class Registry:
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self.registrations: dict[str, Registration] = {}
+        self._agents: dict[str, BaseAgent] = {}
         self._unstopped: dict[
             Registration, None
         ] = {}  # in starting order; unregistered ones linger
@@ -48,10 +50,10 @@ class Registry:
         if not self.lock.acquire(blocking=False):
             self.begun = self.started  # a start that another thread had under way is taken up anew
         self._make_locks()
-        dispatcher = self._dispatcher
-        dispatcher.in_flight.forget_threads()
-        dispatcher.table.forget_threads()
-        dispatcher.workers.forget_threads()
+        runtime = self._runtime
+        runtime.in_flight.forget_threads()
+        runtime.table.forget_threads()
+        runtime.workers.forget_threads()
         for registration in self._unstopped:
             registration.forget_threads()
 
@@ -59,8 +61,7 @@ class Registry:
         """A snapshot, so that it can be read while other threads register."""
         cache = self._snapshot  # taken first: after a change meanwhile, this one is thrown away
         if not cache:
-            registrations = self.registrations.copy()
-            cache.append(read_only({name: each.agent for name, each in registrations.items()}))
+            cache.append(read_only(self._agents.copy()))
         return cache[0]
 
     def find(self, name: str) -> Registration:
@@ -91,16 +92,19 @@ class Registry:
                     f"Two agents are named {name!r}: {self.registrations[name].origin} and "
                     f"{origin}. Rename one of them."
                 )
-            if agent._registration is not None:
+            if agent._registered_as is not None:
                 raise RegistrationError(
                     f"This instance of agent {name!r} has been given to a router before. "
                     "An instance serves one router, once: make a new one."
                 )
             above = None if parent is None else self.find(parent)
             registration = Registration(
-                agent, definition, self._dispatcher, origin=origin, parent=above, config=config
+                agent, definition, self._runtime, origin=origin, parent=above, config=config
             )
-            agent._registration = self.registrations[name] = registration
+            agent._registered_as = self.registrations[name] = registration
+            self._agents[name] = agent
+            if above is not None:
+                above.children[registration] = None
             self._snapshot = []
             if definition is not agent.definition:
                 vars(agent)["definition"] = definition
@@ -112,20 +116,20 @@ class Registry:
                 self.unregister(name, ShutdownReason.ERROR)
                 raise
             if registration.registered:
-                self._dispatcher.table.add(registration)
+                self._runtime.table.add(registration.bindings)
             return registration
 
     def unregister(self, name: str, reason: ShutdownReason) -> None:
         with self.lock:
-            family = {self.find(name): reason}
-            for registration in self.registrations.values():  # parents come before their children
-                if registration.parent in family:
-                    family[registration] = ShutdownReason.PARENT_TERMINATED
+            family = [self.find(name)]
+            for parent in family:  # it grows as it is read, so parents come before their children
+                family.extend(parent.children)
             for registration in family:
                 self._withdraw(registration)
                 registration.lifecycle.stopping = True
         cutoff = perf_counter() + _UNREGISTER_TIMEOUT
-        for registration, why in reversed(family.items()):
+        for registration in reversed(family):
+            why = reason if registration is family[0] else ShutdownReason.PARENT_TERMINATED
             registration.lifecycle.stop(why, max(0.0, cutoff - perf_counter()), checkpoint=False)
             self._unstopped.pop(registration, None)
 
@@ -135,19 +139,21 @@ class Registry:
             if registration.registered and self.begun:
                 self.unregister(registration.name, ShutdownReason.ERROR)
             elif registration.registered:
+                self._agents[registration.name]._registered_as = None
                 self._withdraw(registration)
                 del self._unstopped[registration]
-                registration.agent._registration = None
 
     def _withdraw(self, registration: Registration) -> None:
         registration.registered = False
-        del self.registrations[registration.name]
+        del self.registrations[registration.name], self._agents[registration.name]
+        if registration.parent is not None:
+            del registration.parent.children[registration]
         self._snapshot = []
-        self._dispatcher.table.remove(registration)
+        self._runtime.table.remove(registration.bindings)
 
     def start(self) -> None:
         if any(
-            attempt.registration.host is self._dispatcher for attempt in attempts_on_this_stack()
+            attempt.registration.runtime is self._runtime for attempt in attempts_on_this_stack()
         ):
             return  # an `on_start` sent this request, and holds the lock while it waits for it
         with self.lock:
@@ -174,19 +180,19 @@ class Registry:
         try:
             registration.lifecycle.start()
         except AgentInitializationError:
-            if self._dispatcher.settings.strict:
+            if self._runtime.settings.strict:
                 raise
 
     def close(self, timeout: float, shutdown: Callable[[Hooks], object]) -> None:
         """Each step can be taken twice, so a close that was interrupted can be called again."""
-        dispatcher, hook_of = self._dispatcher, in_lifecycle_hook.get()
+        runtime, hook_of = self._runtime, in_lifecycle_hook.get()
         attempts = [
             attempt
             for attempt in attempts_on_this_stack()
-            if attempt.registration.host is dispatcher
+            if attempt.registration.runtime is runtime
         ]
-        own = {*(attempt.request for attempt in attempts), *dispatcher.in_flight.on_this_thread()}
-        awaited = own or (hook_of is not None and hook_of.host is dispatcher)
+        own = {*(attempt.request for attempt in attempts), *runtime.in_flight.on_this_thread()}
+        awaited = own or (hook_of is not None and hook_of.runtime is runtime)
         self._refuse_requests()  # before the lock, which a slow `on_start` may hold
         if not self._closing.acquire(blocking=not awaited):
             return  # the close under way is waiting for this very thread
@@ -199,14 +205,14 @@ class Registry:
     def _close(
         self, timeout: float, own: set[Request], shutdown: Callable[[Hooks], object]
     ) -> None:
-        dispatcher = self._dispatcher
+        runtime = self._runtime
         try:
             self._mid_close = True
             with self.lock:
                 registrations = self._refuse_requests()
             cutoff = perf_counter() + timeout
             if not self._shut_down:
-                dispatcher.in_flight.drain(
+                runtime.in_flight.drain(
                     timeout, lambda request: not (request.response or request in own)
                 )
             cutoff = min(cutoff, perf_counter() + _GRACE)
@@ -215,8 +221,8 @@ class Registry:
                 registration.lifecycle.stop(
                     ShutdownReason.SYSTEM_SHUTDOWN, patience, checkpoint=True
                 )
-            dispatcher.workers.close()
-            hooks, dispatcher.hooks = dispatcher.hooks, Hooks(dispatcher.settings)
+            runtime.workers.close()
+            hooks, runtime.hooks = runtime.hooks, Hooks()
             self._shut_down = True
             shutdown(hooks)
         finally:
@@ -224,11 +230,14 @@ class Registry:
 
     def _refuse_requests(self) -> list[Registration]:
         """Shut the door and tell the agents, which are returned in starting order."""
-        self._dispatcher.in_flight.open = False
+        self._runtime.in_flight.open = False
         self.closed = True
         registrations = list(self._unstopped)
         for registration in registrations:
             registration.lifecycle.stopping = True
+        for root in self._runtime.in_flight.inside.copy():
+            for request in root.unfinished():
+                request.wake()  # one that waits to retry gives that up
         return registrations
 
 

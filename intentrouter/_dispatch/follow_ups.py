@@ -1,23 +1,19 @@
-"""The envelopes that a call sends on: its follow-ups, and its own for a proxy."""
+"""The envelopes that an attempt sends on: its follow-ups, and its own for a proxy."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-import attrs
-
-from .._runtime.tree import Attempt
+from .._runtime.attempt_record import Attempt
+from .._runtime.hooks import attempt_arguments, notify
+from .._values import checks
 from .._values.enums import RoutingStrategy
-from .._values.envelope import (
-    IntentEnvelope,
-    evolve_envelope,
-)
+from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.ids import new_id
 from .._values.intents import IntentRef, as_intent
-from .._values.mappings import read_only
+from .._values.mappings import is_idempotency_key, read_only
 from .._values.request import (
     NO_CONTEXT,
-    UNROUTED,
     RoutingMetadata,
     RoutingOptions,
     evolve_metadata,
@@ -27,98 +23,86 @@ from .._values.response import AgentResponse
 from .scopes import cut_context, cut_metadata
 
 
-def emit(
+def new_follow_up(
     attempt: Attempt, intent: IntentRef | str, payload: Any, routing: RoutingOptions
-) -> AgentResponse:
-    parent = attempt.request.metadata
-    envelope = evolve_envelope(
-        attempt.envelope,
-        as_intent(intent),
-        {} if payload is None else payload,
-        attempt.envelope.context,
-        evolve_metadata(
-            parent,
-            new_id(),
-            new_id(),
-            parent.correlation_id,
-            parent.request_id,
-            attempt.registration.name,
-            datetime.now(UTC),
-        ),
-        routing,
-        _one_deeper(attempt),
+) -> IntentEnvelope:
+    """An envelope with new ids, and the context, correlation and headers of the request."""
+    above = attempt.request.envelope
+    metadata = evolve_metadata(
+        above.metadata,
+        request_id=new_id(),
+        trace_id=new_id(),
+        causation_id=above.metadata.request_id,
+        source=attempt.binding.agent,
+        created_at=datetime.now(UTC),
     )
-    return attempt.registration.host.follow_up(envelope, attempt)
+    payload = {} if payload is None else payload
+    return evolve_envelope(
+        above, as_intent(intent), payload, above.context, metadata, routing, _one_deeper(attempt)
+    )
 
 
 def as_follow_up(attempt: Attempt, envelope: IntentEnvelope) -> IntentEnvelope:
-    """Make an envelope that was built elsewhere descend from the call.
+    """Make an envelope that was built elsewhere descend from the attempt.
 
-    It keeps its ids, unless they are the call's own or an earlier follow-up's.
+    It keeps its ids, unless they are the attempt's own or an earlier follow-up's.
     """
-    given, parent = envelope.metadata, attempt.request.metadata
-    reused = given.request_id == parent.request_id or any(
-        each.metadata.request_id == given.request_id for each in attempt.follow_ups
-    )
+    above = attempt.request.envelope
+    given, parent = envelope.metadata, above.metadata
+    reused = given.request_id == parent.request_id or given.request_id in attempt.follow_ups
     fresh_trace = reused or given.trace_id in (None, parent.trace_id)
+    own = attempt.headers.items()  # they are for the attempt alone, even if they come back
+    headers = {key: value for key, value in given.headers.items() if (key, value) not in own}
     metadata = evolve_metadata(
         given,
-        new_id() if reused else given.request_id,
-        new_id() if fresh_trace else given.trace_id,
-        parent.correlation_id,
-        parent.request_id,
-        attempt.registration.name,
-        given.created_at,
-        read_only({**parent.headers, **given.headers}),
+        request_id=new_id() if reused else given.request_id,
+        trace_id=new_id() if fresh_trace else given.trace_id,
+        correlation_id=parent.correlation_id,
+        causation_id=parent.request_id,
+        source=attempt.binding.agent,
+        headers=read_only({**parent.headers, **headers}),
     )
     context = envelope.context
-    if context is NO_CONTEXT or context is attempt.seen_context:  # none, or only what it was handed
-        context = attempt.envelope.context
-    return evolve_envelope(
-        attempt.envelope,
-        envelope.intent,
-        envelope.payload,
-        context,
-        metadata,
-        envelope.routing,
-        _one_deeper(attempt),
-    )
+    if context is NO_CONTEXT or context == attempt.seen_context:  # none, or what it was handed
+        context = above.context
+    path = _one_deeper(attempt)
+    return evolve_envelope(envelope, context=context, metadata=metadata, routing_metadata=path)
 
 
 def _one_deeper(attempt: Attempt) -> RoutingMetadata:
-    return evolve_path(
-        UNROUTED, (), attempt.envelope.routing_metadata.call_chain + attempt.registration.path
-    )
+    path = attempt.envelope.routing_metadata
+    return evolve_path(path, (), path.call_chain + attempt.registration.path)
 
 
 def forwarded(attempt: Attempt) -> IntentEnvelope:
-    host, own = attempt.registration.host, attempt.envelope
-    scope = host.settings.max_scope
+    request, own = attempt.request, attempt.envelope
     routing = RoutingOptions(
         strategy=RoutingStrategy.DIRECT,
-        target_agent=attempt.registration.name,
+        target_agent=attempt.binding.agent,
         deadline=attempt.time_left(),
-        max_hops=attempt.request.budget.left()
-        + 1,  # the remote attempt is this one, already paid for
+        max_hops=request.budget.left() + 1,  # the remote attempt is this one, already paid for
     )
-    envelope = attrs.evolve(own, metadata=attempt.request.metadata, routing=routing)
-    metadata = envelope.metadata
-    if headers := host.forwarded_headers(envelope):
-        metadata = attrs.evolve(metadata, headers={**metadata.headers, **headers})
-    return evolve_envelope(
-        attempt.envelope,
-        own.intent,
-        own.payload,
-        cut_context(own.context, scope),
-        cut_metadata(metadata, scope),
-        routing,
-        own.routing_metadata,
-    )
+    # The caller's key names the whole request, so a peer would take two steps for one.
+    headers = {
+        key: value
+        for key, value in own.metadata.headers.items()
+        if key in attempt.headers or not is_idempotency_key(key)
+    }
+
+    def add(answer: object) -> None:
+        headers.update(checks.mapping("the headers that it returned", answer, of=str))
+
+    arguments = {**attempt_arguments(attempt), "envelope": evolve_envelope(own, routing=routing)}
+    notify(request.runtime.hooks.forward, arguments, add)
+    scope = request.runtime.settings.max_scope
+    metadata = cut_metadata(evolve_metadata(own.metadata, headers=read_only(headers)), scope)
+    context = cut_context(own.context, scope)
+    return evolve_envelope(own, context=context, metadata=metadata, routing=routing)
 
 
 def adopt(attempt: Attempt, follow_ups: Iterable[AgentResponse]) -> None:
-    seen = {each.metadata.request_id for each in attempt.follow_ups}
     for follow_up in follow_ups:
-        if follow_up.metadata.request_id not in seen:
-            attempt.follow_ups.append(follow_up)
+        key = follow_up.metadata.request_id or new_id()
+        if key not in attempt.follow_ups:
+            attempt.follow_ups[key] = follow_up
             attempt.request.budget.charge(follow_up)

@@ -1,43 +1,42 @@
-"""Turning what `handle_intent` returned or raised into the call's response."""
+"""Turning what `handle_intent` returned or raised into the attempt's response."""
 
 import inspect
 from time import perf_counter
 
 from .._logs import describe, request_fields
 from .._payloads.building import PayloadError
-from .._runtime.registration import payload_failure
-from .._runtime.tree import Attempt
+from .._runtime.attempt_record import Attempt
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
-from .._values.errors import ErrorInfo, IntentError, UnrecoverableError
+from .._values.errors import ErrorInfo, IntentError, RequestAborted, UnrecoverableError
 from .._values.response import UNSTAMPED, AgentResponse
 from .._values.text import type_name
 
 
 def returned(attempt: Attempt, answer: object) -> AgentResponse:
+    name, build = attempt.binding.agent, attempt.binding.build_output
     if not isinstance(answer, AgentResponse):
-        return attempt.finish(
-            None, attempt.refusal or _not_a_response(attempt.registration.name, answer)
-        )
-    payload, error, usage, stamp = answer.payload, answer.error, answer.usage, answer.metadata
-    if usage is not None and stamp is not UNSTAMPED and _is_counted(attempt, answer):
-        usage = None
+        return attempt.finish(None, attempt.refusal or _not_a_response(name, answer))
+    if answer.usage is not None and not _is_counted(attempt, answer):
+        attempt.add_usage(answer.usage)
     if attempt.refusal is not None:
-        payload, error = None, attempt.refusal
-    elif error is None and attempt.binding.build_output is not None:
-        try:
-            payload = attempt.binding.build_output(payload)
-        except PayloadError as payload_error:
-            lead = f"What {attempt.registration.name!r} returned does not fit its output type"
-            payload, error = None, payload_failure(ErrorCode.INVALID_RESPONSE, lead, payload_error)
-    return attempt.finish(payload, error, usage)
+        return attempt.finish(None, attempt.refusal)
+    if answer.error is not None or build is None:
+        return attempt.finish(answer.payload, answer.error)
+    try:
+        payload = build(answer.payload)
+    except PayloadError as error:
+        lead = f"What {name!r} returned does not fit its output type"
+        return attempt.finish(None, payload_failure(ErrorCode.INVALID_RESPONSE, lead, error))
+    return attempt.finish(payload, None)
 
 
 def _is_counted(attempt: Attempt, answer: AgentResponse) -> bool:
     """Is this a follow-up's response, whose usage is in the tree already?"""
-    return any(
+    return answer.metadata is not UNSTAMPED and any(
         each.metadata.request_id == answer.metadata.request_id
-        for follow_up in attempt.finished_follow_ups()
+        for follow_up in attempt.follow_ups.copy().values()
+        if isinstance(follow_up, AgentResponse)
         for each in follow_up.walk()
     )
 
@@ -56,30 +55,35 @@ def _not_a_response(name: str, answer: object) -> ErrorInfo:
     )
 
 
+def payload_failure(
+    code: ErrorCode, lead: str, error: PayloadError, *, final: bool | None = None
+) -> ErrorInfo:
+    faults = [f"{each['path']}: {each['message']}" for each in error.errors[:3]]
+    if len(error.errors) > len(faults):
+        faults.append(f"and {len(error.errors) - len(faults)} more")
+    message = f"{lead}: {'; '.join(faults)}"
+    return ErrorInfo(code, message, final=final, details={"errors": error.errors})
+
+
 def raised(attempt: Attempt, error: Exception, env: IntentEnvelope) -> AgentResponse:
-    registration = attempt.registration
-    settings = registration.host.settings
-    fields = request_fields(env.intent, attempt.request.metadata)
+    registration, name = attempt.registration, attempt.binding.agent
+    settings = registration.runtime.settings
+    fields = request_fields(attempt.envelope)
     what = describe(error, settings.debug)
     try:
         registration.agent.on_error(error, env)
     except Exception as second:
-        registration.log_exception(
-            f"on_error of agent {registration.name!r} failed", second, fields
-        )
+        registration.log_exception(f"on_error of agent {name!r} failed", second, fields)
     if isinstance(error, UnrecoverableError):
         registration.lifecycle.fail(f"it raised {what}. Register a new instance in its place.")
     if isinstance(error, settings.propagate):
         raise error
     if isinstance(error, IntentError) and error.response.error is not None:
-        return attempt.finish(
-            None, attempt.refusal or _passed_up(attempt, error.response.error, error)
-        )
-    registration.log_exception(
-        f"Agent {registration.name!r} raised {type_name(error)}", error, fields
-    )
-    message = f"Agent {registration.name!r} raised {what}"
-    failure = ErrorInfo(ErrorCode.INTERNAL_AGENT_ERROR, message, exception=error)
+        failure = _passed_up(attempt, error.response.error, error)
+    else:
+        registration.log_exception(f"Agent {name!r} raised {type_name(error)}", error, fields)
+        message = f"Agent {name!r} raised {what}"
+        failure = ErrorInfo(ErrorCode.INTERNAL_AGENT_ERROR, message, exception=error)
     return attempt.finish(None, attempt.refusal or failure)
 
 
@@ -96,3 +100,18 @@ def _passed_up(attempt: Attempt, cause: ErrorInfo, error: IntentError) -> ErrorI
         cause=cause,
         exception=error,
     )
+
+
+def interrupted(attempt: Attempt, error: BaseException) -> AgentResponse:
+    """An abort ends the attempt, also from inside a group. Ctrl-C and its like pass on."""
+    abort: BaseException | None = error
+    if isinstance(error, BaseExceptionGroup) and not error.subgroup(
+        (KeyboardInterrupt, SystemExit)
+    ):
+        abort = error.subgroup(RequestAborted)
+        while isinstance(abort, BaseExceptionGroup):
+            abort = abort.exceptions[0]
+    if not isinstance(abort, RequestAborted):
+        raise error
+    attempt.request.abort(abort.error)  # the agent may have raised it by itself
+    return attempt.finish(None, attempt.request.aborted or abort.error)

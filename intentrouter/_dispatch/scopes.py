@@ -2,31 +2,35 @@
 
 from .._values.enums import ContextScope
 from .._values.mappings import without_secrets
-from .._values.request import IntentContext, IntentMetadata, evolve_context, evolve_metadata
+from .._values.request import (
+    NO_CONTEXT,
+    IntentContext,
+    IntentMetadata,
+    evolve_context,
+    evolve_metadata,
+)
 
-_WIDTH = {scope: width for width, scope in enumerate(ContextScope)}
+NONE, CORRELATION_ONLY, NODE_AND_CORRELATION, STUDIO_AND_NODE, STANDARD, FULL = ContextScope
+
 _NARROW_FIELDS = {
-    ContextScope.NONE: ("priority", "tags"),
-    ContextScope.CORRELATION_ONLY: ("priority", "tags"),
-    ContextScope.NODE_AND_CORRELATION: ("priority", "tags", "node_id"),
-    ContextScope.STUDIO_AND_NODE: ("priority", "tags", "node_id", "studio_id", "environment"),
+    NONE: ("priority", "tags"),
+    CORRELATION_ONLY: ("priority", "tags"),
+    NODE_AND_CORRELATION: ("priority", "tags", "node_id"),
+    STUDIO_AND_NODE: ("priority", "tags", "node_id", "studio_id", "environment"),
 }
 
 
-def narrower(one: ContextScope, other: ContextScope) -> ContextScope:
-    return min(one, other, key=_WIDTH.__getitem__)
-
-
 def cut_context(context: IntentContext, scope: ContextScope) -> IntentContext:
-    if scope is ContextScope.FULL:
+    if scope is FULL:
         return context
-    if scope is ContextScope.STANDARD:
+    if scope is STANDARD:
         baggage = without_secrets(context.baggage)
         return context if baggage is context.baggage else evolve_context(context, baggage=baggage)
-    return IntentContext(**{field: getattr(context, field) for field in _NARROW_FIELDS[scope]})
+    kept = {field: getattr(context, field) for field in _NARROW_FIELDS[scope]}
+    return evolve_context(NO_CONTEXT, **kept)
 
 
 def cut_metadata(metadata: IntentMetadata, scope: ContextScope) -> IntentMetadata:
-    if scope is not ContextScope.NONE:
+    if scope is not NONE:
         return metadata
     return evolve_metadata(metadata, correlation_id=None, causation_id=None)

@@ -1,72 +1,102 @@
-"""Running calls on workers, and waiting for them no longer than their timeouts."""
+"""Running attempts on workers, and waiting no longer than their timeouts or the request allow."""
 
-from collections.abc import Callable, Sequence
+import queue
 from contextvars import Context, copy_context
 from functools import partial
-from operator import attrgetter
-from queue import Empty, SimpleQueue
+from heapq import heappop, heappush
+from math import inf
 from time import perf_counter
 
+from .._runtime.attempt_record import Attempt
 from .._runtime.limits import NOT_AWAITED
-from .._runtime.tree import Attempt
-from .._runtime.workers import Workers
+from .._runtime.request_record import Request
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
 from .._values.response import AgentResponse
+from .attempt import run_attempt
 
-Run = Callable[[Attempt], AgentResponse]
 _Outcome = tuple[Attempt, AgentResponse | BaseException]
 
 # Seconds at a stretch. A Ctrl-C that lands on another thread is raised only when this one wakes.
 _LONGEST_WAIT = 0.5
-
-_cutoff = attrgetter("cutoff")
-
-
-def run_on_workers(
-    workers: Workers, attempts: Sequence[Attempt], run: Run, *, until_success: bool = False
-) -> dict[Attempt, AgentResponse]:
-    """Every call's response, in the order in which they ended."""
-    outcomes: SimpleQueue[_Outcome] = SimpleQueue()
-    responses: dict[Attempt, AgentResponse] = {}
-    by_cutoff = sorted(attempts, key=_cutoff)
-    for attempt in attempts:
-        if not workers.submit(
-            attempt.registration, partial(_work, copy_context(), run, attempt), outcomes.put
-        ):
-            responses[attempt] = attempt.finish(None, _no_worker(attempt, workers.limit))
-    won = False
-    for attempt in by_cutoff:
-        while attempt not in responses:
-            # After a win, take the outcomes that are in. `call.response` will not do for that:
-            # it is set before the handle hooks have had their say.
-            wait = 0.0 if won else max(0.0, attempt.cutoff - perf_counter())
-            try:
-                ended, outcome = outcomes.get(timeout=min(wait, _LONGEST_WAIT))
-            except Empty:
-                if won or perf_counter() >= attempt.cutoff:
-                    responses[attempt] = _abandon(
-                        attempt, NOT_AWAITED if won else attempt.timeout_error()
-                    )
-                continue
-            if ended in responses:
-                continue
-            if isinstance(outcome, BaseException):
-                raise outcome
-            responses[ended] = outcome
-            won = won or (until_success and outcome.ok)
-    return responses
+# Seconds that an aborted request gives its workers to unwind, so that they end in the tree.
+_GRACE = 0.1
 
 
-def _abandon(attempt: Attempt, error: ErrorInfo) -> AgentResponse:
-    """If only a hook is still running, the agent's tokens are spent, and so are counted."""
-    answer = attempt.response
-    return attempt.abandon(error, None if answer is None else answer.usage)
+class Waiter:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        # Looked up now and not at import, since gevent may have patched it in between.
+        self._inbox: queue.SimpleQueue[_Outcome | None] = queue.SimpleQueue()
+        request.inbox = self._inbox
+        self.running: set[Attempt] = set()
+        self._cutoffs: list[tuple[float, int, Attempt]] = []  # a heap, the earliest first
+        self._give_up_at = inf
+
+    def start(self, attempt: Attempt) -> None:
+        self.running.add(attempt)
+        heappush(self._cutoffs, (attempt.cutoff, id(attempt), attempt))
+        if attempt.response is None:  # else a plugin has refused or restored it: it needs no worker
+            workers = self._request.runtime.workers
+            work = partial(_work, copy_context(), attempt)
+            if workers.submit(attempt.registration, work, self._inbox.put):
+                return
+            attempt.finish(None, _no_worker(attempt, workers.limit))
+        self._inbox.put((attempt, run_attempt(attempt)))
+
+    def run(self, attempt: Attempt) -> AgentResponse:
+        """Start one attempt, and wait for its response."""
+        self.start(attempt)
+        while not (ended := self.next_ended()):
+            pass
+        return ended[1]
+
+    def pause(self, seconds: float) -> None:
+        """Wait that long, or until there is no point in it."""
+        until = min(perf_counter() + seconds, self._request.expires)
+        while self._request.may_wait() and perf_counter() < until:
+            self.next_ended(until)
+
+    def give_up(self) -> None:
+        """From now on take the outcomes that are in, and abandon the other attempts."""
+        self._give_up_at = 0
+
+    def next_ended(self, until: float = inf) -> tuple[Attempt, AgentResponse] | None:
+        """The next attempt to end or to run out of time. None if the wait ends without one."""
+        request, first, cutoff = self._request, self._first_to_expire(), inf
+        if request.cancelled:
+            self.give_up()
+        elif request.aborted:
+            self._give_up_at = min(self._give_up_at, perf_counter() + _GRACE)
+        if first is not None:
+            cutoff = min(first.cutoff, self._give_up_at)
+        wait = min(min(cutoff, until) - perf_counter(), _LONGEST_WAIT)
+        try:
+            # `attempt.response` will not do: it is set before the handle hooks have had their say.
+            outcome = self._inbox.get(timeout=max(wait, 0))
+        except queue.Empty:
+            if first is None or perf_counter() < cutoff:
+                return None
+            timed_out = first.cutoff < self._give_up_at
+            error = first.timeout_error() if timed_out else request.aborted or NOT_AWAITED
+            outcome = first, first.abandon(error)
+        if outcome is None or outcome[0] not in self.running:
+            return None
+        attempt, response = outcome
+        if isinstance(response, BaseException):
+            raise response
+        self.running.remove(attempt)
+        return attempt, response
+
+    def _first_to_expire(self) -> Attempt | None:
+        while self._cutoffs and self._cutoffs[0][2] not in self.running:
+            heappop(self._cutoffs)
+        return self._cutoffs[0][2] if self._cutoffs else None
 
 
-def _work(context: Context, run: Run, attempt: Attempt) -> _Outcome:
+def _work(context: Context, attempt: Attempt) -> _Outcome:
     try:
-        return attempt, context.run(run, attempt)
+        return attempt, context.run(run_attempt, attempt)
     except BaseException as error:  # to be raised on the caller's thread
         return attempt, error
 
@@ -74,6 +104,6 @@ def _work(context: Context, run: Run, attempt: Attempt) -> _Outcome:
 def _no_worker(attempt: Attempt, limit: int) -> ErrorInfo:
     return ErrorInfo(
         ErrorCode.AGENT_BUSY,
-        f"No worker thread is free for agent {attempt.registration.name!r}: calls that are "
-        f"still running hold too many of max_workers={limit}. Try later, or raise max_workers.",
+        f"No worker thread is free for agent {attempt.binding.agent!r}: calls that are still "
+        f"running hold too many of max_workers={limit}. Try later, or raise max_workers.",
     )

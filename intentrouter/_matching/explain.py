@@ -2,10 +2,10 @@
 
 import attrs
 
-from .._runtime.registration import Binding
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef
 from .._values.request import RoutingOptions
+from .bindings import Binding
 from .table import Table
 
 
@@ -38,11 +38,11 @@ def explain(table: Table, intent: IntentRef, asked: RoutingOptions) -> Explanati
     for step in plan.steps:
         if isinstance(step, str):
             name, reason = step, f"{named[step]}, but does not serve this intent"
-        elif (name := step.registration.name) in named:
+        elif (name := step.agent) in named:
             reason = f"{_match(step)}; {named[name]}"
         else:
             reason, above = _match(step) + _why_below(table, step, above), step
-        if isinstance(step, Binding) and (own := step.registration.definition.timeout) is not None:
+        if isinstance(step, Binding) and (own := step.definition.timeout) is not None:
             reason += f"; its own timeout is {own:g} s"
         candidates.append(Candidate(agent=name, reason=reason, serves=isinstance(step, Binding)))
     policy = table.policies.find(intent)
@@ -73,7 +73,7 @@ def _match(binding: Binding) -> str:
 def _why_below(table: Table, binding: Binding, above: Binding | None) -> str:
     if above is None:
         return ""
-    own, other = binding.registration.definition, above.registration.definition
+    own, other = binding.definition, above.definition
     reasons = (
         f"less specific than {other.name}",
         f"less specific version than {other.name}",

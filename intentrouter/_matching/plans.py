@@ -3,38 +3,44 @@
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
-import attrs
-
-from .._runtime.registration import Binding
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef, Pattern, pattern_names
 from .._values.request import FAN_OUT, NO_ROUTING, RoutingOptions
+from .bindings import Binding
 
 Number = TypeVar("Number", int, float)
 
 
-@attrs.frozen(eq=False, repr=False)
-class Plan:
-    """A step is an offer, or the name of an agent that was asked for and does not serve."""
+_CONCURRENT = frozenset({RoutingStrategy.GATHER, RoutingStrategy.PARALLEL})
 
-    strategy: RoutingStrategy
-    steps: tuple[Binding | str, ...]
-    options: RoutingOptions
+
+class Plan:
+    """A step is a binding, or the name of an agent that was asked for and does not serve."""
+
+    def __init__(
+        self, strategy: RoutingStrategy, steps: tuple[Binding | str, ...], options: RoutingOptions
+    ) -> None:
+        self.strategy = strategy
+        self.is_concurrent = strategy in _CONCURRENT
+        self.steps = steps
+        self.options = options
 
 
 class Candidates:
     """The agents that serve one intent, best first, and the policy for it."""
 
     def __init__(self, ranked: list[Binding], policy: RoutingOptions) -> None:
-        self.by_name = {binding.registration.name: binding for binding in ranked}
+        self.by_name = {binding.agent: binding for binding in ranked}
         self._all = tuple(ranked)
         self._regular = (
             tuple(binding for binding in ranked if binding.pattern.name != ANY) or self._all
         )
         self._policy = policy
-        self.default_plan = self._plan(policy)
+        self._usual_plan = self._plan(policy)
 
     def plan(self, asked: RoutingOptions) -> Plan:
+        if asked is NO_ROUTING:
+            return self._usual_plan
         return self._plan(asked if self._policy is NO_ROUTING else _merged(asked, self._policy))
 
     def _plan(self, options: RoutingOptions) -> Plan:
@@ -43,7 +49,7 @@ class Candidates:
         if not self._all:
             return Plan(strategy, (), options)
         if options.fallback_agents:
-            names = [target or self._all[0].registration.name, *options.fallback_agents]
+            names = [target or self._all[0].agent, *options.fallback_agents]
         elif target is not None:
             names = [target, *self.by_name] if strategy is RoutingStrategy.FALLBACK else [target]
         else:

@@ -1,15 +1,17 @@
 """The index from intents to the agents that serve them."""
 
 import threading
-from bisect import bisect
+from bisect import bisect, bisect_left
+from collections.abc import Callable, Iterable, Iterator
 
-from .._runtime.registration import Binding, Registration
-from .._values.enums import ErrorCode
+from .._values.enums import ErrorCode, RoutingStrategy
+from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo
 from .._values.intents import ANY, IntentRef, Pattern, covers, pattern_names
 from .._values.request import NO_ROUTING
-from .._values.text import nearest
-from .plans import Candidates, Policies
+from .._values.text import did_you_mean, nearest
+from .bindings import Binding
+from .plans import Candidates, Plan, Policies
 
 _SPARE_CACHE_ENTRIES = 1024
 
@@ -27,17 +29,17 @@ class Table:
 
     def _forget_answers(self) -> None:
         self._cache: dict[str, Candidates] = {}
-        self._spellings: tuple[list[str], list[str]] | None = None
+        self._sorted: dict[Callable[[str], str], list[str]] = {}
 
-    def add(self, registration: Registration) -> None:
+    def add(self, bindings: Iterable[Binding]) -> None:
         with self._lock:
-            for binding in registration.bindings:
+            for binding in bindings:
                 self._bindings.setdefault(binding.pattern.name, {})[binding] = None
             self._forget_answers()
 
-    def remove(self, registration: Registration) -> None:
+    def remove(self, bindings: Iterable[Binding]) -> None:
         with self._lock:
-            for binding in registration.bindings:
+            for binding in bindings:
                 same_name = self._bindings.get(binding.pattern.name, {})
                 same_name.pop(binding, None)
                 if not same_name:
@@ -50,10 +52,10 @@ class Table:
     def _match(self, intent: IntentRef) -> Candidates:
         policy = self.policies.find(intent)
         with self._lock:
-            best: dict[Registration, Binding] = {}
+            best: dict[str, Binding] = {}
             for binding in sorted(self._named(intent), key=self.rank):
                 if covers(binding.pattern.version, intent.version):
-                    best.setdefault(binding.registration, binding)
+                    best.setdefault(binding.agent, binding)
             candidates = Candidates(list(best.values()), policy.options if policy else NO_ROUTING)
             if best:  # callers can invent unknown names without end
                 if len(self._cache) >= 2 * len(self._bindings) + _SPARE_CACHE_ENTRIES:
@@ -68,16 +70,38 @@ class Table:
             return [binding for name in names for binding in self._bindings.get(name, ())]
 
     def rank(self, binding: Binding) -> tuple[int, int, bool, int, str]:
-        definition = binding.registration.definition
+        definition = binding.definition
         remote = definition.node_id not in (None, self._node_id)
         return *binding.pattern.vagueness, remote, definition.node_priority, definition.name
 
-    def overlapping(self, pattern: Pattern) -> list[Binding]:
-        """The offers that serve some intent which `pattern` matches."""
+    def plan_for(self, agent: str, bindings: Iterable[Binding], envelope: IntentEnvelope) -> Plan:
+        """The plan for a direct call of one agent, which no policy changes."""
+        matching = [each for each in bindings if each.pattern.matches(envelope.intent)]
+        step = min(matching, key=self.rank) if matching else agent
+        return Plan(RoutingStrategy.DIRECT, (step,), envelope.routing)
+
+    def overlapping(self, pattern: Pattern) -> Iterator[Binding]:
+        """The bindings that serve some intent which `pattern` matches."""
+        for name in self._names_overlapping(pattern.name):
+            for binding in self._bindings.get(name, {}).copy():
+                if binding.pattern.overlaps(pattern):
+                    yield binding
+
+    def _names_overlapping(self, name: str) -> Iterator[str]:
+        yield from dict.fromkeys(pattern_names(name))
+        if name.endswith(ANY):  # the names under a prefix sort next to each other
+            names, prefix = self._sorted_names(str), name.removesuffix(ANY)
+            for at in range(bisect_left(names, prefix), len(names)):
+                if not names[at].startswith(prefix):
+                    break
+                if names[at] != name:
+                    yield names[at]
+
+    def _sorted_names(self, key: Callable[[str], str]) -> list[str]:
         with self._lock:
-            names = self._bindings if pattern.name.endswith(ANY) else pattern_names(pattern.name)
-            bindings = [binding for name in names for binding in self._bindings.get(name, ())]
-        return [binding for binding in bindings if binding.pattern.overlaps(pattern)]
+            if key not in self._sorted:
+                self._sorted[key] = sorted(self._bindings, key=key)
+            return self._sorted[key]
 
     def other_versions(self, intent: IntentRef) -> list[str]:
         patterns = {binding.pattern for binding in self._named(intent)}
@@ -89,11 +113,20 @@ class Table:
             names = list(self._bindings)
         return _nearest_patterns(name, names, count, likeness)
 
+    def misspelling_of(self, name: str) -> list[str]:
+        """At most one name, found in a time that hardly grows with the table."""
+        return _nearest_patterns(name, self._neighbours(name), 1)
+
+    def not_served(self, intent: IntentRef, agent: str) -> ErrorInfo:
+        hint = did_you_mean(agent, self.candidates(intent).by_name)
+        message = f"No agent named {agent!r} serves {str(intent)!r}.{hint}"
+        return ErrorInfo(ErrorCode.ROUTING_ERROR, message)
+
     def not_found(self, intent: IntentRef) -> ErrorInfo:
         versions = self.other_versions(intent)
         if versions:
             advice = f"It is served as {', '.join(versions[:10])}."
-        elif close := _nearest_patterns(intent.name, self._neighbours(intent.name), 1):
+        elif close := self.misspelling_of(intent.name):
             advice = f"Did you mean {close[0]!r}?"
         else:
             advice = "Register an agent for it, or load the plugin that has one."
@@ -106,15 +139,9 @@ class Table:
         A slip leaves the name's start or its end whole, so the right one sorts next to it,
         forwards or backwards.
         """
-        with self._lock:
-            if self._spellings is None:
-                self._spellings = (
-                    sorted(self._bindings, key=str.lower),
-                    sorted(self._bindings, key=_backwards),
-                )
-            spellings = self._spellings
         close = []
-        for names, key in zip(spellings, (str.lower, _backwards), strict=True):
+        for key in (str.lower, _backwards):
+            names = self._sorted_names(key)
             at = bisect(names, key(name), key=key)
             close += names[max(0, at - 2) : at + 2]
         return close

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 import pluggy
@@ -11,10 +11,10 @@ import pluggy
 from .. import hookspecs
 from .._agents.registry import Registry
 from .._config import Tables
-from .._dispatch.request import Dispatcher
 from .._logs import describe, log_exception, router_log
-from .._runtime.hooks import Hook, Hooks
+from .._runtime.hooks import Hook, Hooks, notify
 from .._runtime.registration import Registration
+from .._runtime.runtime import Runtime
 from .._values.errors import IntentRouterError, PluginError
 from .._values.mappings import EMPTY
 from .._values.text import did_you_mean, printable, quoted, type_name
@@ -23,7 +23,7 @@ from .rules import PROJECT, Manager, check_hooks, keywords
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-    from .._router import Router
+T = TypeVar("T")
 
 
 @attrs.frozen(kw_only=True)
@@ -48,10 +48,10 @@ class _Loading:
 
 class Plugins:
     def __init__(
-        self, router: "Router", dispatcher: Dispatcher, registry: Registry, tables: Tables
+        self, router: object, runtime: Runtime, registry: Registry, tables: Tables
     ) -> None:
         self._router = router
-        self._dispatcher = dispatcher
+        self._runtime = runtime
         self._registry = registry
         self._tables = tables
         self._manager = Manager(PROJECT)
@@ -76,6 +76,15 @@ class Plugins:
         with self._registry.lock:
             self._registry.expect_open("add a plugin")
             return self._load(PluginReport(name=name or self._free_name(plugin)), lambda: plugin)
+
+    def find(self, type_: type[T]) -> T:
+        for _, plugin in self._manager.list_name_plugin():
+            if isinstance(plugin, type_):
+                return plugin
+        raise PluginError(
+            f"This router has no {type_.__name__} plugin. Add one with Router(plugins=[...]), "
+            "or give its table in the config."
+        )
 
     def load_installed(
         self, only: Collection[str] | None, exclude: Collection[str]
@@ -132,22 +141,22 @@ class Plugins:
             owner = next((each.distribution for each in self.reports if each.name == name), None)
             raise PluginError(f"Its name is taken by {owner or 'another plugin'}. Keep only one.")
         check_hooks(self._manager, plugin)
-        undo.callback(setattr, self._dispatcher, "checkpoints", self._dispatcher.checkpoints)
+        undo.callback(setattr, self._runtime, "checkpoints", self._runtime.checkpoints)
         undo.callback(self._remove, name)
         self._manager.register(plugin, name)
         self._publish()
         arguments = {"router": router, "config": self._tables.get(name, EMPTY)}
         for hook in self._own_hooks(name, "intentrouter_agents"):
-            for agent in _agents_from(hook(arguments)):
-                router.register(agent)
+            for agent in _agents_from(hook.call(arguments)):
+                self._runtime.register(agent)
         for hook in self._own_hooks(name, "intentrouter_setup"):
-            hook(arguments)
+            hook.call(arguments)
 
     def _failed(self, report: PluginReport, error: BaseException) -> PluginReport:
         ours = isinstance(error, IntentRouterError | pluggy.PluginValidationError)
         reason = printable(" ".join(str(error).split())) if ours else describe(error, True)
         message = f"Plugin {quoted(report.name)} failed to load: {reason}"
-        if self._dispatcher.settings.strict:
+        if self._runtime.settings.strict:
             raise PluginError(message) from error
         log_exception(router_log, message, error, {})
         report = attrs.evolve(report, error=reason)
@@ -161,7 +170,7 @@ class Plugins:
 
     def _shut_down(self, name: str) -> None:
         hooks = self._own_hooks(name, "intentrouter_shutdown")
-        self._dispatcher.hooks.notify(hooks, {"router": self._router})
+        notify(hooks, {"router": self._router})
 
     def _publish(self) -> None:
         # Those already built are kept, since a signature is slow to work out.
@@ -170,7 +179,7 @@ class Plugins:
             for name in hookspecs.__all__
             for each in reversed(getattr(self._manager.hook, name).get_hookimpls())
         }
-        self._dispatcher.hooks = Hooks(self._dispatcher.settings, list(self._hooks.values()))
+        self._runtime.hooks = Hooks(list(self._hooks.values()))
 
     def _own_hooks(self, plugin: str, name: str) -> list[Hook]:
         return [hook for hook in self._hooks.values() if (hook.plugin, hook.name) == (plugin, name)]

@@ -13,6 +13,7 @@ from .._values.text import did_you_mean
 
 PROJECT = "intentrouter"
 _WRAPPABLE = ("intentrouter_route", "intentrouter_handle")
+_LISTING = ("intentrouter_agents", "intentrouter_check")
 
 hookimpl = pluggy.HookimplMarker(PROJECT)
 
@@ -46,7 +47,7 @@ def check_hooks(manager: pluggy.PluginManager, plugin: object) -> None:
         if options.get("wrapper"):
             if name not in _WRAPPABLE:
                 raise PluginError(f"{name} cannot be a wrapper. Drop wrapper=True.")
-        elif inspect.isgeneratorfunction(function) and name != "intentrouter_agents":
+        elif inspect.isgeneratorfunction(function) and name not in _LISTING:
             raise PluginError(f"{name} yields. To wrap, mark it @hookimpl(wrapper=True).")
     if not found:
         raise PluginError("It implements no hook. Mark one with @hookimpl.")

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from threading import get_ident
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -24,7 +23,7 @@ class InFlight(Generic[T]):
         self._changed = threading.Condition()
 
     def enter(self, work: T) -> bool:
-        self.inside[work] = get_ident()
+        self.inside[work] = threading.get_ident()
         if self.open:
             return True
         self.leave(work)
@@ -41,7 +40,9 @@ class InFlight(Generic[T]):
 
     def on_this_thread(self) -> list[T]:
         """The work that cannot go on while this thread waits, be it in a hook or a signal."""
-        return [work for work, thread in self.inside.copy().items() if thread == get_ident()]
+        return [
+            work for work, thread in self.inside.copy().items() if thread == threading.get_ident()
+        ]
 
     def drain(self, timeout: float, counts: Callable[[T], bool]) -> set[T]:
         """Shut, and wait for the work that `counts`. Returns all that was inside at the end.

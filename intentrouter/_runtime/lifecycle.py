@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 from .._logs import FieldLogger, describe
 from .._values.enums import AgentState, ErrorCode, ShutdownReason
 from .._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
+from .attempt_record import Attempt
 from .checkpoints import json_object
-from .tree import Attempt, attempts_on_this_stack, outside_any_attempt
+from .current import attempts_on_this_stack, outside_any_attempt
+from .hooks import notify
 
 if TYPE_CHECKING:
     from .registration import Registration
@@ -38,7 +40,7 @@ _REMEDIES = {
 }
 
 in_lifecycle_hook: ContextVar["Registration | None"] = ContextVar(
-    "intentrouter_member", default=None
+    "intentrouter_lifecycle", default=None
 )
 
 
@@ -75,7 +77,7 @@ class Lifecycle:
         phase, attempts = self._phase, self._registration.in_flight.inside.copy()
         if phase is not READY or not attempts:
             return phase
-        return WAITING if all(attempt.is_waiting() for attempt in attempts) else PROCESSING
+        return WAITING if all(attempt.waits_for() for attempt in attempts) else PROCESSING
 
     def not_ready(self) -> ErrorInfo:
         phase = self._phase
@@ -101,7 +103,7 @@ class Lifecycle:
             state = self._or_fail(
                 AgentInitializationError,
                 "loading its checkpoint",
-                registration.host.checkpoints.load,
+                registration.runtime.checkpoints.load,
                 registration.name,
                 remedy=" Repair the store, or if this one checkpoint is damaged, "
                 f"call router.checkpoints.delete({registration.name!r}).",
@@ -148,7 +150,7 @@ class Lifecycle:
                 return
             self._expect(SUSPENDED, "resume")
             try:
-                state = registration.host.checkpoints.load(registration.name)
+                state = registration.runtime.checkpoints.load(registration.name)
             except Exception as error:
                 raise LifecycleError(
                     f"Agent {registration.name!r} stays paused: loading its checkpoint raised "
@@ -232,7 +234,8 @@ class Lifecycle:
             registration.in_flight.open = new is READY
         if event is not None:
             self._log(event)
-        registration.host.state_changed(registration.definition, old, new)
+        change = {"definition": registration.definition, "old": old, "new": new}
+        notify(registration.runtime.hooks.state_changed, change)
 
     def _log(self, event: str, level: int = INFO) -> None:
         name = self._registration.name
@@ -254,9 +257,9 @@ class Lifecycle:
                 step, with_text = "checking its state", True  # our own text, without values
                 state = json_object(state)
                 step, with_text = "saving its checkpoint", False
-                registration.host.checkpoints.save(registration.name, state)
+                registration.runtime.checkpoints.save(registration.name, state)
         except Exception as error:
-            cause = describe(error, with_text or registration.host.settings.debug)
+            cause = describe(error, with_text or registration.runtime.settings.debug)
             message = (
                 f"The state of agent {registration.name!r} was not saved: {step} raised {cause}"
             )
@@ -283,7 +286,7 @@ class Lifecycle:
             return self._run(function, *args)
         except BaseException as error:
             self.fail(f"{step} raised {self._describe(error)}.{remedy}")
-            if isinstance(error, registration.host.settings.propagate) or not isinstance(
+            if isinstance(error, registration.runtime.settings.propagate) or not isinstance(
                 error, Exception
             ):
                 raise
@@ -309,4 +312,4 @@ class Lifecycle:
             in_lifecycle_hook.set(outer)
 
     def _describe(self, error: BaseException) -> str:
-        return describe(error, self._registration.host.settings.debug)
+        return describe(error, self._registration.runtime.settings.debug)

@@ -67,5 +67,13 @@ def _arrows(names: Sequence[str]) -> str:
     return " -> ".join(names if len(names) <= 7 else [*names[:3], "...", *names[-3:]])
 
 
+MAX_NESTING = 4  # of the requests that hooks send, which meet the hooks again
+
+TOO_NESTED = ErrorInfo(
+    ErrorCode.HOP_LIMIT_EXCEEDED,
+    f"Hooks have sent requests {MAX_NESTING} deep, each from inside the last. "
+    "Make a hook that routes skip the intents that it sends itself.",
+)
+CLOSED = ErrorInfo(ErrorCode.CANCELLED, "The router is closed. Make a new one to route again.")
 DEADLINE_PASSED = ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, "The request's deadline has passed.")
 NOT_AWAITED = ErrorInfo(ErrorCode.CANCELLED, "Cancelled: nobody waits for this answer any more.")

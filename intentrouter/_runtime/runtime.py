@@ -1,20 +1,20 @@
-"""What an agent needs from the router that holds it."""
+"""The state that all of a router's requests and agents share."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._values.definition import AgentDefinition
-from .._values.enums import AgentState, ContextScope
-from .._values.envelope import IntentEnvelope
-from .._values.request import IntentContext
-from .._values.response import AgentResponse
-from .checkpoints import CheckpointStore
+from .._matching.table import Table
+from .._values.enums import ContextScope
+from .._values.ids import new_id
+from .._values.request import IntentContext, evolve_context
+from .checkpoints import CheckpointStore, MemoryCheckpoints
+from .hooks import Hooks
+from .in_flight import InFlight
+from .request_record import Request
+from .workers import Workers
 
 if TYPE_CHECKING:
     from cattrs import Converter
-
-    from .registration import Registration
-    from .tree import Attempt
 
 
 class Settings(NamedTuple):
@@ -35,19 +35,22 @@ class Settings(NamedTuple):
     debug: bool = False
 
 
-class Host(Protocol):
-    id: str
-    settings: Settings
-    checkpoints: CheckpointStore
-    worker_threads: set[int]
-    register: Callable[..., None]  # `Router.register`
+class Runtime:
+    def __init__(self, settings: Settings, table: Table, register: Callable[..., None]) -> None:
+        self.id = new_id()
+        self.settings = settings
+        self.table = table
+        self.register = register  # `Router.register`, for agents that add children
+        self.checkpoints: CheckpointStore = MemoryCheckpoints()
+        self.hooks = Hooks()
+        self.workers = Workers(settings.max_workers)
+        self.in_flight: InFlight[Request] = InFlight(open=True)  # requests, not their follow-ups
+        own = {name: getattr(settings, name) for name in ("node_id", "environment", "studio_id")}
+        self._own_context = [(name, value) for name, value in own.items() if value is not None]
 
-    def follow_up(self, envelope: IntentEnvelope, emitter: "Attempt") -> AgentResponse: ...
-
-    def route(self, envelope: IntentEnvelope, *, only: "Registration") -> AgentResponse: ...
-
-    def forwarded_headers(self, envelope: IntentEnvelope) -> Mapping[str, str]: ...
-
-    def state_changed(
-        self, definition: AgentDefinition, old: AgentState, new: AgentState
-    ) -> None: ...
+    def add_router_context(self, context: IntentContext) -> IntentContext:
+        """Fill in the router's node, environment and studio where the context has none."""
+        for name, value in self._own_context:
+            if getattr(context, name) is None:
+                context = evolve_context(context, **{name: value})
+        return context

@@ -4,15 +4,15 @@
 its threads at exit, so a hung agent would keep the process alive.
 """
 
+import queue
 import threading
 from collections.abc import Callable, Hashable
-from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeAlias
 
 _IDLE_SECONDS = 60
 
 _Job = tuple[Hashable, Callable[[], Any], Callable[[Any], None]]
-_Inbox = SimpleQueue[_Job | None]
+_Inbox: TypeAlias = "queue.SimpleQueue[_Job | None]"
 
 
 class Workers:
@@ -61,7 +61,8 @@ class Workers:
             thread.join()
 
     def _start_a_thread(self) -> bool:
-        inbox: _Inbox = SimpleQueue()
+        # Looked up now and not at import, since gevent may have patched it in between.
+        inbox: _Inbox = queue.SimpleQueue()
         thread = threading.Thread(None, self._serve, "intentrouter-worker", (inbox,), daemon=True)
         try:
             thread.start()
@@ -81,7 +82,7 @@ class Workers:
     def _next_job(self, inbox: _Inbox) -> _Job | None:
         try:
             return inbox.get(timeout=_IDLE_SECONDS)
-        except Empty:
+        except queue.Empty:
             with self._lock:
                 self._idle = [worker for worker in self._idle if worker[0] is not inbox]
                 return None if inbox.empty() else inbox.get()  # picked in this very moment

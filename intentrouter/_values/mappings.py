@@ -68,5 +68,12 @@ def without_secrets(data: Mapping[str, Any]) -> Mapping[str, Any]:
     return data if len(kept) == len(data) else read_only(kept)
 
 
+def with_headers(headers: Mapping[str, str], more: Mapping[str, str]) -> Mapping[str, str]:
+    """Each of `more` replaces the header of that name, however that one is spelt."""
+    replaced = {fold_key(key) for key in more}
+    kept = {key: value for key, value in headers.items() if fold_key(key) not in replaced}
+    return read_only({**kept, **more})
+
+
 def masked_repr(data: Mapping[str, Any]) -> str:
     return repr({key: "***" if is_sensitive(key) else data[key] for key in data})

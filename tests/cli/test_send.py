@@ -90,3 +90,24 @@ def test_an_agents_exception_is_on_stderr_with_its_place_and_trace(process):
     assert "in crasher" in result.err
     assert result.err.endswith("LookupError: \\x1b[2Jgone\n")
     assert "gone" not in result.out
+
+
+def test_headers_reach_the_agent(cli):
+    Path("headed.py").write_text(
+        "from intentrouter import Router, agent\n"
+        "router = Router([agent('job', name='a')(lambda env: dict(env.metadata.headers))])\n"
+    )
+    headers = ["--header", "Idempotency-Key: r:17", "--header", "x=a=b"]
+
+    result = cli("send", "job", "--app", "headed:router", *headers)
+
+    assert result.out.endswith('{\n  "Idempotency-Key": "r:17",\n  "x": "a=b"\n}\n')
+
+
+@pytest.mark.parametrize(
+    ("headers", "message"), [(["r-17"], "Write 'Name: value'"), (["a:1", "A:2"], "given twice")]
+)
+def test_a_malformed_header_is_refused(shop, headers, message):
+    result = shop("send", "echo", *(f"--header={each}" for each in headers))
+
+    assert (result.status, message in result.err) == (2, True)

@@ -86,9 +86,9 @@ def _wiring(router: Router) -> tuple[list[Node], list[Edge]]:
 
 def _servers(router: Router, emitted: Pattern) -> list[str]:
     """Prefixes count, or a cycle through one would not show. A bare `*` is a last resort."""
-    bindings = router._table.overlapping(emitted)
+    bindings = list(router._table.overlapping(emitted))
     regular = [binding for binding in bindings if binding.pattern.name != ANY]
-    return sorted(binding.registration.name for binding in regular or bindings)
+    return sorted(binding.agent for binding in regular or bindings)
 
 
 def _mermaid(nodes: list[Node], edges: list[Edge]) -> Iterator[str]:

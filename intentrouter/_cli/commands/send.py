@@ -1,6 +1,7 @@
 """`intentrouter send`."""
 
 import json
+import re
 from typing import Any
 
 import click
@@ -9,7 +10,7 @@ from ..._router import Router
 from ..._values.envelope import IntentEnvelope
 from ..._values.errors import WireError
 from ..._values.request import IntentContext
-from ..._values.text import printable
+from ..._values.text import fold_key, printable, quoted
 from ...wire import to_dict
 from ..payloads import read_payload
 from ..responses import route_one, start, write_json, write_tree
@@ -19,11 +20,30 @@ from ..status import Status
 from ..terminal import Output, json_option, say
 
 
+def _read_headers(_context: object, _option: object, given: tuple[str, ...]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for text in given:
+        if not (match := re.fullmatch(r"\s*([^\s:=]+)\s*[:=](.*)", text, re.DOTALL)):
+            raise click.BadParameter(f"{quoted(text)} has no name and value. Write 'Name: value'.")
+        if any(fold_key(name) == fold_key(match[1]) for name in headers):
+            raise click.BadParameter(f"{quoted(match[1])} is given twice. Keep one.")
+        headers[match[1]] = match[2].strip()
+    return headers
+
+
 @click.command()
 @click.argument("intent")
 @click.argument("payload", nargs=-1)
 @routing_options
 @click.option("--tenant", metavar="ID", help="The context's tenant_id.")
+@click.option(
+    "--header",
+    "headers",
+    metavar="NAME:VALUE",
+    multiple=True,
+    callback=_read_headers,
+    help="A header, such as 'Idempotency-Key: r-17'. Repeatable.",
+)
 @json_option
 @click.pass_obj
 def send(
@@ -32,6 +52,7 @@ def send(
     intent: str,
     payload: tuple[str, ...],
     tenant: str | None,
+    headers: dict[str, str],
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -47,7 +68,9 @@ def send(
     """
     asked, routing = read_request(intent, options)
     context = None if tenant is None else IntentContext(tenant_id=tenant)
-    envelope = IntentEnvelope.create(asked, read_payload(payload), context=context, routing=routing)
+    envelope = IntentEnvelope.create(
+        asked, read_payload(payload), context=context, routing=routing, headers=headers
+    )
     out = Output()
     router = get_router()
     start(router)

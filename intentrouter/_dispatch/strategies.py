@@ -1,0 +1,131 @@
+"""Following a plan: whom to try, in turn or all at once, and whose response is the answer."""
+
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from math import inf
+from time import perf_counter
+
+from .._matching.bindings import Binding
+from .._matching.plans import Plan
+from .._runtime.attempt_record import Attempt
+from .._runtime.request_record import Request
+from .._values.enums import RoutingStrategy
+from .._values.mappings import EMPTY
+from .._values.response import AgentResponse
+from .attempt import begin_attempt, end_attempt, retry_delay, run_attempt
+from .waiting import Waiter
+
+DIRECT, FALLBACK, BROADCAST, GATHER, PARALLEL = RoutingStrategy
+
+
+def follow(request: Request, plan: Plan) -> AgentResponse:
+    if plan.is_concurrent:
+        return _all_at_once(request, plan)
+    return _in_turn(request, plan)
+
+
+def _in_turn(request: Request, plan: Plan) -> AgentResponse:
+    """Direct takes the first step, fallback goes on until one succeeds, broadcast takes all."""
+    strategy, steps = plan.strategy, iter(plan.steps)
+    while step := _next_step(request, steps):
+        if isinstance(step, str) and strategy is DIRECT:
+            return request.refuse(request.runtime.table.not_served(request.envelope.intent, step))
+        if obstacle := request.spend_hop():
+            return request.refuse(obstacle)
+        if isinstance(step, str):
+            response = _not_served(request, step)
+        else:
+            response = _try(begin_attempt(request, plan, step), plan)
+        if strategy is DIRECT or (strategy is FALLBACK and (response.ok or _is_final(response))):
+            return request.answer(response)
+    return _conclude(request, strategy)
+
+
+def _try(attempt: Attempt, plan: Plan) -> AgentResponse:
+    """Run the attempt, and its agent again for as long as a plugin asks for that."""
+    request = attempt.request
+    while True:
+        # Only another thread can be left behind, so a timeout needs a worker.
+        response = run_attempt(attempt) if attempt.timeout is None else Waiter(request).run(attempt)
+        end_attempt(attempt, response)
+        if response.error is None or (delay := retry_delay(attempt, response)) is None:
+            return response
+        Waiter(request).pause(delay)
+        if not _may_retry(attempt):
+            return response
+        attempt = begin_attempt(request, plan, attempt.binding, after=response)
+
+
+def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
+    """Gather waits for every agent, and parallel for the first success."""
+    waiter, steps, attempts, obstacle = Waiter(request), iter(plan.steps), [], None
+    while (step := _next_step(request, steps)) and not (obstacle := request.spend_hop()):
+        if isinstance(step, str):
+            _not_served(request, step)
+        else:
+            attempts.append(begin_attempt(request, plan, step))
+    for attempt in attempts:  # only now, or the first one's follow-ups could take the others' hops
+        waiter.start(attempt)
+    winner = None
+    retries: list[tuple[float, str, Attempt, AgentResponse]] = []  # a heap, the next one first
+    while waiter.running or retries:
+        if ended := waiter.next_ended(until=retries[0][0] if retries else inf):
+            attempt, response = ended
+            end_attempt(attempt, response)
+            if winner is None and response.ok and plan.strategy is PARALLEL:
+                winner = response
+                waiter.give_up()
+            elif winner is None and (delay := retry_delay(attempt, response)) is not None:
+                due = min(perf_counter() + delay, request.expires)
+                heappush(retries, (due, attempt.binding.agent, attempt, response))
+        if retries and (winner is not None or not request.may_wait()):
+            retries.clear()
+        while retries and retries[0][0] <= perf_counter():
+            _, _, attempt, response = heappop(retries)
+            if _may_retry(attempt):
+                waiter.start(begin_attempt(request, plan, attempt.binding, after=response))
+    if winner is not None:
+        return request.answer(winner)
+    return request.refuse(obstacle) if obstacle else _conclude(request, plan.strategy)
+
+
+def _next_step(request: Request, steps: Iterator[Binding | str]) -> Binding | str | None:
+    """The agent that a plugin has pinned, or else the plan's next. None has two turns."""
+    name, request.pinned = request.pinned, None
+    if name is not None and name not in request.entries:
+        return request.runtime.table.candidates(request.envelope.intent).by_name.get(name, name)
+    for step in steps:
+        if isinstance(step, str):
+            if step not in request.entries:
+                return step
+        elif step.agent not in request.entries and step.owner.registered:
+            return step
+    return None
+
+
+def _may_retry(attempt: Attempt) -> bool:
+    """Each try costs a hop. If none may start, the last failure stands."""
+    request = attempt.request
+    return attempt.registration.registered and request.may_wait() and request.spend_hop() is None
+
+
+def _is_final(response: AgentResponse) -> bool:
+    return response.error is not None and response.error.final
+
+
+def _not_served(request: Request, name: str) -> AgentResponse:
+    """The failed attempt of an agent that was asked for by name, and does not serve the intent."""
+    error = request.runtime.table.not_served(request.envelope.intent, name)
+    stamp = request.stamp(name, (name,), EMPTY, None)
+    request.entries[name] = response = AgentResponse(error=error, metadata=stamp)
+    return response
+
+
+def _conclude(request: Request, strategy: RoutingStrategy) -> AgentResponse:
+    """Every step is taken. A fallback answers with its last failure, the others with the first."""
+    responses = [each for each in request.entries.values() if isinstance(each, AgentResponse)]
+    if not responses:
+        return request.refuse(request.runtime.table.not_found(request.envelope.intent))
+    if strategy is FALLBACK:
+        return request.answer(responses[-1])
+    return request.answer(next((each for each in responses if not each.ok), responses[0]))

@@ -1,0 +1,46 @@
+"""A capability, ready to be matched and called."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .._payloads import default_converter
+from .._payloads.building import payload_builder
+from .._values.definition import AgentDefinition, Capability
+from .._values.errors import RegistrationError
+from .._values.intents import Pattern
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+
+class Binding:
+    """One capability of one agent, with its pattern parsed and its types prepared."""
+
+    def __init__(
+        self,
+        owner: Any,
+        definition: AgentDefinition,
+        capability: Capability,
+        converter: "Converter | None",
+    ) -> None:
+        self.owner = owner  # the agent's registration, which matching only hands back
+        self.agent = definition.name
+        self.definition = definition
+        self.capability = capability
+        self.pattern = Pattern.parse(capability.intent)
+        self.build_input = self._builder("input", capability.input, converter)
+        self.build_output = self._builder("output", capability.output, converter)
+
+    def _builder(
+        self, role: str, type_: Any, converter: "Converter | None"
+    ) -> Callable[[Any], Any] | None:
+        if type_ is None:
+            return None
+        try:
+            return payload_builder(
+                converter or default_converter(), type_, forbid_extra=self.capability.forbid_extra
+            )
+        except RegistrationError as error:
+            raise RegistrationError(
+                f"Agent {self.agent!r}, {role} of {self.capability.intent!r}: {error}"
+            ) from error

@@ -1,0 +1,101 @@
+"""What a plugin may rely on in the live records that hooks get as `request` and `attempt`."""
+
+from typing import Any, Literal, Protocol
+
+from .._values.definition import AgentDefinition, Capability
+from .._values.envelope import IntentEnvelope
+from .._values.errors import ErrorInfo
+from .._values.response import AgentResponse
+
+
+class Request(Protocol):
+    """One envelope on its way: a root, or a follow-up."""
+
+    @property
+    def envelope(self) -> IntentEnvelope:
+        """As the admit hooks have left it so far."""
+
+    @property
+    def root(self) -> "Request":
+        """The request at the top, which may be this one."""
+
+    @property
+    def emitter(self) -> "Attempt | None":
+        """The attempt that sent this follow-up."""
+
+    @property
+    def position(self) -> int | None:
+        """0, 1, 2... among the follow-ups from the handler's own thread or task, else None."""
+
+    @property
+    def state(self) -> dict[Any, Any]:
+        """For plugins' notes from one hook to the next. Use your plugin as the key."""
+
+    @property
+    def aborted(self) -> ErrorInfo | None:
+        """The error that the whole request was aborted with."""
+
+    @property
+    def restored(self) -> bool:
+        """Does the answer come from `restore`?"""
+
+    def abort(self, error: ErrorInfo) -> None:
+        """End the root and all below it, from any thread. The first error stands."""
+
+    def restore(self, response: AgentResponse) -> AgentResponse:
+        """Answer with a recorded response and run nothing. In a `route` hook, return the result."""
+
+    def pin(self, agent: str) -> None:
+        """Make that agent the next to be tried, whatever the ranks."""
+
+
+class Attempt(Protocol):
+    """One try at a request by one agent."""
+
+    @property
+    def request(self) -> Request: ...
+
+    @property
+    def definition(self) -> AgentDefinition: ...
+
+    @property
+    def capability(self) -> Capability:
+        """The one that matched."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def number(self) -> int:
+        """1 for the agent's first try at this request."""
+
+    @property
+    def state(self) -> dict[Any, Any]:
+        """As a request's."""
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Set them in `intentrouter_admit_attempt`. The agent gets them; its follow-ups do not."""
+
+    @property
+    def timeout_from(self) -> Literal["agent", "route", "caller"] | None:
+        """Whose limit it ran under. A deadline counts as the caller's."""
+
+    @property
+    def failed_by_follow_up(self) -> bool:
+        """Did it end with a follow-up's error, or with one that such an error caused?"""
+
+    @property
+    def abandoned(self) -> bool:
+        """Was it ended without waiting for the agent? Then a late outcome follows."""
+
+    @property
+    def saw_stopping(self) -> bool:
+        """Has the agent been told to stop, by `is_stopping()` or `RequestAborted`?"""
+
+    @property
+    def restored(self) -> bool:
+        """Does the answer come from `restore`?"""
+
+    def restore(self, response: AgentResponse) -> AgentResponse:
+        """As a request's, with one entry of a recorded response's `attempts`."""

@@ -1,0 +1,162 @@
+"""The live record of one agent's try at a request."""
+
+from datetime import UTC, datetime
+from math import inf
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Literal
+
+from .._matching.bindings import Binding
+from .._values import checks
+from .._values.definition import AgentDefinition, Capability
+from .._values.enums import ErrorCode
+from .._values.envelope import IntentEnvelope
+from .._values.errors import ErrorInfo, causes
+from .._values.ids import new_id
+from .._values.mappings import EMPTY
+from .._values.response import (
+    BLANK_RESPONSE,
+    AgentResponse,
+    TokenUsage,
+    evolve_response,
+    sum_of,
+)
+from .limits import DEADLINE_PASSED, NOT_AWAITED
+from .request_record import Request
+
+if TYPE_CHECKING:
+    from .registration import Registration
+
+
+class Attempt:
+    retried: tuple[AgentResponse, ...] = ()  # the same agent's earlier tries
+    timeout: float | None = None
+    timeout_from: Literal["agent", "route", "caller"] | None = None
+    cutoff = inf
+    thread: int | None = None  # that of `handle()`, once it has begun
+    emitted = 0  # the follow-ups from that thread so far
+    extra = EMPTY
+    usage: TokenUsage | None = None
+    refusal: ErrorInfo | None = None  # from `require`; it stands even if the agent catches it
+    recorded: AgentResponse | None = None  # what `restore` was given
+    answer: AgentResponse | None = None  # the agent's own, however late
+    response: AgentResponse | None = None  # the one that counts
+    ended = abandoned = saw_stopping = False
+    _abandonment: AgentResponse | None = None
+    _id: str | None = None
+
+    def __init__(
+        self,
+        request: Request,
+        binding: Binding,
+        registration: "Registration",
+        envelope: IntentEnvelope,
+    ) -> None:
+        self.request = request
+        self.binding = binding
+        self.registration = registration
+        self.envelope = envelope
+        self.seen_context = envelope.context
+        self.state: dict[Any, Any] = {}
+        self.headers: dict[str, str] = {}
+        self.follow_ups: dict[str, Request | AgentResponse] = {}  # by request id, oldest first
+        self.sides_done: list[str] = []  # of the caller and the thread that runs it
+        self.started = perf_counter()
+        self.started_at = datetime.now(UTC)
+
+    @property
+    def definition(self) -> AgentDefinition:
+        return self.binding.definition
+
+    @property
+    def capability(self) -> Capability:
+        return self.binding.capability
+
+    @property
+    def number(self) -> int:
+        return len(self.retried) + 1
+
+    @property
+    def id(self) -> str:
+        with self.registration.lock:  # made on first use, which most attempts never see
+            self._id = self._id or new_id()
+            return self._id
+
+    @property
+    def restored(self) -> bool:
+        return self.recorded is not None
+
+    def restore(self, response: AgentResponse) -> AgentResponse:
+        self.recorded = checks.instance("response", response, AgentResponse)
+        return response
+
+    @property
+    def failed_by_follow_up(self) -> bool:
+        if self.response is None or self.response.error is None:
+            return False
+        below = [each.error for each in self.response.follow_ups]
+        return any(
+            error.code is ErrorCode.FOLLOW_UP_FAILED or error in below
+            for error in causes(self.response.error)
+        )
+
+    def add_usage(self, usage: TokenUsage) -> None:
+        with self.registration.lock:
+            self.usage = sum_of(self.usage, usage)
+
+    def time_left(self) -> float | None:
+        expires = min(self.cutoff, self.request.expires)
+        return None if expires == inf else max(0.0, expires - perf_counter())
+
+    @property
+    def timed_out(self) -> bool:
+        return self.time_left() == 0
+
+    def waits_for(self) -> list[Request]:
+        return [each for each in self.follow_ups.copy().values() if isinstance(each, Request)]
+
+    def finish(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
+        """End with the agent's answer. If that comes too late, the response is the timeout."""
+        if self.timeout is not None and perf_counter() >= self.cutoff:
+            self.abandon(self.timeout_error())
+        self.answer = answer = self._respond(payload, error)
+        if self.abandoned:
+            return self.abandon(NOT_AWAITED)
+        self.response = answer
+        return answer
+
+    def abandon(self, error: ErrorInfo) -> AgentResponse:
+        """End without waiting for the agent. The first reason stands."""
+        if self._abandonment is None:
+            self.abandoned = True
+            self._abandonment = self._respond(None, error)
+            self.registration.in_flight.recount()
+        self.response = self._abandonment
+        return self._abandonment
+
+    def _respond(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
+        self.ended = True
+        follow_ups = self._collect_follow_ups() if self.follow_ups else ()
+        registration = self.registration
+        stamp = self.request.stamp(registration.name, registration.path, self.extra, self)
+        return evolve_response(
+            BLANK_RESPONSE, payload, error, self.usage, stamp, (), follow_ups, self.retried
+        )
+
+    def _collect_follow_ups(self) -> tuple[AgentResponse, ...]:
+        responses = []
+        for each in self.follow_ups.copy().values():
+            if isinstance(each, AgentResponse):
+                responses.append(each)
+                continue
+            response = each.response or each.cut_off()
+            if each.emitter is not None:  # a request to another router is no part of this tree
+                responses.append(response)
+        return tuple(responses)
+
+    def timeout_error(self) -> ErrorInfo:
+        if self.cutoff == self.request.deadline:
+            return DEADLINE_PASSED
+        return ErrorInfo(
+            ErrorCode.AGENT_TIMEOUT,
+            f"Agent {self.binding.agent!r} did not answer within timeout={self.timeout:g} seconds.",
+        )
