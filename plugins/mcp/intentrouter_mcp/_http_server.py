@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
 
+import anyio
 import uvicorn
 from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -14,7 +15,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from mcp.types import INVALID_REQUEST
 from starlette.requests import Request
 from starlette.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from intentrouter import Router
 from intentrouter.plugin_kit import HttpAccess, HttpRefusal
@@ -24,6 +25,7 @@ from ._server import in_background
 PATH = "/mcp"
 MAX_BYTES = 16 * 2**20
 SENDING_SECONDS = 10
+LAST_CALL_SECONDS = 1
 IDLE_SECONDS = 120  # longer than clients and proxies keep a connection, so that they close it first
 
 
@@ -37,7 +39,6 @@ def serving(
     try:
         yield done
     finally:
-        # Once the port is closed a client knows that its call did not run, and can go elsewhere.
         http.should_exit = True
         http.is_closing.wait(SENDING_SECONDS)
         router.close()
@@ -47,6 +48,7 @@ def serving(
 class _App:
     def __init__(self, server: Server[Any], access: HttpAccess) -> None:
         self._access = access
+        self.is_leaving = False
         # With sessions, since older clients cancel a call in a request of its own.
         self.sessions = StreamableHTTPSessionManager(
             server,
@@ -55,12 +57,17 @@ class _App:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def reply(message: Message) -> None:
+            if self.is_leaving and message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), (b"connection", b"close")]
+            await send(message)
+
         if refusal := self._refusal(Request(scope)):
             error = {"code": INVALID_REQUEST, "message": refusal.reason}
             body = {"jsonrpc": "2.0", "id": None, "error": error}
-            await JSONResponse(body, refusal.status, dict(refusal.headers))(scope, receive, send)
+            await JSONResponse(body, refusal.status, dict(refusal.headers))(scope, receive, reply)
         else:
-            await self.sessions.handle_request(scope, receive, send)
+            await self.sessions.handle_request(scope, receive, reply)
 
     def _refusal(self, request: Request) -> HttpRefusal | None:
         client = request.client.host if request.client else None
@@ -85,16 +92,25 @@ class _HttpServer(uvicorn.Server):
             timeout_keep_alive=IDLE_SECONDS,
         )
         super().__init__(config)
-        self._sessions = app.sessions
+        self._app = app
         self.is_closing = threading.Event()
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         try:
-            async with self._sessions.run():
+            async with self._app.sessions.run():
                 await super().serve(sockets)
         finally:
             self.is_closing.set()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """A client that finds the port closed knows that its call did not run.
+
+        One whose connection is cut does not, so each may first send another call and be told to go.
+        """
+        self._app.is_leaving = True
+        for listening in self.servers:
+            listening.close()
+        if self.server_state.connections:
+            await anyio.sleep(LAST_CALL_SECONDS)
         self.is_closing.set()
         await super().shutdown(sockets)

@@ -119,3 +119,24 @@ def test_sigterm_answers_the_calls_in_flight_and_refuses_new_ones_as_not_run(tmp
         assert server.wait(PATIENCE) == 0
     assert "print on stop" in server.log.read_text()
     assert "Traceback" not in server.log.read_text()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGTERM")
+def test_sigterm_under_load_gives_only_answers_and_retryable_refusals(tmp_path):
+    answers = []
+    with (
+        served_over_http(tmp_path, *APP) as server,
+        Router(mcp_agents(url=server.url, prefix="s", timeout=PATIENCE)) as router,
+        ThreadPoolExecutor(4) as pool,
+    ):
+
+        def call_until_refused():
+            while (response := router.send("s.a")).ok:
+                answers.append(response)
+            return response.error
+
+        callers = [pool.submit(call_until_refused) for _ in range(4)]
+        eventually(lambda: len(answers) > 20)
+        server.send_signal(signal.SIGTERM)
+        errors = [caller.result(PATIENCE) for caller in callers]
+    assert [error for error in errors if not error.retryable] == []
