@@ -29,9 +29,6 @@ if TYPE_CHECKING:
 
 KIND = "mcp"
 
-_CHECK_COMMAND = "Check its command (one word to an item), env and cwd, and its stderr."
-_CHECK_URL = "Check its headers, and that url is for Streamable HTTP: most end in /mcp, not /sse."
-
 
 class ToolAgent(BaseAgent):
     def __init__(
@@ -107,7 +104,7 @@ def mcp_agents(
         except Lost as lost:
             problem = f"MCP server {prefix!r} did not list its tools: {lost}."
             if not lost.is_outage:
-                raise ConfigError(f"{problem} {_CHECK_URL if url else _CHECK_COMMAND}") from None
+                raise ConfigError(f"{problem} {endpoint.remedy}") from None
             log.warning("%s One agent serves all of '%s.*' instead.", problem, prefix)
             return [ToolAgent(whole_server, connection, converter)]
     elif not isinstance(tools, list | tuple) or not all(isinstance(one, str) for one in tools):

@@ -26,8 +26,8 @@ class Connection:
     _portal: BlockingPortal
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._server = f"MCP server {endpoint.prefix!r}"
+        self.endpoint = endpoint
+        self.label = f"MCP server {endpoint.prefix!r}"
         self._session: Session | None = None
         self._holders = 0
         self._lock = threading.Lock()
@@ -52,7 +52,7 @@ class Connection:
                 try:
                     self._open()
                 except Lost as lost:
-                    log.warning("%s is down: %s. Each call will try again.", self._server, lost)
+                    log.warning("%s is down: %s. Each call will try again.", self.label, lost)
 
     def release(self) -> None:
         if self._pid != os.getpid():
@@ -72,21 +72,21 @@ class Connection:
         try:
             future = self._portal.start_task_soon(self._answer, intent, tool, arguments, context)
         except RuntimeError:
-            return ErrorInfo(ErrorCode.CANCELLED, f"The connection to {self._server} is closed.")
+            return ErrorInfo(ErrorCode.CANCELLED, f"The connection to {self.label} is closed.")
         try:
             while (left := context.time_left()) != 0:
                 with suppress(TimeoutError):
                     return future.result(left and min(left, threading.TIMEOUT_MAX))
         except CancelledError:
-            return ErrorInfo(ErrorCode.CANCELLED, f"{self._server} was closed in mid-call.")
+            return ErrorInfo(ErrorCode.CANCELLED, f"{self.label} was closed in mid-call.")
         finally:
             future.cancel()  # which tells the server to stop working on it
         # If it was a timeout that ran out, the router puts its own error in the place of this.
-        return ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, f"The deadline passed in {self._server}.")
+        return ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, f"The deadline passed in {self.label}.")
 
     def _open(self) -> dict[str, Tool]:
         self._session, self._pid = None, os.getpid()
-        portal = start_blocking_portal(name=f"intentrouter-mcp-{self._endpoint.prefix}")
+        portal = start_blocking_portal(name=f"intentrouter-mcp-{self.endpoint.prefix}")
         self._portal = self._closing.enter_context(portal)
         self._closing.callback(self._portal.call, self._portal.stop, True)
         self._tasks: TaskGroup = self._portal.start_task(_hold_tasks)[1]
@@ -94,7 +94,7 @@ class Connection:
 
     def _live_session(self) -> Session:
         if self._session is None or self._session.retired:
-            self._session = Session(self._endpoint)
+            self._session = Session(self.endpoint)
             self._tasks.start_soon(self._session.run)
         return self._session
 
@@ -109,7 +109,7 @@ class Connection:
         try:
             return _outcome(await self._call(intent, tool, arguments), context)
         except NoSuchTool as hint:
-            message = f"{self._server} has no tool for {intent!r}.{hint}"
+            message = f"{self.label} has no tool for {intent!r}.{hint}"
             return ErrorInfo(ErrorCode.CAPABILITY_NOT_FOUND, message)
         except Lost as lost:
             return self._transport_error(lost)
@@ -138,7 +138,7 @@ class Connection:
         verdict = "may have run" if lost.may_have_run else "did not run"
         return ErrorInfo(
             ErrorCode.TRANSPORT_ERROR,
-            f"{self._server} gave no answer: {lost}. The call {verdict}.",
+            f"{self.label} gave no answer: {lost}. The call {verdict}.",
             retryable=not lost.may_have_run and lost.status != TOO_LARGE,
             details={"may_have_run": lost.may_have_run},
         )

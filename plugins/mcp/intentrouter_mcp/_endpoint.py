@@ -13,6 +13,9 @@ from intentrouter import IntentRef
 
 MAX_PREFIX = 100
 
+_CHECK_COMMAND = "Check its command (one word to an item), env and cwd, and its stderr."
+_CHECK_URL = "Check its headers, and that url is for Streamable HTTP: most end in /mcp, not /sse."
+
 
 @attrs.frozen(kw_only=True, repr=False)  # it holds secrets
 class Endpoint:
@@ -43,6 +46,10 @@ class Endpoint:
             self._check_command()
         else:
             self._check_url()
+
+    @property
+    def remedy(self) -> str:
+        return _CHECK_URL if self.url else _CHECK_COMMAND
 
     def _check_command(self) -> None:
         if self.headers is not None:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from intentrouter import BaseAgent, ConfigError, Router, hookimpl
+from intentrouter import BaseAgent, ConfigError, Problem, Router, hookimpl
 from intentrouter.plugin_kit import fold_key, printable, read_path, read_table
 
-from ._agents import mcp_agents
+from ._agents import ToolAgent, mcp_agents
 
 KEYS = [key for key in inspect.signature(mcp_agents).parameters if key != "converter"]
 
@@ -24,6 +24,18 @@ def intentrouter_setup(router: Router, config: Mapping[str, Any]) -> None:
             raise ConfigError(f"In {where}: {problem}") from None
         for agent in agents:
             router.register(agent)
+
+
+@hookimpl
+def intentrouter_check(router: Router) -> list[Problem]:
+    """An outage is no fault in the wiring, but a 404 may be one as well."""
+    connections = {one.connection for one in router.agents.values() if isinstance(one, ToolAgent)}
+    messages = [
+        f"{connection.label} could not be connected to: {lost}. {connection.endpoint.remedy}"
+        for connection in connections
+        if (lost := connection.failure) and (not lost.is_outage or lost.status == 404)
+    ]
+    return [Problem(kind="misconfigured_peer", message=message) for message in sorted(messages)]
 
 
 def _servers(config: Mapping[str, Any]) -> dict[str, tuple[str, Mapping[str, Any]]]:

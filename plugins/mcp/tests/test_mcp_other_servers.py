@@ -164,6 +164,28 @@ def test_a_gateways_fault_at_the_start_costs_no_server(site, tmp_path, status):
             assert router.send("s.t").ok
 
 
+@pytest.mark.parametrize(
+    ("status", "tools", "fails"),
+    [
+        (404, "", True),
+        (401, 'tools = ["t"]', True),
+        (503, "", False),
+        (503, 'tools = ["t"]', False),
+    ],
+)
+def test_check_reports_what_may_be_set_up_wrongly_until_it_works(
+    site, tmp_path, status, tools, fails
+):
+    site.answers["*"] = status, PAGE, "<p>Gateway</p>"
+    with load(tmp_path, f'[plugins.mcp.s]\nurl = "{site.url}"\n{tools}') as router:
+        router.start()
+        found = [(one.kind, f"HTTP {status}" in one.message) for one in router.check()]
+        assert found == [("misconfigured_peer", True)] * fails
+        site.answers.clear()
+        assert router.send("s.t").ok
+        assert router.check() == []
+
+
 def test_a_redirect_is_followed_only_within_the_server(site):
     site.answers["*"] = 307, {"Location": "/mcp/"}, ""
     with router_for(site) as router:
