@@ -17,6 +17,7 @@ from .broker import BROKER_ERRORS, Brokers, cause_of, lasting_fault
 from .mailbox import LIST_AGENTS, MISCONFIGURED, OVERLOADED, Mailbox, Stage
 
 _SHORTEST_LOOK, _LONGEST_LOOK = 0.1, 0.5
+_SECONDS_TO_LEAVE_A_BACKLOG = 2
 
 
 class _Lost(TransportError):
@@ -75,6 +76,8 @@ class CeleryPeer:
     def _await(self, mailbox: Mailbox, ticket: str, call: Call) -> bytes | TransportError:
         began, taken, fetched, cancelled = monotonic(), False, False, False
         last_start = call.due - call.notice
+        # Workers that had to refuse each call of a backlog would have no time to run any.
+        last_in_backlog = call.due - min(call.allowed / 2, _SECONDS_TO_LEAVE_A_BACKLOG)
         while True:
             now = monotonic()
             look = min(max((now - began) / 4, _SHORTEST_LOOK), _LONGEST_LOOK)
@@ -96,7 +99,11 @@ class CeleryPeer:
                 continue
             parked = mailbox.is_parked(ticket, self._queue)
             fetched |= parked
-            if monotonic() >= last_start and mailbox.withdraw(ticket):
+            now = monotonic()
+            gives_up = now >= last_start or (
+                now >= last_in_backlog and mailbox.leave_backlog(ticket, self._queue)
+            )
+            if gives_up and mailbox.withdraw(ticket):
                 return self._not_taken(fetched)
             if parked:
                 mailbox.post(ticket, self._queue, call, again=True)

@@ -34,7 +34,7 @@ LIST_AGENTS = "agents"  # the one request that is no envelope
 MISCONFIGURED, OVERLOADED = "is misconfigured", "has too many calls"  # how a refusal may begin
 
 _LINGER_SECONDS = 60  # how long a ticket or a reply outlasts a host that has died
-_LONGEST_QUEUE_SEARCHED = 20
+_BACKLOG, _MESSAGES_SEARCHED = 10, 50
 
 
 class Stage(Enum):
@@ -56,7 +56,9 @@ class Mailbox:
         self._redis: Any = redis.Redis(connection_pool=channel.pool)
         self._presence: Any = self._redis.pubsub()
         self._prefix: str = channel.global_keyprefix
-        self._lanes = [f"{channel.sep}{step}" if step else "" for step in channel.priority_steps]
+        self._lane_suffixes = [
+            f"{channel.sep}{step}" if step else "" for step in channel.priority_steps
+        ]
 
     def close(self) -> None:
         release(self._connection)
@@ -96,15 +98,29 @@ class Mailbox:
         return next(filter(found.get, found), Stage.LOST)
 
     def is_parked(self, ticket: str, queue: str) -> bool:
-        """Has its message left the queue? Behind a long queue, another would be no faster."""
-        for key in (f"{self._prefix}{queue}{lane}" for lane in self._lanes):
-            length = self._redis.llen(key)
-            if length > _LONGEST_QUEUE_SEARCHED:
-                return False
-            messages = self._redis.lrange(key, 0, 2 * _LONGEST_QUEUE_SEARCHED) if length else []
-            if any(ticket.encode() in message for message in messages):
-                return False
-        return True
+        """Has its message left the queue? Behind a backlog, another would be no faster."""
+        return not any(
+            length > _BACKLOG or self._find(ticket, lane) for lane, length in self._lanes(queue)
+        )
+
+    def leave_backlog(self, ticket: str, queue: str) -> bool:
+        """Take its message out of a long queue. True if it was there."""
+        for lane, length in self._lanes(queue):
+            if length > _BACKLOG and (message := self._find(ticket, lane)):
+                return bool(self._redis.lrem(lane, -1, message))
+        return False
+
+    def _lanes(self, queue: str) -> list[tuple[str, int]]:
+        """The lists that hold the queue's messages, by priority, with their lengths."""
+        lanes = [f"{self._prefix}{queue}{suffix}" for suffix in self._lane_suffixes]
+        steps = self._redis.pipeline(transaction=False)
+        for lane in lanes:
+            steps.llen(lane)
+        return [each for each in zip(lanes, steps.execute(), strict=True) if each[1]]
+
+    def _find(self, ticket: str, lane: str) -> bytes | None:
+        oldest = self._redis.lrange(lane, -_MESSAGES_SEARCHED, -1)
+        return next((each for each in oldest if ticket.encode() in each), None)
 
     def cancel(self, ticket: str) -> None:
         self._redis.set(self._name("cancel", ticket), "", ex=_LINGER_SECONDS)
