@@ -53,16 +53,13 @@ class PeerAgent(Proxy):
         self._peer = peer
         self._remote_name = definition.name
         self._timeout = timeout
-        self._fault: Misconfigured | None = None
+        self.misconfiguration: str | None = None  # what the last call ran into
 
     def __repr__(self) -> str:
         return f"<agent {self.definition.name!r} at {self._peer.label}>"
 
     def on_stop(self, reason: ShutdownReason) -> None:
         self._peer.hang_up()
-
-    def faults(self) -> list[str]:
-        return [] if self._fault is None else [str(self._fault)]
 
     def _call(self, context: AgentContext, env: IntentEnvelope) -> AgentResponse:
         envelope = context.forward()
@@ -88,9 +85,9 @@ class PeerAgent(Proxy):
         except TransportError as error:
             error.may_have_run |= call.sent_before
             if isinstance(error, Misconfigured):
-                self._fault = error
+                self.misconfiguration = str(error)
             raise
-        self._fault = None
+        self.misconfiguration = None
         return response
 
 
@@ -111,8 +108,9 @@ class Scout(BaseAgent):
         self._done = threading.Event()
         self._error: TransportError | None = error
 
-    def faults(self) -> list[str]:
-        return [str(self._error)] if isinstance(self._error, Misconfigured) else []
+    @property
+    def misconfiguration(self) -> str | None:
+        return str(self._error) if isinstance(self._error, Misconfigured) else None
 
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
         return AgentResponse.failure(self.error(f"{self.definition.name!r} serves no intent."))

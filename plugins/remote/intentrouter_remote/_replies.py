@@ -40,6 +40,7 @@ class _Salvage:
             response,
             payload=None if self._fault(response.payload) else response.payload,
             attempts=[self._tree(each) for each in response.attempts],
+            retried=[self._tree(each) for each in response.retried],
             follow_ups=[self._tree(each) for each in follow_ups],
         )
 

@@ -1,27 +1,36 @@
 """What a router does for other routers, over HTTP and Celery alike."""
 
 import json
+import re
 from collections.abc import Hashable
 
 import attrs
 
-from intentrouter import IntentEnvelope, Router, RoutingMetadata, WireError, wire
+from intentrouter import AgentDefinition, IntentEnvelope, Router, RoutingMetadata, WireError, wire
 
 from ._peers import PeerAgent
 from ._replies import dump_reply
+
+# Only an agent may ask, from inside a durable request of this router.
+_ASKING_A_PERSON = re.compile(r"human\.ask(@.*)?")
 
 
 def listing(router: Router) -> str:
     """The agents that run here. Two routers that list each other must not get their own back."""
     forms = []
     for agent in router.agents.values():
-        definition = agent.definition
+        definition = _offered(agent.definition)
         if definition.capabilities and not isinstance(agent, PeerAgent):
             try:
                 forms.append(wire.to_dict(definition, converter=router.converter))
             except WireError:  # ranking needs neither, and they are used only where it runs
                 forms.append(wire.to_dict(attrs.evolve(definition, metadata={}, permissions=())))
     return json.dumps({"agents": forms})
+
+
+def _offered(definition: AgentDefinition) -> AgentDefinition:
+    kept = [each for each in definition.capabilities if not _ASKING_A_PERSON.fullmatch(each.intent)]
+    return attrs.evolve(definition, capabilities=kept)
 
 
 def answer(router: Router, envelope: IntentEnvelope) -> str:

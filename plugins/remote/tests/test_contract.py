@@ -130,6 +130,25 @@ def test_sensitive_baggage_crosses_when_the_host_says_so(rig):
     assert seen["context"]["baggage"] == {"locale": "sv", "api_key": "hunter2"}
 
 
+def test_an_attempts_own_key_crosses_and_the_callers_stays_behind(rig):
+    class Steps:
+        @hookimpl
+        def intentrouter_admit_attempt(self, envelope, attempt):
+            if envelope.payload == "a step":
+                attempt.headers["Idempotency-Key"] = "own"
+
+    with Router(rig.agents("doer"), plugins=[Steps()]) as router:
+        seen = [
+            router.send("do.look", payload, headers={"idempotency_key": "caller"}).unwrap()
+            for payload in ("a step", "no step")
+        ]
+
+    assert [each["metadata"].get("headers", {}) for each in seen] == [
+        {"Idempotency-Key": "own"},
+        {},
+    ]
+
+
 def test_remote_hops_are_charged_to_the_request(rig):
     @agent("outer")
     def outer(env, context):

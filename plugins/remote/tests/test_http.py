@@ -191,6 +191,16 @@ def test_only_the_agents_that_run_here_are_listed(http_rig):
     assert [wire.load_definition(each).name for each in listing["agents"]] == ["odd"]
 
 
+def test_asking_a_person_is_not_offered_to_peers():
+    human = agent("human.ask", name="human")(lambda env: None)
+    mixed = agent("human.ask@2", "human.count", name="mixed")(lambda env: None)
+
+    with Router([human, mixed]) as router:
+        (listed,) = ask(wsgi_app(router), "/agents")[1]["agents"]
+
+    assert [each.intent for each in wire.load_definition(listed).capabilities] == ["human.count"]
+
+
 @pytest.mark.parametrize("token", ["", " ", "two words", "é"])
 def test_a_token_that_cannot_work_is_refused(router, token):
     with pytest.raises(ValueError, match="A token must be"):
@@ -247,6 +257,21 @@ def test_https_to_a_server_that_answers_in_plain_http_is_an_error_at_start_up():
         with listener.accept()[0] as link:
             link.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
             assert "does not speak TLS" in str(start.exception())
+
+
+def test_check_lists_a_peer_that_answers_wrongly_until_it_is_mended(router):
+    with listening(replying("404 Not Found")) as server:
+        given = http_agents(server.url, definitions=[specimens.doer.definition], prefix="a-")
+        with Router([*http_agents(server.url), *given]) as host:
+            host.load_plugins(["remote"])
+            host.send("do.echo")
+            (problem,) = host.check()
+
+            server.set_app(wsgi_app(router))
+            assert host.send("do.echo", target_agent="a-doer").ok
+            eventually(lambda: host.check() == [])
+
+    assert (problem.kind, "status 404" in problem.message) == ("misconfigured_peer", True)
 
 
 def test_given_definitions_a_peer_that_is_down_is_a_transport_error():

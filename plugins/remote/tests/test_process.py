@@ -155,11 +155,15 @@ def test_a_replacement_that_hangs_in_its_start_is_replaced(counter, diary):
     counter.send("count", "exit")
 
     error = counter.send("count").error
+    counter.load_plugins(["remote"])
+    (problem,) = counter.check()
     diary.with_name("hang-start").unlink()
 
     assert error.details == {"may_have_run": False}
     assert "seconds in its import or on_start" in error.message
+    assert (problem.kind, "on_start" in problem.message) == ("missing_child", True)
     assert eventually(lambda: counter.send("count").payload) == 1
+    assert counter.check() == []
 
 
 @pytest.mark.parametrize("starts", [1, 2], ids=["first", "replacement"])

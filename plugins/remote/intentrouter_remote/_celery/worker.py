@@ -48,6 +48,7 @@ class Worker:
 
         def run(task: Any, ticket: str) -> None:
             self._run(ticket, task.request.get(_BROKER), task.request.get(TERMS) or {})
+            self._last_ended = monotonic()
 
         self._app.task(
             name=TASK,
@@ -148,11 +149,8 @@ class Worker:
         waited_for_us = self._last_ended > monotonic() - (allowed - left)
         if waited_for_us and left < self._pace.needed(kind, allowed):
             return json.dumps(f"{OVERLOADED}: this one waited until it could no longer finish")
-        try:
-            with self._pace.timing(kind):
-                return serving.answer(router, envelope)
-        finally:
-            self._last_ended = monotonic()
+        with self._pace.timing(kind):
+            return serving.answer(router, envelope)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from intentrouter import (
     ConfigError,
     IntentEnvelope,
     LifecycleError,
+    RequestAborted,
     ShutdownReason,
     UnrecoverableError,
     wire,
@@ -105,7 +106,7 @@ class ProcessAgent(Proxy):
         if pool := self._pools.get(os.getpid()):
             pool.close(reason)
 
-    def faults(self) -> list[str]:
+    def _start_faults(self) -> list[str]:
         pool = self._pools.get(os.getpid())
         return pool.faults if pool and self.state is not AgentState.FAILED else []
 
@@ -131,10 +132,16 @@ class ProcessAgent(Proxy):
             finally:
                 pool.give_back(child)
         response = self._load(frame.body)
-        if frame.kind == "failed":
-            context.adopt(response)
-            raise UnrecoverableError("The agent has failed for good in its child process.")
-        return response
+        if frame.number:  # the agent saw that it was stopping, which plugins ask of this attempt
+            context.is_stopping()
+        if frame.kind == "done":
+            return response
+        context.adopt(response)
+        if response.usage is not None:
+            context.add_usage(response.usage)
+        if frame.kind == "aborted" and response.error is not None:
+            raise RequestAborted(response.error)
+        raise UnrecoverableError("The agent has failed for good in its child process.")
 
     def _awaited(self, context: AgentContext) -> bool:
         return not context.is_stopping() or self._unbound.is_stopping()
@@ -151,16 +158,18 @@ class ProcessAgent(Proxy):
 
     def _answer(
         self, context: AgentContext, call: IntentEnvelope, held: tuple[Child, ...], question: Frame
-    ) -> str:
+    ) -> tuple[str, str]:
         if question.kind == "feature":
-            return json.dumps(context.has_feature(json.loads(question.body)))
+            return "reply", json.dumps(context.has_feature(json.loads(question.body)))
         follow_up = wire.load_envelope(question.body)
         if follow_up.metadata.causation_id != call.metadata.request_id:
-            return "null"  # from a thread of an earlier call
+            return "reply", "null"  # from a thread of an earlier call
         if question.kind == "route_as_given":  # an empty context is read as none, and would inherit
             follow_up = attrs.evolve(follow_up, context=attrs.evolve(follow_up.context))
         outside = held_above.set(held)
         try:
-            return dump_reply(context.route(follow_up), self._converter)
+            return "reply", dump_reply(context.route(follow_up), self._converter)
+        except RequestAborted as abort:
+            return "abort", dump_reply(AgentResponse.failure(abort.error), self._converter)
         finally:
             held_above.reset(outside)

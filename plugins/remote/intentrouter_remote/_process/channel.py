@@ -1,7 +1,7 @@
 """The link between a parent and its child: lines of `kind number json` on a socket.
 
-There are two. On the call channel the parent's caller and the child's main thread take turns. On
-the side channel any thread of the child may speak at any time, and numbers pair up the replies.
+There are two. On the call channel the parent's caller and the child's handler take turns. On the
+side channel any thread of the child may speak at any time, and numbers pair up the replies.
 """
 
 import select

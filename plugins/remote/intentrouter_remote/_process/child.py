@@ -30,7 +30,7 @@ _PROGRAM = (
     "from intentrouter_remote._process.guest import main; main(*map(int, sys.argv[1:]))"
 )
 
-Answerer = Callable[[Frame], str]
+Answerer = Callable[[Frame], tuple[str, str]]  # gives the kind and the body of a reply
 
 
 class Gone(Exception):
@@ -77,10 +77,10 @@ class Child:
         self.expires, self._answerer = expires, answerer
         try:
             self._send("call", message)
-            while (frame := self._receive()).kind not in ("done", "failed"):
+            while (frame := self._receive()).kind not in ("done", "failed", "aborted"):
                 reply = answerer(frame)
                 with suppress(OSError):  # the next receive says why
-                    self._calls.send("reply", reply)
+                    self._calls.send(*reply)
         except BaseException:
             self.retiring = True
             self.expires = 0  # it is out of step with its caller
@@ -180,12 +180,12 @@ class Child:
 
     def _answer(self, frame: Frame, answerer: Answerer | None) -> None:
         """For the agent's own threads. The child reads null as "that call is over"."""
-        reply = "null"
+        reply = ("reply", "null")
         try:
             reply = answerer(frame) if answerer else reply
         finally:
             with suppress(OSError):
-                self._side.send("reply", reply, frame.number)
+                self._side.send(*reply, frame.number)
 
     def _wrap_up(self) -> None:
         """Let a call under way see `is_stopping()`. The child takes no other after that."""

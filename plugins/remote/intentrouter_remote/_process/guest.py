@@ -29,6 +29,7 @@ from intentrouter import (
     hookimpl,
     wire,
 )
+from intentrouter.plugin_kit import Attempt, Request
 
 from .._proxy import TransportError
 from .._replies import dump_reply
@@ -66,7 +67,9 @@ class Guest:
         self._calls = calls
         self._side = side
         self._numbers = itertools.count(1)
-        self._asking: dict[int, SimpleQueue[bytes]] = {}
+        self._asking: dict[int, SimpleQueue[Frame]] = {}
+        self._handlers_turn = threading.Lock()  # on the call channel
+        self._attempt: Attempt | None = None
         self._order: Frame | None = None
         self._context: IntentContext | None = None
         self._include_secrets: bool = setup["include_secrets"]
@@ -99,30 +102,42 @@ class Guest:
             self._calls.send("failed", json.dumps(" ".join(failures)))
             return
         while self._order.kind != "stop":
-            self._calls.send(*self._obey(self._order))
+            outcome = self._obey(self._order)
+            with self._handlers_turn:
+                self._calls.send(*outcome)
+                self._attempt = None
             self._order = self._calls.receive()
         if not self._wrapping_up:
             router.unregister(self._name, reason=json.loads(self._order.body))
         router.close()
 
-    def _obey(self, order: Frame) -> tuple[str, str]:
+    def _obey(self, order: Frame) -> tuple[str, str, int]:
         router = self._router
         if order.kind == "call":
-            envelope = wire.load_envelope(order.body)
-            self._context = envelope.context
-            response = router.route(envelope)
-            if response.ok and not (response.follow_ups or response.metadata.extra):
-                # The parent stamps it anew, and the stamps are most of the wire's work.
-                response = AgentResponse.success(response.payload, usage=response.usage)
-            failed = not response.ok and router.agents[self._name].state is AgentState.FAILED
-            return "failed" if failed else "done", dump_reply(response, self._converter)
+            return self._handle(wire.load_envelope(order.body))
         try:
             (router.pause if order.kind == "pause" else router.resume)(self._name)
         except LifecycleError as error:
             if order.kind == "pause":
                 logging.getLogger("intentrouter").exception("%s", error)
-            return "failed", json.dumps(str(error))
-        return "done", "null"
+            return "failed", json.dumps(str(error)), 0
+        return "done", "null", 0
+
+    def _handle(self, envelope: IntentEnvelope) -> tuple[str, str, int]:
+        """The frame's number tells whether the agent saw that it was stopping."""
+        self._context = envelope.context
+        response, kind = self._router.route(envelope), "done"
+        attempt = self._attempt
+        if attempt is not None and (abort := attempt.request.aborted):
+            response = response.attempts[-1]  # what the agent itself answered
+            kind = "aborted" if response.error is abort else kind
+        if response.ok and not (response.follow_ups or response.metadata.extra):
+            # The parent stamps it anew, and the stamps are most of the wire's work.
+            response = AgentResponse.success(response.payload, usage=response.usage)
+        if not response.ok and self._router.agents[self._name].state is AgentState.FAILED:
+            kind = "failed"
+        saw_stopping = attempt is not None and attempt.saw_stopping
+        return kind, dump_reply(response, self._converter), int(saw_stopping)
 
     def listen(self) -> None:
         """Read the side channel for as long as the parent lives."""
@@ -133,11 +148,17 @@ class Guest:
                     self._wrapping_up = True
                     threading.Thread(target=self._router.close, daemon=True).start()
                 else:
-                    self._asking.pop(frame.number).put(frame.body)
+                    self._asking.pop(frame.number).put(frame)
         os._exit(1)
 
     @hookimpl
-    def intentrouter_route(self, envelope: IntentEnvelope, is_root: bool) -> AgentResponse | None:
+    def intentrouter_admit_attempt(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+
+    @hookimpl
+    def intentrouter_route(
+        self, envelope: IntentEnvelope, is_root: bool, request: Request
+    ) -> AgentResponse | None:
         if is_root:
             return None
         kind = "route_as_given"
@@ -150,14 +171,28 @@ class Guest:
         except WireError as error:
             unsent = TransportError(f"its follow-up cannot be sent. {error}", retryable=False)
             return AgentResponse.failure(unsent.info(self._name))
-        reply = self._ask_caller(kind, message)
-        return _CALL_OVER if reply == b"null" else wire.load_response(reply)
+        if request.position is None:
+            reply: Frame | None = self._ask(kind, message)
+        else:
+            reply = self._ask_caller(kind, message, request.emitter)
+        if reply is None or reply.body == b"null":
+            return _CALL_OVER
+        response = wire.load_response(reply.body)
+        if reply.kind == "abort" and response.error is not None:
+            request.abort(response.error)
+        return response
 
     def _has_feature(self, name: str, context: IntentContext) -> bool:
         if name == self._feature:  # the parent would not have sent the call otherwise
             return True
         # A thread left over from an earlier call must not be answered for this one's tenant.
-        return context is self._context and self._ask_caller("feature", json.dumps(name)) == b"true"
+        if context is not self._context:
+            return False
+        if threading.current_thread() is threading.main_thread():
+            reply = self._ask_caller("feature", json.dumps(name), self._attempt)
+        else:
+            reply = self._ask("feature", json.dumps(name))
+        return reply is not None and reply.body == b"true"
 
     def load(self, name: str) -> dict[str, Any] | None:
         """First asked right after `on_start`. The parent's next order says if there is a state."""
@@ -167,20 +202,21 @@ class Guest:
         return json.loads(self._order.body) if self._order.kind == "resume" else None
 
     def save(self, name: str, state: dict[str, Any]) -> None:
-        if fault := json.loads(self._ask("save", json.dumps(state))):
+        if fault := json.loads(self._ask("save", json.dumps(state)).body):
             raise LifecycleError(f"The parent's checkpoint store raised {fault}.")
 
     def delete(self, name: str) -> None:
         raise LifecycleError("Delete a checkpoint through the parent's router.")
 
-    def _ask_caller(self, kind: str, body: str) -> bytes:
+    def _ask_caller(self, kind: str, body: str, attempt: Attempt | None) -> Frame | None:
         """The handler's own questions go to the caller's thread, and so into its transaction."""
-        if threading.current_thread() is not threading.main_thread():
-            return self._ask(kind, body)
-        self._calls.send(kind, body)
-        return self._calls.receive().body
+        with self._handlers_turn:
+            if attempt is not self._attempt:  # that call is over
+                return None
+            self._calls.send(kind, body)
+            return self._calls.receive()
 
-    def _ask(self, kind: str, body: str) -> bytes:
+    def _ask(self, kind: str, body: str) -> Frame:
         number = next(self._numbers)
         reply = self._asking[number] = SimpleQueue()
         self._side.send(kind, body, number)

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from intentrouter import (
     AgentDefinition,
     AgentResponse,
     BaseAgent,
+    ErrorInfo,
     IntentContext,
     IntentEnvelope,
+    RequestAborted,
     Router,
     RoutingOptions,
     TokenUsage,
@@ -108,6 +111,29 @@ def fan_out(env, context):
         return list(threads.map(lambda n: context.emit_intent("meet", n).unwrap(), [1, 2]))
 
 
+def press_on(env, context):
+    """Ignores a follow-up's failure, and whatever it raises."""
+    context.add_usage(TokenUsage(input_tokens=7))
+    with suppress(Exception):
+        if env.payload["from"] == "thread":
+            with ThreadPoolExecutor(1) as threads:
+                threads.submit(context.emit_intent, "halt").result()
+        else:
+            context.emit_intent("halt")
+    note(env.payload["mark"], "went on")
+
+
+def emit_everywhere(env, context):
+    context.emit_intent("price")
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(context.emit_intent, "whose").result()
+    context.emit_intent("set")
+
+
+def abort(env, context):
+    raise RequestAborted(ErrorInfo("ENOUGH", "No more."))
+
+
 def crash(env, context):
     raise RuntimeError("the password is hunter2")
 
@@ -132,7 +158,8 @@ DEEDS = {
         deed.__name__: deed
         for deed in (look, plan, hold, until_stopping, hog, shell_out, chatter, fan_out)
     },
-    **{deed.__name__: deed for deed in (work, crash, break_down, bulk_at_stop, emit_as)},
+    **{deed.__name__: deed for deed in (work, press_on, emit_everywhere, abort)},
+    **{deed.__name__: deed for deed in (crash, break_down, bulk_at_stop, emit_as)},
 }
 
 
