@@ -95,7 +95,9 @@ def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
         refusal = refusal or _admit(request)
         plan = _plan(request)
         if refusal is None and request.recorded is None:
-            refusal = request.obstacle() or _last_word(request)
+            refusal = request.obstacle()
+            if refusal is None and hooks.after_admit:
+                refusal = first_refusal(hooks.after_admit, request_arguments(request), request)
         if refusal is not None:
             request.recorded = None
             response = request.refuse(refusal)
@@ -168,11 +170,6 @@ def _plan(request: Request) -> Plan:
     if plan.options is not NO_ROUTING:
         request.limit(plan.options)
     return plan
-
-
-def _last_word(request: Request) -> ErrorInfo | None:
-    hooks = request.hooks.after_admit
-    return first_refusal(hooks, request_arguments(request), request) if hooks else None
 
 
 def _log(request: Request, response: AgentResponse) -> None:

@@ -28,14 +28,16 @@ def _in_turn(request: Request, plan: Plan) -> AgentResponse:
     """Direct takes the first step, fallback goes on until one succeeds, broadcast takes all."""
     strategy, steps = plan.strategy, iter(plan.steps)
     while step := _next_step(request, steps):
-        if isinstance(step, str) and strategy is DIRECT:
-            return request.refuse(request.runtime.table.not_served(request.envelope.intent, step))
-        if obstacle := request.spend_hop():
-            return request.refuse(obstacle)
-        if isinstance(step, str):
-            response = _not_served(request, step)
-        else:
+        if isinstance(step, Binding):
+            if obstacle := request.spend_hop():
+                return request.refuse(obstacle)
             response = _try(begin_attempt(request, plan, step), plan)
+        elif strategy is DIRECT:
+            return request.refuse(request.runtime.table.not_served(request.envelope.intent, step))
+        elif obstacle := request.spend_hop():
+            return request.refuse(obstacle)
+        else:
+            response = _not_served(request, step)
         if strategy is DIRECT or (strategy is FALLBACK and (response.ok or _is_final(response))):
             return request.answer(response)
     return _conclude(request, strategy)
@@ -91,14 +93,14 @@ def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
 
 def _next_step(request: Request, steps: Iterator[Binding | str]) -> Binding | str | None:
     """The agent that a plugin has pinned, or else the plan's next. None has two turns."""
-    name, request.pinned = request.pinned, None
+    name = request.pinned
     if name is not None and name not in request.entries:
         return request.runtime.table.candidates(request.envelope.intent).by_name.get(name, name)
     for step in steps:
-        if isinstance(step, str):
-            if step not in request.entries:
+        if isinstance(step, Binding):
+            if step.agent not in request.entries and step.owner.registered:
                 return step
-        elif step.agent not in request.entries and step.owner.registered:
+        elif step not in request.entries:
             return step
     return None
 

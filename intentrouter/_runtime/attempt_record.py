@@ -28,22 +28,6 @@ if TYPE_CHECKING:
 
 
 class Attempt:
-    retried: tuple[AgentResponse, ...] = ()  # the same agent's earlier tries
-    timeout: float | None = None
-    timeout_from: Literal["agent", "route", "caller"] | None = None
-    cutoff = inf
-    thread: int | None = None  # that of `handle()`, once it has begun
-    emitted = 0  # the follow-ups from that thread so far
-    extra = EMPTY
-    usage: TokenUsage | None = None
-    refusal: ErrorInfo | None = None  # from `require`; it stands even if the agent catches it
-    recorded: AgentResponse | None = None  # what `restore` was given
-    answer: AgentResponse | None = None  # the agent's own, however late
-    response: AgentResponse | None = None  # the one that counts
-    ended = abandoned = saw_stopping = False
-    _abandonment: AgentResponse | None = None
-    _id: str | None = None
-
     def __init__(
         self,
         request: Request,
@@ -55,13 +39,36 @@ class Attempt:
         self.binding = binding
         self.registration = registration
         self.envelope = envelope
-        self.seen_context = envelope.context
+        self.seen_context = envelope.context  # what the agent's scope leaves of it
+        self.retried: tuple[AgentResponse, ...] = ()  # the same agent's earlier tries
+        self._id: str | None = None
+
+        # What plugins have asked for.
         self.state: dict[Any, Any] = {}
         self.headers: dict[str, str] = {}
-        self.follow_ups: dict[str, Request | AgentResponse] = {}  # by request id, oldest first
-        self.sides_done: list[str] = []  # of the caller and the thread that runs it
+        self.recorded: AgentResponse | None = None  # what `restore` was given
+
+        # Its time.
         self.started = perf_counter()
         self.started_at = datetime.now(UTC)
+        self.timeout: float | None = None
+        self.timeout_from: Literal["agent", "route", "caller"] | None = None
+        self.cutoff = inf
+
+        # What the agent has done so far.
+        self.thread: int | None = None  # that of `handle()`, once it has begun
+        self.emitted = 0  # the follow-ups from that thread
+        self.follow_ups: dict[str, Request | AgentResponse] = {}  # by request id, oldest first
+        self.extra = EMPTY
+        self.usage: TokenUsage | None = None
+        self.refusal: ErrorInfo | None = None  # from `require`; it stands even if that is caught
+
+        # How it ended.
+        self.ended = self.abandoned = self.saw_stopping = False
+        self.answer: AgentResponse | None = None  # the agent's own, however late
+        self.response: AgentResponse | None = None  # the one that counts
+        self._abandonment: AgentResponse | None = None
+        self.sides_done: list[str] = []  # of the caller and the thread that runs it
 
     @property
     def definition(self) -> AgentDefinition:

@@ -9,14 +9,14 @@ import queue
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from math import inf
-from time import perf_counter
+from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
 from .._values import checks
 from .._values.envelope import IntentEnvelope, evolve_envelope, traced
 from .._values.errors import ErrorInfo
 from .._values.ids import new_id
-from .._values.request import RoutingOptions
+from .._values.request import RoutingOptions, evolve_context
 from .._values.response import (
     UNSTAMPED,
     AgentResponse,
@@ -33,21 +33,6 @@ if TYPE_CHECKING:
 
 
 class Request:
-    emitter: "Attempt | None" = None  # None for a root, even one that another router's agent sent
-    position: int | None = None
-    only: "Registration | None" = None  # the agent whose `handle()` was called directly
-    pinned: str | None = None
-    recorded: AgentResponse | None = None  # what `restore` was given
-    response: AgentResponse | None = None
-    cancelled = False  # nobody waits for the answer any more
-    inbox: "queue.SimpleQueue[Any] | None" = None  # what its thread waits on, if it ever does
-    nesting = 0  # how many hooks, one inside another, have sent a request to get here
-    deadline = inf
-    expires = inf  # the deadline, or the timeout of an attempt above if that is sooner
-    _root: "Request | None" = None
-    _abort: ErrorInfo | None = None
-    _key = ""  # its entry in the caller's `follow_ups`
-
     def __init__(
         self,
         runtime: "Runtime",
@@ -58,15 +43,36 @@ class Request:
         self.runtime = runtime
         self.hooks = runtime.hooks
         self.take(envelope)
-        self.caller = caller
         self.services = services
+        self.only: Registration | None = None  # the agent whose `handle()` was called directly
+
+        # Its place in the tree. A root has no emitter, but another router's agent may call it.
+        self.caller = caller
+        self.emitter: Attempt | None = None
+        self.position: int | None = None
+        self._root: Request | None = None
+        self._key = ""  # its entry in the caller's `follow_ups`
+
+        # What plugins have asked for.
         self.state: dict[Any, Any] = {}
-        # For each candidate so far, by name: its attempt while that runs, and then its response.
+        self.pinned: str | None = None
+        self.recorded: AgentResponse | None = None  # what `restore` was given
+        self._abort: ErrorInfo | None = None
+
+        # How far it is. Each candidate's entry is its attempt while that runs, then its response.
         self.entries: dict[str, Attempt | AgentResponse] = {}
+        self.response: AgentResponse | None = None
+        self.cancelled = False  # nobody waits for the answer any more
+        self.inbox: queue.SimpleQueue[Any] | None = None  # what its thread waits on
         self.started = perf_counter()
-        self.started_at = datetime.now(UTC)
+        self._started_on_clock = time()
+
+        # Its limits.
         self.depth = len(envelope.routing_metadata.call_chain)
         self.max_depth = runtime.settings.max_depth
+        self.nesting = 0  # how many hooks, one inside another, have sent a request to get here
+        self.deadline = inf
+        self.expires = inf  # the deadline, or the timeout of an attempt above if that is sooner
         if caller is None:
             self.budget: Budget = Budget(runtime.settings.max_hops, None)
         else:
@@ -74,8 +80,10 @@ class Request:
 
     def take(self, envelope: IntentEnvelope) -> None:
         """Make this the request's envelope, with a trace id and the router's own context."""
-        context = self.runtime.add_router_context(envelope.context)
-        metadata = traced(envelope.metadata)
+        context, metadata = envelope.context, traced(envelope.metadata)
+        for name, value in self.runtime.own_context:
+            if getattr(context, name) is None:
+                context = evolve_context(context, **{name: value})
         if context is not envelope.context or metadata is not envelope.metadata:
             envelope = evolve_envelope(envelope, context=context, metadata=metadata)
         self.envelope = envelope
@@ -113,6 +121,10 @@ class Request:
                 del self.caller.follow_ups[self._key]
             else:
                 self.caller.follow_ups[self._key] = response
+
+    @property
+    def started_at(self) -> datetime:
+        return datetime.fromtimestamp(self._started_on_clock, UTC)
 
     @property
     def root(self) -> "Request":

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._matching.table import Table
 from .._values.enums import ContextScope
 from .._values.ids import new_id
-from .._values.request import IntentContext, evolve_context
+from .._values.request import IntentContext
 from .checkpoints import CheckpointStore, MemoryCheckpoints
 from .hooks import Hooks
 from .in_flight import InFlight
@@ -46,11 +46,4 @@ class Runtime:
         self.workers = Workers(settings.max_workers)
         self.in_flight: InFlight[Request] = InFlight(open=True)  # requests, not their follow-ups
         own = {name: getattr(settings, name) for name in ("node_id", "environment", "studio_id")}
-        self._own_context = [(name, value) for name, value in own.items() if value is not None]
-
-    def add_router_context(self, context: IntentContext) -> IntentContext:
-        """Fill in the router's node, environment and studio where the context has none."""
-        for name, value in self._own_context:
-            if getattr(context, name) is None:
-                context = evolve_context(context, **{name: value})
-        return context
+        self.own_context = [(name, value) for name, value in own.items() if value is not None]

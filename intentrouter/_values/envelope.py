@@ -37,6 +37,10 @@ def _metadata(value: IntentMetadata | None) -> IntentMetadata:
     return checks.optional("metadata", value, IntentMetadata) or IntentMetadata()
 
 
+def _text(what: str, value: object) -> str:
+    return checks.instance(what, value, str)
+
+
 @attrs.frozen(kw_only=True)
 class IntentEnvelope(Generic[P]):
     """An intent with its payload, context and ids. Build one with `create`."""
@@ -61,18 +65,16 @@ class IntentEnvelope(Generic[P]):
         headers: Mapping[str, str] | None = None,
     ) -> "IntentEnvelope[Any]":
         """Start a request. Without a `trace_id`, each routing of it gets a new one."""
-        for what, text in ("source", source), ("trace_id", trace_id):
-            if text is not None:
-                checks.instance(what, text, str)
         request_id = new_id()
         metadata = evolve_metadata(
             _BLANK.metadata,
-            request_id=request_id,
-            trace_id=trace_id or None,
-            correlation_id=checks.optional("correlation_id", correlation_id, str) or request_id,
-            source=source,
-            created_at=datetime.now(UTC),
-            headers=EMPTY if headers is None else checks.mapping("headers", headers, of=str),
+            request_id,
+            None if trace_id is None else _text("trace_id", trace_id) or None,
+            (correlation_id is not None and _text("correlation_id", correlation_id)) or request_id,
+            None,
+            None if source is None else _text("source", source),
+            datetime.now(UTC),
+            EMPTY if headers is None else checks.mapping("headers", headers, of=str),
         )
         return evolve_envelope(
             _BLANK,
