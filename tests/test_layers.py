@@ -1,0 +1,48 @@
+"""The core's imports run one way, as docs/architecture.md says."""
+
+import ast
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+
+import intentrouter
+
+PACKAGE = Path(intentrouter.__file__).parent
+LAYERS = ["_values", "_payloads", "_matching", "_runtime", "_dispatch", "_agents", "_plugins"]
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+    for path in PACKAGE.rglob("*.py")
+}
+
+
+def imports(module, *, for_typing_too):
+    """The modules of the core that this one imports."""
+    tree = ast.parse(MODULES[module].read_text(encoding="utf-8"))
+    for node in ast.walk(tree) if for_typing_too else tree.body:
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            for alias in node.names:
+                choices = f"{base}.{alias.name}", base, f"{base}.__init__"
+                yield next(each for each in choices if each in MODULES)
+
+
+def folder(module):
+    return module.split(".")[1]
+
+
+def test_no_layer_imports_one_above_it_even_for_typing():
+    upward = [
+        (module, imported)
+        for module in MODULES
+        if folder(module) in LAYERS
+        for imported in imports(module, for_typing_too=True)
+        if folder(imported) in [*LAYERS[LAYERS.index(folder(module)) + 1 :], "_router", "aio"]
+    ]
+
+    assert upward == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = {module: set(imports(module, for_typing_too=False)) for module in MODULES}
+
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
