@@ -26,7 +26,7 @@ def read_payload(words: Sequence[str]) -> Any:
     try:
         return parse(word, MAX_NESTING)
     except WireError as error:
-        if word.lstrip().startswith(("{", "[", '"')):
+        if word.lstrip().startswith(("{", "[", '"', "```", "//", "/*")):
             raise click.UsageError(f"Cannot read the payload. {error.reason}") from None
         remedy = f"To send that file, write @{word}." if os.path.isfile(word) else _FORMS
         raise click.UsageError(f"{quoted(word)} is not a payload. {remedy}") from None

@@ -1,35 +1,43 @@
-"""Turning a file's bytes into text, whichever way an editor or a shell saved it."""
+"""Turning a file's bytes into text, and naming the characters that pasting leaves in it."""
 
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE, BOM_UTF32_LE
+import json
+import unicodedata
 
 from .errors import WireError
 
 BOM = "\ufeff"
 
+_CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 
-def sniff_encoding(head: bytes) -> str:
-    """The encoding that a file's first four bytes show.
 
-    JSON and TOML begin with an ASCII character, so its zero bytes stand in for a missing BOM.
-    """
-    if head.startswith((BOM_UTF32_LE, BOM_UTF32_BE, b"\0\0\0")) or head[1:4] == b"\0\0\0":
+def encoding_of(head: bytes) -> str:
+    """TOML begins with an ASCII character as JSON does, so JSON's rule serves both."""
+    encoding = json.detect_encoding(head)
+    if encoding.startswith("utf-32"):
         raise WireError("The text is UTF-32, or is not text. Save it as UTF-8.", line=1)
-    if head.startswith((BOM_UTF16_BE, b"\0")):
-        return "utf-16-be"
-    if head.startswith(BOM_UTF16_LE) or head[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-8"
+    return encoding
 
 
 def decode(data: bytes) -> str:
     """Read UTF-8 or UTF-16, with or without a BOM. Anything else raises `WireError`."""
-    encoding = sniff_encoding(data[:4])
+    encoding = encoding_of(data)
     try:
-        return data.decode(encoding).removeprefix(BOM)
+        return data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding).count("\n") + 1
-        raise wrong_encoding(line) from None
+        line = error.object[: error.start].decode(encoding).count("\n") + 1
+        reason = "The text is neither valid UTF-8 nor UTF-16. Save it as UTF-8."
+        raise WireError(reason, line=line) from None
 
 
-def wrong_encoding(line: int) -> WireError:
-    return WireError("The text is neither valid UTF-8 nor UTF-16. Save it as UTF-8.", line=line)
+def lookalike_advice(character: str) -> str | None:
+    """For a character at a syntax error that an editor shows as a space, a quote or nothing."""
+    if character.isascii():
+        return None
+    name = f"{unicodedata.name(character, 'control character').lower()} (U+{ord(character):04X})"
+    if character in _CURLY_QUOTES:
+        return f"There is a {name} here. Type a straight quote in its place."
+    if character.isspace():
+        return f"There is a {name} here. Type a plain space in its place."
+    if unicodedata.category(character) == "Cf":
+        return f"There is an invisible {name} here. Remove it."
+    return None

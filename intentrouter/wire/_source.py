@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from .._values.decoding import sniff_encoding
+from .._values.decoding import encoding_of
 
 CHUNK = 64 * 1024
 
@@ -75,7 +75,7 @@ def _utf8_chunks(file: BinaryIO) -> Iterator[bytes]:
     chunk = b""
     while len(chunk) < 4 and (more := read(CHUNK)):
         chunk += more
-    encoding = sniff_encoding(chunk[:4])
+    encoding = encoding_of(chunk).removesuffix("-sig")  # `next_mark` drops each BOM
     # Broken UTF-16 is passed on as broken UTF-8, so that only its own message is refused.
     decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
     while chunk:

@@ -2,21 +2,27 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, BinaryIO
 
 from .._values.envelope import IntentEnvelope
 from .._values.errors import WireError
+from .._values.text import fold_key
 from ._api import load_envelope
 from ._extent import measure
 from ._limits import MAX_BYTES, MAX_NESTING, too_large
-from ._parsing import TRAILING_COMMA
+from ._parsing import TRAILING_COMMA, as_text, foreign_syntax, parse
 from ._source import CHUNK, Source
 
 Outcome = tuple[int, IntentEnvelope[Any] | WireError]
 
 _NO_MESSAGE = 'Expected a message: a JSON object such as {"intent": "greet"}.'
 _STRAY_TEXT = "Stray text follows the message. Remove it (a comma too), or check the brackets."
+_BARE_PAYLOAD = (
+    " The object has no intent. If it is a bare payload, such as a webhook's event, use "
+    "`intentrouter send INTENT @file`."
+)
 _MISSING_COMMA = "A comma is missing before this item of the array. Add it."
 _OPEN_ARRAY = "The array that starts here is never closed. Check that the file is complete."
 
@@ -113,7 +119,10 @@ class _Reader:
             if self._buffer[after : after + 1] not in b"\r\n{[\xef":  # the last starts a BOM
                 if not isinstance(outcome[1], WireError):
                     line = source.line + self._buffer.count(b"\n", 0, end)
-                    outcome = source.line, WireError(_STRAY_TEXT, line=line)
+                    outcome = (
+                        source.line,
+                        WireError(self._cause_at(after) or _STRAY_TEXT, line=line),
+                    )
                 yield outcome
                 boundary = self._boundary()
                 source.drop(end)
@@ -123,12 +132,15 @@ class _Reader:
         source.drop(end)
 
     def _refuse_other(self) -> Iterator[Outcome]:
-        yield _refusal(_NO_MESSAGE, self._source.line)
         self._source.fill_line()
+        yield _refusal(self._cause_at(0) or _NO_MESSAGE, self._source.line)
         if self._place is not _Place.TOP and (item := _SCALAR_ITEM.match(self._buffer, 0, CHUNK)):
             self._source.drop(item.end())
         else:
             self._skip_to(self._boundary())
+
+    def _cause_at(self, start: int) -> str | None:
+        return foreign_syntax(self._buffer[start : start + 8].decode(errors="replace"))
 
     def _load(self, end: int) -> Outcome:
         line = self._source.line
@@ -140,7 +152,16 @@ class _Reader:
                 data, max_bytes=self._max_bytes, max_nesting=self._max_nesting
             )
         except WireError as error:
-            return line, WireError(error.reason, error.path, line + (error.line or 1) - 1)
+            reason = error.reason
+            if error.path and self._lacks_intent(data):
+                reason = reason.removesuffix(" Remove it.") + _BARE_PAYLOAD
+            return line, WireError(reason, error.path, line + (error.line or 1) - 1)
+
+    def _lacks_intent(self, data: bytearray) -> bool:
+        with suppress(WireError, RecursionError):
+            message = parse(as_text(data, self._max_bytes), self._max_nesting)
+            return isinstance(message, dict) and "intent" not in map(fold_key, message)
+        return False
 
     def _boundary(self) -> re.Pattern[bytes]:
         """What ends the broken message that the buffer starts with.
