@@ -11,7 +11,7 @@ from typing import Any
 from .._values.errors import RegistrationError
 from . import hints
 from .aliases import by_read_keys
-from .faults import MAX_FAULTS, MISSING, UNKNOWN_KEY, PayloadError
+from .faults import MAX_FAULTS, MISSING, UNKNOWN_KEY, PayloadError, wrong_type
 from .fields import as_mapping
 from .markers import has_core_schema, markers_of, needs_pydantic
 
@@ -95,9 +95,11 @@ def pydantic_checker(type_: Any) -> Callable[[Any], object] | None:
 
     def check(value: Any) -> None:
         try:
-            validate(value, strict=is_class or None)
+            built = validate(value, strict=is_class or None)
         except ValueError as error:
             raise translated(error, value) from None
+        if is_class and not isinstance(value, type(built)):  # such as a bare str for a SecretStr
+            raise wrong_type(hints.name_of(type_), value)
 
     return check
 

@@ -61,14 +61,19 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def to_dict(
-    value: object, *, include_secrets: bool = False, converter: "Converter | None" = None
+    value: object,
+    *,
+    include_secrets: bool = False,
+    converter: "Converter | None" = None,
+    exact: bool = False,
 ) -> Any:
     """Copy any of the package's values, or any payload, as plain JSON data.
 
-    Raises `WireError`, with the path, for what JSON cannot hold. So does every dumper.
+    Raises `WireError`, with the path, for what JSON cannot hold. So does every dumper. With
+    `exact`, so it does for an instance that its class would build again with other values.
     """
     forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
-    return Simplifier(forms, converter, MAX_NESTING).simplify(value)
+    return Simplifier(forms, converter, MAX_NESTING, exact=exact).simplify(value)
 
 
 def to_answer(response: AgentResponse, *, converter: "Converter | None" = None) -> dict[str, Any]:
@@ -93,15 +98,38 @@ def dump_envelope(
     *,
     include_secrets: bool = False,
     converter: "Converter | None" = None,
+    input: Any = None,
 ) -> str:
-    """One line of JSON. Sensitive baggage and headers are left out unless asked for."""
+    """One line of JSON. Sensitive baggage and headers are left out unless asked for.
+
+    A typed payload is written so that its class, or the receiver's `input` type if that is given,
+    builds an equal value. Where no form would, this raises `WireError`.
+    """
     checks.instance("envelope", envelope, IntentEnvelope)
-    return _dump(envelope, converter, include_secrets)
+    if input is not None:
+        from ._declared import declared_form  # only typed payloads pay for its imports
+
+        forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
+        payload = declared_form(envelope.payload, input, forms, converter, is_built=False)
+        envelope = attrs.evolve(envelope, payload=payload)
+    return _dump(envelope, converter, include_secrets, exact=True)
 
 
-def dump_response(response: AgentResponse, *, converter: "Converter | None" = None) -> str:
-    """One line of JSON, with every attempt and follow-up, and no `error.exception`."""
-    return _dump(checks.instance("response", response, AgentResponse), converter)
+def dump_response(
+    response: AgentResponse, *, converter: "Converter | None" = None, output: Any = None
+) -> str:
+    """One line of JSON, with every attempt and follow-up, and no `error.exception`.
+
+    With `output`, the payload is written so that this type builds an equal value. Where no form
+    would, this raises `WireError`.
+    """
+    checks.instance("response", response, AgentResponse)
+    if output is not None and response.error is None:
+        from ._declared import declared_form
+
+        payload = declared_form(response.payload, output, _FORMS, converter, is_built=True)
+        response = attrs.evolve(response, payload=payload)
+    return _dump(response, converter)
 
 
 def dump_context(
@@ -174,8 +202,12 @@ def load_definition(
     return _load(_definitions.DEFINITION, data, converter, max_bytes, max_nesting, "wireVersion")
 
 
-def _dump(value: object, converter: "Converter | None", include_secrets: bool = False) -> str:
-    text = _encode(to_dict(value, include_secrets=include_secrets, converter=converter))
+def _dump(
+    value: object, converter: "Converter | None", include_secrets: bool = False, exact: bool = False
+) -> str:
+    text = _encode(
+        to_dict(value, include_secrets=include_secrets, converter=converter, exact=exact)
+    )
     if len(text) > MAX_BYTES:
         raise WireError(too_large(MAX_BYTES), "$")
     return text

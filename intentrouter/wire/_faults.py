@@ -2,6 +2,7 @@
 
 from functools import reduce
 
+from .._payloads.faults import PayloadError
 from .._values.errors import WireError
 from .._values.text import child_path
 
@@ -21,3 +22,8 @@ class Fault(Exception):
     def as_error(self) -> WireError:
         path = reduce(child_path, self.keys[:_LONGEST_PATH], "$")
         return WireError(self.reason, path + "..." * (len(self.keys) > _LONGEST_PATH))
+
+
+def payload_fault(error: PayloadError, *keys: str) -> Fault:
+    below, message = error.faults[0]
+    return Fault(message, *keys, *(key if isinstance(key, str | int) else "?" for key in below))

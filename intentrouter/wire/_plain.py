@@ -1,12 +1,17 @@
 """Turning any value into the dicts, lists and scalars that JSON can hold."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
+from .._payloads import default_converter
+from .._payloads.faults import PayloadError
 from .._values.errors import WireError
 from .._values.text import printable, type_name
-from ._faults import Fault
+from ._faults import Fault, payload_fault
 from ._limits import HUGE_NUMBER, MAX_DIGITS, NOT_FINITE, TOO_DEEP_FOR_PYTHON, too_deep
 
 if TYPE_CHECKING:
@@ -19,16 +24,28 @@ _HUGE = 10**MAX_DIGITS
 _CYCLE = "The value contains itself. Break the cycle."
 
 
+@attrs.frozen
+class Declared:
+    """A value with its declared type, which alone gives a set or a numeric key a JSON form."""
+
+    value: Any
+    type_: Any
+
+
 class Simplifier:
     """Copies one value as plain data. `forms` says how the package's own classes are written.
 
     The JSON encoder cannot be left to check: it would quietly turn the key 1 into "1".
+    With `exact`, an instance of a user's class is written only in a form that builds it again.
     """
 
-    def __init__(self, forms: Forms, converter: "Converter | None", max_nesting: int) -> None:
+    def __init__(
+        self, forms: Forms, converter: "Converter | None", max_nesting: int, *, exact: bool = False
+    ) -> None:
         self._forms = forms
         self._converter = converter
         self._max_nesting = max_nesting
+        self._exact = exact
         self._around_fault: list[object] = []
 
     def simplify(self, value: object) -> Any:
@@ -39,30 +56,45 @@ class Simplifier:
         except RecursionError:
             raise WireError(TOO_DEEP_FOR_PYTHON, "$") from None
 
+    def simplify_payload(self, payload: object, type_: Any) -> Any:
+        """As a message's payload, by `type_` unless that is `Any`."""
+        try:
+            form = payload if type_ is Any else self._unstructure(payload, type_)
+        except Fault as fault:
+            fault.under("payload")
+            raise fault.as_error() from None
+        return self.simplify({"payload": form})["payload"]
+
     def _copy(self, value: Any, room: int) -> Any:
-        kind = type(value)
-        if kind is dict:
+        cls = type(value)
+        if cls is dict:
             return self._copy_mapping(value, room)
-        if kind is list or kind is tuple:
+        if cls is list or cls is tuple:
             return self._copy_list(value, room)
-        if kind is int:
+        if cls is int:
             if abs(value) >= _HUGE:
                 raise Fault(HUGE_NUMBER)
             return value
-        if kind is float:
+        if cls is float:
             if not isfinite(value):
                 raise Fault(NOT_FINITE)
             return value
-        if kind in _ALWAYS_FINE:
+        if cls in _ALWAYS_FINE:
             return value
-        for base in kind.__mro__:
+        if cls is Declared:
+            with suppress(Fault):
+                return self._copy(value.value, room)
+            self._around_fault.clear()
+            return self._copy(self._unstructure(value.value, value.type_), room)
+        for base in cls.__mro__:
             if form := self._forms.get(base):
                 return self._copy(form(value), room)
         if isinstance(value, Mapping):
             return self._copy_mapping(value, room)
         if isinstance(value, list | tuple):
             return self._copy_list(value, room)
-        return self._copy(self._convert(value), room)
+        written = self._copy(self._convert(value), room)
+        return self._read_back(value, written, room) if self._exact else written
 
     def _copy_mapping(self, mapping: Mapping[Any, Any], room: int) -> dict[str, Any]:
         if room <= 0:
@@ -95,20 +127,7 @@ class Simplifier:
     def _convert(self, value: object) -> object:
         if isinstance(value, set | frozenset):
             raise Fault("A set has no order, so JSON cannot hold it. Use sorted() or a list.")
-        if self._converter is None:
-            from .._payloads import default_converter  # plain data needs no cattrs
-
-            self._converter = default_converter()
-        name = printable(type_name(value))
-        try:
-            converted = self._converter.unstructure(value)
-        except RecursionError:
-            raise Fault(f"The {name} contains itself or is nested too deep. Flatten it.") from None
-        except Exception as error:  # its text may quote the value
-            raise Fault(
-                f"Converting the {name} raised {type_name(error)}. "
-                "Check that its fields hold the types that it declares."
-            ) from None
+        converted = self._unstructure(value)
         if type(converted) is not type(value):
             return converted
         if isinstance(converted, str):
@@ -118,9 +137,30 @@ class Simplifier:
         if isinstance(converted, float):
             return float.__float__(converted)
         raise Fault(
-            f"JSON cannot hold a value of type {name}. "
+            f"JSON cannot hold a value of type {printable(type_name(value))}. "
             "Convert it, or pass converter= with an unstructure hook for it."
         )
+
+    def _unstructure(self, value: object, type_: Any = None) -> object:
+        name = printable(type_name(value))
+        try:
+            return (self._converter or default_converter()).unstructure(value, type_)
+        except RecursionError:
+            raise Fault(f"The {name} contains itself or is nested too deep. Flatten it.") from None
+        except Exception as error:  # its text may quote the value
+            raise Fault(
+                f"Converting the {name} raised {type_name(error)}. "
+                "Check that its fields hold the types that it declares."
+            ) from None
+
+    def _read_back(self, value: object, written: Any, room: int) -> Any:
+        from .._payloads.round_trips import instance_form  # plain data needs none of this
+
+        try:
+            form = instance_form(self._converter or default_converter(), value, written)
+        except PayloadError as error:
+            raise payload_fault(error) from None
+        return written if form is written else self._copy(form, room)
 
     def _cycle_or(self, fault: Fault) -> Fault:
         """A cycle shows as too much nesting, with one container on the path twice."""

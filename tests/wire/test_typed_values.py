@@ -1,0 +1,204 @@
+"""A typed value in an envelope arrives as it was sent, or is not written."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import InitVar, dataclass, field, make_dataclass
+from datetime import date, datetime
+from typing import Annotated, Any, NewType
+from uuid import UUID, uuid4
+from zoneinfo import ZoneInfo
+
+import attrs
+import pydantic
+import pytest
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, create_model
+from pydantic.alias_generators import to_camel
+
+from intentrouter import AgentResponse, IntentEnvelope, WireError, make_converter, wire
+
+DAY = date(2024, 5, 1)
+
+
+def model(type_, default, **options):
+    return create_model("Model", it=(type_, Field(default, **options)))
+
+
+def holder(type_):
+    return make_dataclass("Holder", [("it", type_)])
+
+
+def written(payload, **options):
+    return json.loads(wire.dump_envelope(IntentEnvelope.create("a", payload), **options))["payload"]
+
+
+def arrived(payload, type_, **options):
+    return make_converter().structure(written(payload, **options), type_)
+
+
+class Closed(BaseModel, extra="forbid"):
+    page_size: int = Field(10, validation_alias="pageSize")
+
+    @pydantic.computed_field
+    def double(self) -> int:
+        return 2 * self.page_size
+
+
+class Camel(BaseModel, alias_generator=pydantic.AliasGenerator(validation_alias=to_camel)):
+    page_size: int = 10
+
+
+class Swapped(BaseModel):
+    a: int = Field(0, validation_alias="b")
+    b: int = Field(0, validation_alias="a")
+
+
+@pydantic.dataclasses.dataclass
+class Query:
+    page_size: int = Field(10, validation_alias="pageSize")
+
+
+class Base(BaseModel):
+    name: str = ""
+
+
+class Derived(Base):
+    age: int = 0
+
+
+class Noted(BaseModel):
+    _note: str = ""
+
+    def noted(self):
+        self._note = "s3cret"
+        return self
+
+
+@attrs.frozen
+class Price:
+    cents: int = attrs.field(converter=lambda euros: euros * 100)
+
+
+@dataclass
+class Numbered:
+    id: UUID = field(init=False, default_factory=uuid4)
+
+
+ARRIVING = [
+    model(int, 0, validation_alias="x")(x=5),
+    model(int, ..., validation_alias="x")(x=5),
+    model(int, 0, serialization_alias="x")(it=5),
+    model(int, 0, validation_alias=AliasChoices(AliasPath("x", 1, "y"), "z"))(z=5),
+    model(list[Camel], [])(it=[Camel(pageSize=5)]),
+    pydantic.RootModel[dict[int, Closed]]({1: Closed(pageSize=5)}),
+    holder(tuple[Query, Closed | None])((Query(pageSize=5), Closed(pageSize=5))),
+    Swapped(a=1, b=2),
+    model(str, "", exclude=True)(),
+    holder(Annotated[bytes, pydantic.EncodedBytes(encoder=pydantic.Base64Encoder)])(b"\xff"),
+]
+CHANGING = [
+    (model(pydantic.SecretStr, ...)(it="s3cret"), "$.payload.it"),
+    (model(str, "", exclude=True)(it="s3cret"), "$.payload.it"),
+    (model(Annotated[str, pydantic.PlainSerializer(str.upper)], "")(it="s3cret"), "$.payload.it"),
+    (model(list[Base], [])(it=[Base(), Derived(age=5)]), "$.payload.it[1]"),
+    (Noted().noted(), "$.payload._note"),
+    (holder(date | str)(DAY), "$.payload.it"),
+    (holder(list[int] | set[int])({1}), "$.payload.it"),
+    (Price(5), "$.payload.cents"),
+    (Numbered(), "$.payload.id"),
+]
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+@pytest.mark.parametrize("value", ARRIVING, ids=repr)
+def test_a_value_is_written_as_its_class_reads_it(value, is_declared):
+    assert arrived(value, type(value), input=type(value) if is_declared else None) == value
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+@pytest.mark.parametrize(("value", "path"), CHANGING)
+def test_a_value_that_would_change_is_refused_with_its_path(value, path, is_declared):
+    with pytest.raises(WireError, match="would arrive") as caught:
+        written(value, input=type(value) if is_declared else None)
+    assert (caught.value.path, "s3cret" in str(caught.value).lower()) == (path, False)
+
+
+@pytest.mark.parametrize(("value", "path"), CHANGING)
+def test_an_answer_that_would_change_is_refused_only_if_it_is_to_be_built(value, path):
+    response = AgentResponse.success(value)
+    assert json.loads(wire.dump_response(response))["status"] == "success"
+    with pytest.raises(WireError) as caught:
+        wire.dump_response(response, output=type(value))
+    assert caught.value.path == path
+
+
+def test_to_dict_writes_for_show_unless_it_is_asked_to_be_exact():
+    payload = {"logins": [model(pydantic.SecretStr, ...)(it="s3cret")]}
+    assert wire.to_dict(payload) == {"logins": [{"it": "**********"}]}
+    with pytest.raises(WireError, match=r"\$\.logins\[0\]\.it"):
+        wire.to_dict(payload, exact=True)
+
+
+def test_a_receiver_of_unknown_type_still_finds_the_usual_keys():
+    assert written(model(int, 0, serialization_alias="x")(it=5)) == {"x": 5, "it": 5}
+    assert written(model(int, 0, alias="x")(x=5)) == {"x": 5}
+
+
+def test_what_is_declared_any_may_become_json_only_for_a_receiver_of_unknown_type():
+    value = holder(dict[str, Any])({"day": DAY})
+    assert written(value) == {"it": {"day": "2024-05-01"}}
+    with pytest.raises(WireError, match="date would arrive as str"):
+        written(value, input=type(value))
+    with pytest.raises(WireError, match="secret"):
+        written(model(Any, None)(it=pydantic.SecretStr("a")))
+
+
+def test_a_class_that_cannot_be_built_from_its_form_is_sent_as_data_or_refused_if_declared():
+    @dataclass
+    class Line:
+        tax: InitVar[int]
+        net: int = 1
+
+    assert written(Line(2)) == {"net": 1}
+    with pytest.raises(WireError, match=r"\$\.payload\.tax.*is required"):
+        written(Line(2), input=Line)
+
+
+def test_harmless_differences_are_no_faults():
+    @dataclass
+    class Visit:
+        tags: Sequence[str]
+        at: datetime
+        cache: UUID = field(init=False, compare=False, default_factory=uuid4)
+
+    twice = datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris"))
+    visit = arrived(Visit(("a",), twice), Visit, input=Visit)
+    assert (visit.tags, visit.at.timestamp()) == (["a"], twice.timestamp())
+
+
+def test_unset_fields_stay_unset_for_a_declared_type():
+    patch = create_model(
+        "Patch",
+        a=(int, None),
+        b=(list, Field(default_factory=list)),
+        c=(UUID, Field(default_factory=uuid4)),
+        d=(int, 0),
+    )
+    sent = patch(d=0)
+    built = arrived(sent, patch, input=patch)
+    assert (built, built.model_fields_set) == (sent, {"c", "d"})
+
+
+def test_data_that_is_not_built_yet_is_validated_once():
+    cls = attrs.make_class(
+        "Order", {"price": attrs.field(type=Price), "day": attrs.field(type=date)}
+    )
+    assert arrived({"price": {"cents": 5}, "day": DAY}, cls, input=cls) == cls(Price(5), DAY)
+
+
+def test_a_declared_type_gives_sets_keys_and_hooks_their_form():
+    assert written({1: {2}}, input=dict[int, set[int]]) == {"1": [2]}
+    cents, converter = NewType("Cents", int), make_converter()
+    converter.register_structure_hook(cents, lambda value, _: int(value.replace(".", "")))
+    converter.register_unstructure_hook(cents, lambda value: f"{value / 100:.2f}")
+    text = wire.dump_response(AgentResponse.success(150), converter=converter, output=cents)
+    assert json.loads(text)["payload"] == "1.50"
