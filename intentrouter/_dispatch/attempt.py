@@ -137,7 +137,7 @@ class Handler:
                 return attempt.finish(None, seen)
             try:
                 answer = self.handle_intent(seen)
-            except Exception as error:
+            except BaseException as error:
                 return outcomes.raised(attempt, error, seen)
             return outcomes.returned(attempt, answer)
         finally:

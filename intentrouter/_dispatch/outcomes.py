@@ -1,16 +1,26 @@
 """Turning what `handle_intent` returned or raised into the attempt's response."""
 
-import inspect
+from contextlib import suppress
 from time import perf_counter
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any
 
 from .._logs import describe, request_fields
 from .._payloads.building import PayloadError
 from .._runtime.attempt_record import Attempt
+from .._runtime.exception_groups import as_fault, leaves, raise_if_propagated
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, IntentError, RequestAborted, UnrecoverableError
 from .._values.response import UNSTAMPED, AgentResponse
 from .._values.text import type_name
+
+_PUBLISH = "Send each part with context.publish(), or return them all in a list."
+_UNRUN: dict[type, str] = {
+    GeneratorType: _PUBLISH,
+    AsyncGeneratorType: f"Write the agent with aio.agent. {_PUBLISH}",
+    CoroutineType: "Write the agent with aio.agent and await it, or run it with asyncio.run().",
+}
 
 
 def returned(attempt: Attempt, answer: object) -> AgentResponse:
@@ -21,6 +31,8 @@ def returned(attempt: Attempt, answer: object) -> AgentResponse:
         attempt.add_usage(answer.usage)
     if attempt.refusal is not None:
         return attempt.finish(None, attempt.refusal)
+    if type(answer.payload) in _UNRUN:
+        return attempt.finish(None, answer.error or _unrun(name, answer.payload))
     if answer.error is not None or build is None:
         return attempt.finish(answer.payload, answer.error)
     try:
@@ -42,10 +54,9 @@ def _is_counted(attempt: Attempt, answer: AgentResponse) -> bool:
 
 
 def _not_a_response(name: str, answer: object) -> ErrorInfo:
-    if inspect.iscoroutine(answer):
-        answer.close()
-        remedy = "The router is synchronous: run it with asyncio.run(), and return the result."
-    elif isinstance(answer, ErrorInfo):
+    if type(answer) in _UNRUN:
+        return _unrun(name, answer)
+    if isinstance(answer, ErrorInfo):
         remedy = "Wrap it: return AgentResponse.failure(error)."
     else:
         remedy = "Return AgentResponse.success(payload) or AgentResponse.failure(error)."
@@ -53,6 +64,15 @@ def _not_a_response(name: str, answer: object) -> ErrorInfo:
         ErrorCode.INVALID_RESPONSE,
         f"Agent {name!r} returned {type_name(answer)}, not an AgentResponse. {remedy}",
     )
+
+
+def _unrun(name: str, work: Any) -> ErrorInfo:
+    """Its code would run after the attempt, where no guard, timeout or fallback could see it."""
+    if isinstance(work, CoroutineType | GeneratorType):
+        with suppress(Exception):  # else Python warns that it was never awaited
+            work.close()
+    message = f"Agent {name!r} returned {type_name(work)}, which has not run. {_UNRUN[type(work)]}"
+    return ErrorInfo(ErrorCode.INVALID_RESPONSE, message)
 
 
 def payload_failure(
@@ -65,26 +85,42 @@ def payload_failure(
     return ErrorInfo(code, message, final=final, details={"errors": error.errors})
 
 
-def raised(attempt: Attempt, error: Exception, env: IntentEnvelope) -> AgentResponse:
+def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> AgentResponse:
+    if (error := as_fault(thrown)) is None:
+        raise thrown
     registration, name = attempt.registration, attempt.binding.agent
     settings = registration.runtime.settings
     fields = request_fields(attempt.envelope)
     what = describe(error, settings.debug)
     try:
         registration.agent.on_error(error, env)
-    except Exception as second:
+    except BaseException as second:
+        if as_fault(second) is None:
+            raise
         registration.log_exception(f"on_error of agent {name!r} failed", second, fields)
-    if isinstance(error, UnrecoverableError):
-        registration.lifecycle.fail(f"it raised {what}. Register a new instance in its place.")
-    if isinstance(error, settings.propagate):
-        raise error
-    if isinstance(error, IntentError) and error.response.error is not None:
-        failure = _passed_up(attempt, error.response.error, error)
+    for each in leaves(error):
+        if isinstance(each, UnrecoverableError):
+            reason = f"it raised {describe(each, settings.debug)}"
+            registration.lifecycle.fail(f"{reason}. Register a new instance in its place.")
+            break
+    raise_if_propagated(thrown, settings.propagate)
+    if unwrapped := _failed_follow_up(error):
+        failure = _passed_up(attempt, *unwrapped)
     else:
         registration.log_exception(f"Agent {name!r} raised {type_name(error)}", error, fields)
         message = f"Agent {name!r} raised {what}"
         failure = ErrorInfo(ErrorCode.INTERNAL_AGENT_ERROR, message, exception=error)
     return attempt.finish(None, attempt.refusal or failure)
+
+
+def _failed_follow_up(error: Exception) -> tuple[ErrorInfo, IntentError] | None:
+    """The first uncaught `unwrap()`, unless its group also holds a fault of the agent's own."""
+    found = [
+        (each.response.error, each)
+        for each in leaves(error)
+        if isinstance(each, IntentError) and each.response.error is not None
+    ]
+    return found[0] if len(found) == len(list(leaves(error))) else None
 
 
 def _passed_up(attempt: Attempt, cause: ErrorInfo, error: IntentError) -> ErrorInfo:

@@ -13,6 +13,7 @@ from .._values.errors import ErrorInfo, RequestAborted
 from .._values.text import type_name
 from .attempt_record import Attempt
 from .current import outside_any_attempt
+from .exception_groups import raise_if_propagated
 from .request_record import Request
 
 Arguments = Mapping[str, Any]
@@ -50,8 +51,7 @@ class Hook:
     ) -> ErrorInfo:
         """Log what the hook raised and describe it, unless the host wants that type to pass."""
         settings = request.runtime.settings
-        if isinstance(error, settings.propagate):
-            raise error
+        raise_if_propagated(error, settings.propagate)
         log_exception(router_log, f"{self} raised", error, request_fields(request.envelope))
         message = f"{self} raised {describe(error, settings.debug)}"
         return ErrorInfo(ErrorCode.PLUGIN_ERROR, message, cause=cause, exception=error)

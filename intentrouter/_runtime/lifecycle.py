@@ -13,6 +13,7 @@ from .._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
 from .attempt_record import Attempt
 from .checkpoints import json_object
 from .current import attempts_on_this_stack, outside_any_attempt
+from .exception_groups import as_fault, raise_if_propagated
 from .hooks import notify
 
 if TYPE_CHECKING:
@@ -286,9 +287,8 @@ class Lifecycle:
             return self._run(function, *args)
         except BaseException as error:
             self.fail(f"{step} raised {self._describe(error)}.{remedy}")
-            if isinstance(error, registration.runtime.settings.propagate) or not isinstance(
-                error, Exception
-            ):
+            raise_if_propagated(error, registration.runtime.settings.propagate)
+            if not isinstance(error, Exception):
                 raise
             registration.log_exception(self._explain(FAILED), error)
             raise kind(self._explain(FAILED)) from error
@@ -308,6 +308,10 @@ class Lifecycle:
         try:
             in_lifecycle_hook.set(self._registration)
             return outside_any_attempt(hook, *args)
+        except BaseException as error:
+            if (fault := as_fault(error)) is None or fault is error:
+                raise
+            raise fault from error
         finally:
             in_lifecycle_hook.set(outer)
 

@@ -15,6 +15,7 @@ from .._values.ids import AgentId
 from .._values.intents import Pattern
 from .._values.mappings import EMPTY
 from .attempt_record import Attempt
+from .exception_groups import as_fault, raise_if_propagated
 from .in_flight import InFlight
 from .lifecycle import Lifecycle
 
@@ -88,9 +89,10 @@ class Registration:
         """Call a user's function. If it raises, log that and return `failed`."""
         try:
             return function(*args)
-        except self.runtime.settings.propagate:
-            raise
-        except Exception as error:
+        except BaseException as error:
+            raise_if_propagated(error, self.runtime.settings.propagate)
+            if as_fault(error) is None:
+                raise
             self.log_exception(f"{what} raised for agent {self.name!r}", error)
             return failed
 
