@@ -1,6 +1,7 @@
 """Reading and checking a router's configuration."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from ._values import checks
-from ._values.decoding import decode
+from ._values.decoding import decode, lookalike_advice
 from ._values.enums import ContextScope
 from ._values.errors import ConfigError, WireError
 from ._values.intents import Pattern
@@ -74,13 +75,10 @@ def explicit_settings(**given: object) -> dict[str, Any]:
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
-    import tomllib
-
     name = printable(os.fspath(path))
     try:
         with open(path, "rb") as file:
-            # With a final newline, a fault on the last line is reported with its number.
-            config = parse_config(tomllib.loads(decode(file.read()) + "\n"))
+            config = parse_config(_parse_toml(decode(file.read())))
     except OSError as error:
         raise ConfigError(f"Cannot read {name}: {error.strerror}.") from error
     except RecursionError:
@@ -88,6 +86,20 @@ def read_config(path: str | os.PathLike[str]) -> Config:
     except (ConfigError, WireError, ValueError) as error:
         raise ConfigError(f"{name}: {printable(str(error))}") from None
     return config._replace(base_dir=os.path.dirname(os.path.abspath(path)))
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        # With a final newline, a fault on the last line is reported with its number.
+        return tomllib.loads(text + "\n")
+    except tomllib.TOMLDecodeError as error:
+        if place := re.search(r"\(at line (\d+), column (\d+)\)$", str(error)):
+            line = text.split("\n")[int(place[1]) - 1]
+            if advice := lookalike_advice(line[int(place[2]) - 1 :][:1]):
+                raise ConfigError(f"{error}. {advice}") from None
+        raise
 
 
 def parse_config(data: object) -> Config:

@@ -157,3 +157,17 @@ def test_a_table_for_no_agent_is_warned_of_at_the_start(make_router, caplog):
     router.send("llm.chat")
 
     assert caplog.messages == ["[agents] has 'advisor', which is no agent. Did you mean 'adviser'?"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[router]\nmax_hops\u00a0= 5", r"line 2.*no-break space \(U\+00A0\)"),
+        ("[router]\r\n\u00a0\u00a0max_hops = 5", "no-break space"),
+        ("[router]\nmax_hops = 5\u202f# five", "narrow no-break space"),
+        ("[router]\nenvironment = \u201ctest\u201d", "straight quote"),
+    ],
+)
+def test_a_character_that_only_looks_right_is_named_as_the_cause(tmp_path, text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        from_file(tmp_path, text.encode())
