@@ -1,12 +1,14 @@
 """Finding faults in a router's wiring, without running anything."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 
 from ._config import Config
 from ._logs import describe, log_exception, router_log
 from ._matching.table import Table
+from ._payloads import default_converter
 from ._plugins.loading import PluginReport
 from ._runtime.hooks import Hook
 from ._runtime.registration import Registration
@@ -15,11 +17,14 @@ from ._values.enums import AgentState
 from ._values.intents import ANY, Pattern
 from ._values.text import did_you_mean, quoted
 
+if TYPE_CHECKING:
+    from cattrs import Converter
+
 
 @attrs.frozen(kw_only=True)
 class Problem:
-    """`kind` is `broken_plugin`, `failed_agent`, `unserved_emit`, `unknown_setting` or a
-    plugin's own.
+    """`kind` is `broken_plugin`, `failed_agent`, `unserved_emit`, `unenforced_constraint`,
+    `unknown_setting` or a plugin's own.
     """
 
     kind: str
@@ -53,6 +58,19 @@ def agent_problems(registrations: Mapping[str, Registration], table: Table) -> I
             if not any(table.overlapping(pattern)):
                 message = f"Agent {name!r} emits {text!r}, which no agent serves."
                 yield Problem(kind="unserved_emit", message=message + _hint(table, pattern))
+
+
+def type_problems(
+    registrations: Mapping[str, Registration], converter: "Converter | None"
+) -> Iterator[Problem]:
+    for name, registration in sorted(registrations.items()):
+        capabilities = registration.definition.capabilities
+        types = [each for one in capabilities for each in (one.input, one.output) if each]
+        if types:
+            from ._payloads.unenforced import unenforced_constraints  # it imports cattrs
+
+            for sentence in unenforced_constraints(converter or default_converter(), types):
+                yield Problem(kind="unenforced_constraint", message=f"Agent {name!r}: {sentence}")
 
 
 def setting_problems(

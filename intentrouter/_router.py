@@ -16,6 +16,7 @@ from ._check import (
     plugin_problems,
     problems_found_by,
     setting_problems,
+    type_problems,
     unknown_agents,
 )
 from ._config import Config, explicit_settings, parse_config, read_config
@@ -184,6 +185,7 @@ class Router:
         return [
             *plugin_problems(reports),
             *agent_problems(registrations, self._table),
+            *type_problems(registrations, self._runtime.settings.converter),
             *setting_problems(self._config, self._table, agents, plugins),
             *problems_found_by(self._runtime.hooks.check, self),
         ]

@@ -9,7 +9,7 @@ import attrs
 import msgspec
 import pydantic
 import pytest
-from annotated_types import Ge, Interval, Len, Lt, MultipleOf
+from annotated_types import Ge, Interval, Len, Lt, MultipleOf, Predicate, Timezone
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_core import core_schema
 
@@ -180,3 +180,36 @@ def test_another_classs_fields_reach_a_model_through_any_alias():
         "Nested", page_size=(int, Field(10, validation_alias=pydantic.AliasPath("page", 1)))
     )
     assert [send(type_, Plain(50)).unwrap().page_size for type_ in (Query, nested)] == [50, 50]
+
+
+def problems(**types):
+    return Router([agent("x", name="echo", **types)(lambda env: None)]).check()
+
+
+@pytest.mark.parametrize(
+    ("type_", "words"),
+    [
+        (list[Annotated[str, Predicate(str.islower)]] | None, "Holder.it has Predicate"),
+        (Annotated[datetime, Timezone(None)], "has a time zone"),
+        (Annotated[str, msgspec.Meta(pattern="^a")], "has a pattern"),
+        (Annotated[Item, AfterValidator(print)], "has AfterValidator"),
+        (Annotated[int, Field(alias="It", ge=1)], "has an alias"),
+        (make_dataclass("Line", [("qty", int, Field(ge=1))]), "Line.qty has pydantic's Field"),
+    ],
+)
+@pytest.mark.parametrize("role", ["input", "output"])
+def test_a_constraint_that_nobody_enforces_is_reported_by_check(type_, words, role):
+    (problem,) = problems(**{role: holder(type_)})
+    assert (problem.kind, words in problem.message) == ("unenforced_constraint", True)
+
+
+@dataclass
+class Tree:
+    children: list["Tree"]
+    note: Annotated[str, "for people", Field(description="A note", pattern="^a")]
+    pair: tuple[Query, ...]
+
+
+def test_what_is_enforced_or_no_constraint_is_not_reported():
+    for type_ in (Tree, pydantic.JsonValue, *(holder(case[0]) for case in LIMITS)):
+        assert problems(input=type_) == []
