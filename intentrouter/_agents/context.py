@@ -12,6 +12,7 @@ from .._runtime.current import current_attempt
 from .._runtime.lifecycle import in_lifecycle_hook
 from .._runtime.registration import Registration
 from .._values import checks
+from .._values.definition import Capability
 from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, IntentError, IntentRouterError, LifecycleError
@@ -203,6 +204,11 @@ class AgentContext:
                 return None
             reason = verdict if isinstance(verdict, str) else "its validate did not return None."
         return reason
+
+    @property
+    def capability(self) -> Capability:
+        """The one of the agent's capabilities that this call matched."""
+        return self._attempt_for("capability").binding.capability
 
     def forward(self) -> IntentEnvelope:
         """For a proxy: the envelope to send elsewhere, with the time and hops that remain."""

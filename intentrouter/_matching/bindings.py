@@ -8,6 +8,7 @@ from .._payloads.building import payload_builder
 from .._values.definition import AgentDefinition, Capability
 from .._values.errors import RegistrationError
 from .._values.intents import Pattern
+from .._values.response import OutputType
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -29,6 +30,7 @@ class Binding:
         self.capability = capability
         self.pattern = Pattern.parse(capability.intent)
         self.build_input = self._builder("input", capability.input, converter)
+        self.output = None if capability.output is None else OutputType(capability.output)
         self.build_output = self._builder("output", capability.output, converter)
 
     def _builder(

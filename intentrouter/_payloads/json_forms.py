@@ -22,6 +22,7 @@ from .._values.errors import ErrorInfo, RegistrationError
 from .._values.intents import IntentRef
 from .._values.mappings import without_secrets
 from .._values.request import IntentContext, IntentMetadata
+from .._values.response import ResponseMetadata
 from . import hints
 from .containers import ORDERED
 from .fields import as_mapping, fields_of
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from cattrs import Converter
 
 Dump = Callable[[Any], Any]
+
+_STAYS_BEHIND = ("exception", "_text", "_output")
 
 
 def json_form_hook(type_: Any, converter: "Converter") -> Dump:
@@ -104,8 +107,8 @@ def _fields_to_write(value: Any) -> Mapping[str, Any]:
         return {**fields, "baggage": without_secrets(value.baggage)}
     if isinstance(value, IntentMetadata):
         return {**fields, "headers": without_secrets(value.headers)}
-    if isinstance(value, ErrorInfo | IntentRef):
-        return {name: item for name, item in fields.items() if name not in ("exception", "_text")}
+    if isinstance(value, ErrorInfo | IntentRef | ResponseMetadata):
+        return {name: item for name, item in fields.items() if name not in _STAYS_BEHIND}
     return fields
 
 

@@ -144,7 +144,9 @@ class Attempt:
         self.ended = True
         follow_ups = self._collect_follow_ups() if self.follow_ups else ()
         registration = self.registration
-        stamp = self.request.stamp(registration.name, registration.path, self.extra, self)
+        stamp = self.request.stamp(
+            registration.name, registration.path, self.extra, self, self.binding.output
+        )
         return evolve_response(
             BLANK_RESPONSE, payload, error, self.usage, stamp, (), follow_ups, self.retried
         )

@@ -20,6 +20,7 @@ from .._values.request import RoutingOptions, evolve_context
 from .._values.response import (
     UNSTAMPED,
     AgentResponse,
+    OutputType,
     ResponseMetadata,
     evolve_response,
     evolve_stamp,
@@ -214,6 +215,7 @@ class Request:
         path: tuple[str, ...],
         extra: Mapping[str, Any],
         work: "Request | Attempt | None",
+        output: OutputType | None = None,
     ) -> ResponseMetadata:
         """This request's ids, with the times of `work` if there was any."""
         ids = self.envelope.metadata
@@ -229,6 +231,7 @@ class Request:
             work.started_at if work else datetime.now(UTC),
             perf_counter() - work.started if work else 0.0,
             extra,
+            output,
         )
 
     def answer(self, chosen: AgentResponse) -> AgentResponse:
@@ -265,5 +268,5 @@ class Request:
     def _answer(self, chosen: AgentResponse, entries: Mapping[str, Any]) -> AgentResponse:
         attempts, stamp = tuple(entries.values()), chosen.metadata
         if len(attempts) != 1 or attempts[0] is not chosen:
-            stamp = self.stamp(stamp.agent, tuple(entries), stamp.extra, self)
+            stamp = self.stamp(stamp.agent, tuple(entries), stamp.extra, self, stamp._output)
         return evolve_response(chosen, metadata=stamp, attempts=attempts)

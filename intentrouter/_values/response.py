@@ -72,6 +72,16 @@ def _extra(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
     return checks.mapping("extra", value)
 
 
+class OutputType:
+    """An answer's `output=`, by which the wire writes its sets and numeric keys."""
+
+    def __init__(self, type_: Any) -> None:
+        self.type_ = type_
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OutputType, (Any,)  # not every type can be pickled
+
+
 @attrs.frozen(kw_only=True)
 class ResponseMetadata:
     """Who answered which request, and when. `agent` is None where no agent gave the answer."""
@@ -86,6 +96,7 @@ class ResponseMetadata:
     started_at: datetime | None = field(default=None, converter=_started_at)
     duration: float = field(default=0.0, converter=_duration)
     extra: Mapping[str, Any] = field(default=EMPTY, converter=_extra)
+    _output: OutputType | None = field(default=None, init=False, eq=False, repr=False)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         # By this one object the router knows that a response's usage has not been counted yet.

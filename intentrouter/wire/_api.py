@@ -85,7 +85,7 @@ def to_answer(response: AgentResponse, *, converter: "Converter | None" = None) 
     error = checks.instance("response", response, AgentResponse).error
     answer = {
         "status": "success" if error is None else "error",
-        "payload": response.payload,
+        "payload": _responses.declared_payload(response),
         "error": error and attrs.evolve(error, cause=None),
         "metadata": {"traceId": response.metadata.trace_id},
     }
@@ -107,28 +107,26 @@ def dump_envelope(
     """
     checks.instance("envelope", envelope, IntentEnvelope)
     if input is not None:
-        from ._declared import declared_form  # only typed payloads pay for its imports
+        from ._declared import with_exact_input  # only typed payloads pay for its imports
 
         forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
-        payload = declared_form(envelope.payload, input, forms, converter, is_built=False)
-        envelope = attrs.evolve(envelope, payload=payload)
+        envelope = with_exact_input(envelope, input, forms, converter)
     return _dump(envelope, converter, include_secrets, exact=True)
 
 
 def dump_response(
-    response: AgentResponse, *, converter: "Converter | None" = None, output: Any = None
+    response: AgentResponse, *, converter: "Converter | None" = None, exact: bool = False
 ) -> str:
     """One line of JSON, with every attempt and follow-up, and no `error.exception`.
 
-    With `output`, the payload is written so that this type builds an equal value. Where no form
-    would, this raises `WireError`.
+    With `exact`, the payload is written so that the agent's `output` type, or else its own class,
+    builds an equal value. Where no form would, this raises `WireError`.
     """
     checks.instance("response", response, AgentResponse)
-    if output is not None and response.error is None:
-        from ._declared import declared_form
+    if exact and response.error is None:
+        from ._declared import with_exact_output
 
-        payload = declared_form(response.payload, output, _FORMS, converter, is_built=True)
-        response = attrs.evolve(response, payload=payload)
+        response = with_exact_output(response, _FORMS, converter)
     return _dump(response, converter)
 
 

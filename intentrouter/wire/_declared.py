@@ -1,12 +1,17 @@
 """Writing a payload for a receiver that builds it by a type which the sender knows."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+import attrs
 
 from .._payloads import default_converter
 from .._payloads.faults import PayloadError
 from .._payloads.hints import made_hashable
 from .._payloads.round_trips import input_form, output_form
+from .._values.envelope import IntentEnvelope
 from .._values.errors import WireError
+from .._values.response import AgentResponse
 from ._faults import payload_fault
 from ._limits import MAX_NESTING, TOO_DEEP_FOR_PYTHON
 from ._plain import Forms, Simplifier
@@ -15,15 +20,37 @@ if TYPE_CHECKING:
     from cattrs import Converter
 
 
-def declared_form(
-    payload: Any, type_: Any, forms: Forms, converter: "Converter | None", *, is_built: bool
+def with_exact_input(
+    envelope: IntentEnvelope[Any], type_: Any, forms: Forms, converter: "Converter | None"
+) -> IntentEnvelope[Any]:
+    return attrs.evolve(
+        envelope, payload=_form(input_form, envelope.payload, type_, forms, converter)
+    )
+
+
+def with_exact_output(
+    response: AgentResponse, forms: Forms, converter: "Converter | None"
+) -> AgentResponse:
+    payload, output = response.payload, response.metadata._output
+    if output is None or output.type_ is Any:
+        form = Simplifier(forms, converter, MAX_NESTING, exact=True).simplify_payload(payload, Any)
+    else:
+        form = _form(output_form, payload, output.type_, forms, converter)
+    attempts = [
+        attrs.evolve(each, payload=form) if each.ok and each.payload is payload else each
+        for each in response.attempts
+    ]
+    return attrs.evolve(response, payload=form, attempts=attempts)
+
+
+def _form(
+    find: Callable[..., Any], payload: Any, type_: Any, forms: Forms, converter: "Converter | None"
 ) -> Any:
     def write(value: Any, as_type: Any) -> Any:
         return Simplifier(forms, converter, MAX_NESTING).simplify_payload(value, as_type)
 
-    form = output_form if is_built else input_form
     try:
-        return form(converter or default_converter(), payload, made_hashable(type_), write)
+        return find(converter or default_converter(), payload, made_hashable(type_), write)
     except PayloadError as error:
         raise payload_fault(error, "payload").as_error() from None
     except RecursionError:

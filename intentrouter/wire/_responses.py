@@ -17,6 +17,7 @@ from .._values.text import fold_key
 from . import _fields as fields
 from ._faults import Fault
 from ._fields import VERSION, VERSION_1_1, Message, Reader, Record, present
+from ._plain import Declared
 
 _Entry = dict[str, Any]
 
@@ -51,11 +52,16 @@ def response_form(response: AgentResponse) -> dict[str, Any]:
 def _outcome_form(node: Node) -> dict[str, Any]:
     return {
         "status": "success" if node.error is None else "error",
-        "payload": node.payload,
+        "payload": declared_payload(node),
         "error": node.error,
         "usage": node.usage,
         "metadata": stamp_form(node.metadata),
     }
+
+
+def declared_payload(response: AgentResponse | Node) -> Any:
+    output = response.metadata._output
+    return response.payload if output is None else Declared(response.payload, output.type_)
 
 
 def stamp_form(stamp: ResponseMetadata) -> dict[str, Any]:

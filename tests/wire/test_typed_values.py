@@ -1,6 +1,7 @@
 """A typed value in an envelope arrives as it was sent, or is not written."""
 
 import json
+import pickle
 from collections.abc import Sequence
 from dataclasses import InitVar, dataclass, field, make_dataclass
 from datetime import date, datetime
@@ -14,7 +15,7 @@ import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, create_model
 from pydantic.alias_generators import to_camel
 
-from intentrouter import AgentResponse, IntentEnvelope, WireError, make_converter, wire
+from intentrouter import IntentEnvelope, Router, WireError, agent, make_converter, wire
 
 DAY = date(2024, 5, 1)
 
@@ -29,6 +30,13 @@ def holder(type_):
 
 def written(payload, **options):
     return json.loads(wire.dump_envelope(IntentEnvelope.create("a", payload), **options))["payload"]
+
+
+def answered(value, type_, converter=None):
+    failing = agent("a", name="failing", node_priority=1)(lambda env: 1 / 0)
+    answering = agent("a", name="answering", output=type_)(lambda env: value)
+    with Router([failing, answering], converter=converter) as router:
+        return router.send("a", strategy="fallback")
 
 
 def arrived(payload, type_, **options):
@@ -124,10 +132,10 @@ def test_a_value_that_would_change_is_refused_with_its_path(value, path, is_decl
 
 @pytest.mark.parametrize(("value", "path"), CHANGING)
 def test_an_answer_that_would_change_is_refused_only_if_it_is_to_be_built(value, path):
-    response = AgentResponse.success(value)
+    response = answered(value, type(value))
     assert json.loads(wire.dump_response(response))["status"] == "success"
     with pytest.raises(WireError) as caught:
-        wire.dump_response(response, output=type(value))
+        wire.dump_response(response, exact=True)
     assert caught.value.path == path
 
 
@@ -200,5 +208,20 @@ def test_a_declared_type_gives_sets_keys_and_hooks_their_form():
     cents, converter = NewType("Cents", int), make_converter()
     converter.register_structure_hook(cents, lambda value, _: int(value.replace(".", "")))
     converter.register_unstructure_hook(cents, lambda value: f"{value / 100:.2f}")
-    text = wire.dump_response(AgentResponse.success(150), converter=converter, output=cents)
+    text = wire.dump_response(answered("1.50", cents, converter), converter=converter, exact=True)
     assert json.loads(text)["payload"] == "1.50"
+
+
+def test_a_declared_output_gives_every_writer_the_form_of_its_sets_and_keys():
+    response = answered({1: {2}}, dict[int, set[int]])
+    forms = [
+        wire.to_dict(response),
+        wire.to_answer(response),
+        json.loads(wire.dump_response(response)),
+    ]
+    assert [form["payload"] for form in forms] == [{"1": [2]}] * 3
+
+
+def test_a_response_is_pickled_whatever_its_output_type():
+    response = answered(1, Annotated[int, lambda: None])
+    assert pickle.loads(pickle.dumps(response)) == response
