@@ -257,7 +257,7 @@ class Router:
         """Refuse new requests, wait for those in flight, then stop the agents and plugins."""
         self._registry.close(
             checks.seconds("timeout", timeout, zero=True),
-            lambda hooks: notify(hooks.shutdown, {"router": self}),
+            lambda hooks: notify(hooks.shutdown, {"router": self}, passing=self.propagate),
         )
 
     def __enter__(self) -> Self:
@@ -303,6 +303,11 @@ class Router:
     def converter(self) -> "Converter":
         """The converter that builds this router's typed payloads."""
         return self._runtime.settings.converter or default_converter()
+
+    @property
+    def propagate(self) -> tuple[type[BaseException], ...]:
+        """The exception types that pass through `route()`. A plugin must not catch them."""
+        return self._runtime.settings.propagate
 
     @property
     def plugin_config(self) -> Mapping[str, Mapping[str, Any]]:

@@ -33,6 +33,7 @@ class BaseAgent(Handler):
     """Subclass it, give it a `definition`, and write `handle_intent`."""
 
     definition: AgentDefinition
+    is_proxy: bool = False  # true for an agent that has its work done in another process
     _registered_as: Registration | None = None
 
     def __init__(self, definition: AgentDefinition | None = None) -> None:
@@ -55,7 +56,7 @@ class BaseAgent(Handler):
         """Someone else called `handle()`: have the router set up an attempt, without hooks."""
         checks.instance("env", env, IntentEnvelope)
         registration = self._registered_as
-        if registration is not None and registration.in_flight.open:
+        if registration and (registration.in_flight.open or registration.lifecycle.finish_start()):
             return route(registration.runtime, env, only=registration)
         ids, name = traced(env.metadata), self.definition.name
         stamp = ResponseMetadata(
@@ -91,6 +92,10 @@ class BaseAgent(Handler):
     @property
     def _keeps_state(self) -> bool:
         return getattr(self.on_pause, "__func__", None) is not BaseAgent.on_pause
+
+    @property
+    def _takes_state(self) -> bool:
+        return getattr(self.on_resume, "__func__", None) is not BaseAgent.on_resume
 
     @property
     def id(self) -> AgentId:

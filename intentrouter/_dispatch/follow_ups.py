@@ -93,7 +93,7 @@ def forwarded(attempt: Attempt) -> IntentEnvelope:
         headers.update(checks.mapping("the headers that it returned", answer, of=str))
 
     arguments = {**attempt_arguments(attempt), "envelope": evolve_envelope(own, routing=routing)}
-    notify(request.runtime.hooks.forward, arguments, add)
+    notify(request.runtime.hooks.forward, arguments, add, request.runtime.settings.propagate)
     scope = request.runtime.settings.max_scope
     metadata = cut_metadata(evolve_metadata(own.metadata, headers=read_only(headers)), scope)
     context = cut_context(own.context, scope)

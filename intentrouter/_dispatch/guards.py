@@ -29,7 +29,10 @@ def enter(attempt: Attempt) -> ErrorInfo | None:
                 message = f"Agent {registration.name!r} {full}. Try later."
                 return ErrorInfo(ErrorCode.AGENT_BUSY, message)
             entered = in_flight.enter(attempt)
-    return None if entered else registration.lifecycle.not_ready()
+    if entered:
+        return None
+    lifecycle = registration.lifecycle
+    return enter(attempt) if lifecycle.finish_start() else lifecycle.not_ready()
 
 
 def _why_full(registration: Registration) -> str | None:

@@ -63,6 +63,10 @@ class Attempt(Protocol):
         """The one that matched."""
 
     @property
+    def is_proxy(self) -> bool:
+        """Does the agent have its work done in another process?"""
+
+    @property
     def id(self) -> str: ...
 
     @property

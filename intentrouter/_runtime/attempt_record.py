@@ -75,6 +75,10 @@ class Attempt:
         return self.binding.definition
 
     @property
+    def is_proxy(self) -> bool:
+        return self.registration.agent.is_proxy
+
+    @property
     def capability(self) -> Capability:
         return self.binding.capability
 

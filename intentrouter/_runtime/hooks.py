@@ -137,13 +137,24 @@ def observe(hooks: Sequence[Hook], arguments: Arguments) -> None:
 
 
 def notify(
-    hooks: Sequence[Hook], arguments: Arguments, take: Callable[[Any], None] | None = None
+    hooks: Sequence[Hook],
+    arguments: Arguments,
+    take: Callable[[Any], None] | None = None,
+    passing: tuple[type[BaseException], ...] = (),
 ) -> None:
-    """As `observe`, but for any moment, and no exception passes. `take` gets each answer."""
+    """As `observe`, but for any moment. `take` gets each answer.
+
+    An exception of a `passing` type is raised once every hook has had its turn.
+    """
+    passed = []
     for hook in hooks:
         try:
             answer = outside_any_attempt(hook.call, arguments)
             if take is not None:
                 take(answer)
+        except passing as error:
+            passed.append(error)
         except Exception as error:
             log_exception(router_log, f"{hook} raised", error, {})
+    if passed:
+        raise passed[0]

@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from logging import INFO, WARNING
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._logs import FieldLogger, describe
 from .._values.enums import AgentState, ErrorCode, ShutdownReason
@@ -52,6 +52,7 @@ class Lifecycle:
         self._registration = registration
         self._phase = INITIALIZING
         self._started = False
+        self.store_fault = ""  # why the start waits for its checkpoint
         self._stop_asked = False
         self._stop_reason: ShutdownReason | None = None
         self._saves_on_stop = False
@@ -65,11 +66,13 @@ class Lifecycle:
     def _make_locks(self) -> None:
         self._one_at_a_time = threading.RLock()  # held for a start, pause or resume, and to stop
         self._moving = threading.RLock()  # re-entered if a signal handler closes the router
+        self._loading = False
 
     def forget_threads(self) -> None:
         """In a forked child: take back a start or a pause that another thread had under way."""
         if not self._one_at_a_time.acquire(blocking=False):
-            self._started = self._started and self._phase is not INITIALIZING
+            if self._phase is INITIALIZING and not self.store_fault:
+                self._started = False
             self._registration.in_flight.open = self._phase is READY
         self._make_locks()
 
@@ -99,19 +102,57 @@ class Lifecycle:
             self._started = True
             registration = self._registration
             self._or_fail(AgentInitializationError, "on_start", registration.agent.on_start)
-            if self.stopping:
-                return  # `on_start` may have given up half-way, so it must not serve or checkpoint
-            state = self._or_fail(
-                AgentInitializationError,
-                "loading its checkpoint",
-                registration.runtime.checkpoints.load,
-                registration.name,
-                remedy=" Repair the store, or if this one checkpoint is damaged, "
-                f"call router.checkpoints.delete({registration.name!r}).",
-            )
-            if state is not None:
-                self._restore(AgentInitializationError, state)
+            # A stopping agent's `on_start` may have given up half-way, so it must not serve.
+            if not self.stopping:
+                self._take_up_checkpoint()
+
+    def finish_start(self) -> bool:
+        """Ask the store again, if the start waits for it. True if the agent is ready then."""
+        if self.store_fault and self._one_at_a_time.acquire(blocking=False):
+            try:
+                if self.store_fault and not self._loading and not self.stopping:
+                    with suppress(AgentInitializationError):  # it is FAILED, and says so
+                        self._take_up_checkpoint()
+            finally:
+                self._one_at_a_time.release()
+            return self._phase is READY
+        return False
+
+    def _take_up_checkpoint(self) -> None:
+        registration = self._registration
+        try:
+            self._loading = True  # `on_resume` may route a request to its own agent
+            if registration.agent._takes_state:
+                state = self._load_at_start()
+                if self.store_fault:
+                    return
+                if state is not None:
+                    self._restore(AgentInitializationError, state)
             self._move(INITIALIZING, READY, "started")
+        finally:
+            self._loading = False
+
+    def _load_at_start(self) -> dict[str, Any] | None:
+        """Data that cannot be read fails the agent. Any other fault may pass, so it waits."""
+        registration, is_news = self._registration, not self.store_fault
+        try:
+            state: dict[str, Any] | None = self._run(
+                registration.runtime.checkpoints.load, registration.name
+            )
+        except BaseException as error:
+            self.store_fault = f"loading its checkpoint raised {self._describe(error)}."
+            self._raise_if_it_passes(error)
+            if isinstance(error, ValueError | TypeError):
+                remedy = (
+                    f" If it is damaged, call router.checkpoints.delete({registration.name!r})."
+                )
+                failure, self.store_fault = self.store_fault + remedy, ""
+                self._fail_by(error, failure, AgentInitializationError)
+            if is_news:
+                registration.log_exception(self._explain(INITIALIZING), error)
+            return None
+        self.store_fault = ""
+        return state
 
     def pause(self, timeout: float) -> None:
         registration = self._registration
@@ -236,7 +277,8 @@ class Lifecycle:
         if event is not None:
             self._log(event)
         change = {"definition": registration.definition, "old": old, "new": new}
-        notify(registration.runtime.hooks.state_changed, change)
+        runtime = registration.runtime
+        notify(runtime.hooks.state_changed, change, passing=runtime.settings.propagate)
 
     def _log(self, event: str, level: int = INFO) -> None:
         name = self._registration.name
@@ -248,6 +290,8 @@ class Lifecycle:
 
     def _explain(self, phase: AgentState) -> str:
         name = self._registration.name
+        if phase is INITIALIZING and self.store_fault:
+            return f"Agent {name!r} starts once its store is back: {self.store_fault}"
         return f"Agent {name!r} {_REMEDIES[phase].format(name=name, failure=self.failure)}"
 
     def _save_state(self) -> None:
@@ -282,16 +326,21 @@ class Lifecycle:
         *args: Any,
         remedy: str = "",
     ) -> Any:
-        registration = self._registration
         try:
             return self._run(function, *args)
         except BaseException as error:
-            self.fail(f"{step} raised {self._describe(error)}.{remedy}")
-            raise_if_propagated(error, registration.runtime.settings.propagate)
-            if not isinstance(error, Exception):
-                raise
-            registration.log_exception(self._explain(FAILED), error)
-            raise kind(self._explain(FAILED)) from error
+            self._fail_by(error, f"{step} raised {self._describe(error)}.{remedy}", kind)
+
+    def _fail_by(self, error: BaseException, failure: str, kind: type[LifecycleError]) -> NoReturn:
+        self.fail(failure)
+        self._raise_if_it_passes(error)
+        self._registration.log_exception(self._explain(FAILED), error)
+        raise kind(self._explain(FAILED)) from error
+
+    def _raise_if_it_passes(self, error: BaseException) -> None:
+        raise_if_propagated(error, self._registration.runtime.settings.propagate)
+        if not isinstance(error, Exception):
+            raise error
 
     def _or_log(self, what: str, function: Callable[..., Any], *args: Any) -> None:
         try:

@@ -31,6 +31,8 @@ KIND = "mcp"
 
 
 class ToolAgent(BaseAgent):
+    is_proxy = True
+
     def __init__(
         self, definition: AgentDefinition, connection: "Connection", converter: "Converter | None"
     ) -> None:

@@ -60,6 +60,8 @@ class Cancelled(TransportError):
 class Proxy(BaseAgent):
     """Carries an agent's definition, and makes the remote attempt its own."""
 
+    is_proxy = True
+
     def __init__(
         self, definition: AgentDefinition, include_secrets: bool, converter: "Converter | None"
     ) -> None:
