@@ -4,13 +4,14 @@ import json
 import sys
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 from intentrouter import AgentResponse, IntentEnvelope, RoutingOptions, wire
 
-from ._recording.documents import Routes, load_response
+from ._recording.documents import Document, Routes, load_response
 from ._storage import requests
 from ._storage.database import Database
-from ._storage.requests import Summary
+from ._storage.requests import WAITING, Summary
 
 
 class Record:
@@ -31,18 +32,33 @@ class Record:
         text = self.response_json
         return None if text is None else load_response(text)
 
+    def notes_on(self, route: AgentResponse) -> Document:
+        return self.routes.get(route.metadata.trace_id, {})
+
+    def notes_on_try(self, attempt: AgentResponse, number: int) -> Document:
+        found: Document = {}
+        for noted in self.notes_on(attempt).get("attempts", ()):
+            if (noted["agent"], noted["try"]) == (attempt.metadata.agent, number):
+                found |= noted
+        return found
+
     def routing_of(self, route: AgentResponse) -> RoutingOptions | None:
         """What a route asked for once admitted. None for one that another router served."""
-        if noted := self.routes.get(route.metadata.trace_id):
+        if noted := self.notes_on(route):
             return wire.load_envelope({"intent": "any", "routing": noted["routing"]}).routing
         return self.envelope.routing if route is self.response else None
+
+    def payload_of(self, route: AgentResponse) -> Any:
+        """What a route was sent, once admitted."""
+        return self.notes_on(route).get("payload", self.envelope.payload)
 
     def all_routes(self) -> Iterator[AgentResponse]:
         """The response to the request and to each follow-up, parents first."""
         pending = [] if self.response is None else [self.response]
         while pending:
             yield (route := pending.pop())
-            pending += reversed([each for one in route.attempts for each in one.follow_ups])
+            tries = [each for attempt in route.attempts for each in tries_of(attempt)]
+            pending += reversed([each for one in tries for each in one.follow_ups])
 
 
 def read(database: Database, summary: Summary) -> Record | None:
@@ -50,5 +66,17 @@ def read(database: Database, summary: Summary) -> Record | None:
     return None if found is None else Record(summary, *found)
 
 
+def tries_of(attempt: AgentResponse) -> list[AgentResponse]:
+    return [*attempt.retried, attempt]
+
+
+def outcome_named(code: str | None) -> str:
+    return "waiting" if code == WAITING else code or "ok"
+
+
 def outcome_of(response: AgentResponse) -> str:
-    return "ok" if response.error is None else str(response.error.code)
+    return outcome_named(str(response.error.code) if response.error else None)
+
+
+def has_failed(response: AgentResponse) -> bool:
+    return response.error is not None and response.error.code != WAITING

@@ -210,3 +210,32 @@ def test_waiting_for_a_lock_does_not_use_up_a_requests_deadline(file):
         response = router.send("unlock")
     assert response.ok
     assert (journal.failures, finished(file)) == (1, [response.metadata.trace_id])
+
+
+FULL_AT_THE_START = """
+from intentrouter import AgentDefinition, AgentResponse, BaseAgent
+
+class Counter(BaseAgent):
+    definition = AgentDefinition("counter", ["count"])
+
+    def handle_intent(self, env):
+        return AgentResponse.success(self.count)
+
+    def on_resume(self, state):
+        self.count = state["count"]
+
+journal.save("counter", {"count": 7})
+journal.close()
+before = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, before[1]))
+with Router([echo, Counter()], plugins=[Journal(sys.argv[1])], strict=True) as router:
+    during = [router.send("echo").ok, router.send("count").error.retryable]
+    resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    print(json.dumps([*during, router.send("count").payload]))
+"""
+
+
+def test_a_disk_that_is_full_at_the_start_stops_no_agent_for_good(file):
+    with program(file, FULL_AT_THE_START) as process:
+        assert result_of(process)[0] == [True, True, 7]
+    assert len(finished(file)) == 1

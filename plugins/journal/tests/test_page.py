@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from intentrouter import IntentContext, IntentEnvelope, Router, agent
+from intentrouter import ErrorInfo, IntentContext, IntentEnvelope, Router, agent, hookimpl
 from intentrouter_journal import Journal
 
 NASTY = "</script></pre><script>document.title='owned'</script><img src=x onerror=alert(1)>{{7*7}}"
@@ -118,3 +118,33 @@ def test_the_page_replaces_another_page_and_no_other_file(schema_1, tmp_path):
     other.write_text("router = ...")
     assert "is no HTML page" in schema_1.run("show", "@1", "--html", other).stderr
     assert other.read_text() == "router = ..."
+
+
+def test_tries_tracebacks_and_waits_are_on_the_page(file, page_of):
+    class Policies:
+        @hookimpl
+        def intentrouter_retry(self, attempt):
+            return 0
+
+        @hookimpl
+        def intentrouter_admit_attempt(self, attempt):
+            if attempt.number == 2:
+                return ErrorInfo("CIRCUIT_OPEN", "Open")
+            if attempt.number == 3:
+                attempt.request.abort(ErrorInfo("REQUEST_WAITING", "Ask later"))
+            return None
+
+    @agent("job")
+    def buggy(env):
+        exec(compile("1 / 0", NASTY, "exec"))
+
+    with Router([buggy], plugins=[Journal(file), Policies()]) as router:
+        router.send("job")
+    page = page_of("@1")
+    assert page.locator(".name").all_inner_texts()[1:] == [f"→ buggy (try {n})" for n in (1, 2, 3)]
+    outcomes = page.locator("main .outcome").all_inner_texts()
+    assert outcomes == ["waiting", "INTERNAL_AGENT_ERROR", "CIRCUIT_OPEN", "waiting"]
+    assert page.locator("h1").inner_text() == "job waiting"
+    assert page.locator(".failed").count() == 2
+    page.get_by_text("(try 1)").click()
+    assert page.locator(".traceback pre").inner_text().endswith(f"\n  {NASTY}:1 in <module>")

@@ -46,7 +46,8 @@ def _say_table(found: list[Summary]) -> None:
     needed = sum(widths) + 2 * (len(widths) - 1)
     too_wide = sys.stdout.isatty() and needed > get_terminal_size().columns
     columns = [each for each in range(len(widths)) if not (too_wide and each in _NAMES)]
-    for row, failed in zip(rows, [False, *(bool(each.error) for each in found)], strict=True):
+    failures = [False, *(terminal.status(each) == "error" for each in found)]
+    for row, failed in zip(rows, failures, strict=True):
         say("  ".join(row[each].ljust(widths[each]) for each in columns).rstrip(), failed=failed)
         if too_wide:
             intent, agent = (row[each] for each in _NAMES)

@@ -62,11 +62,12 @@ file_options = _all_of(
 filter_options = _all_of(
     click.option("--intent", metavar="PATTERN", help="Such as order.create, order.* or a.b@2.0."),
     click.option("--agent", metavar="NAME", help="Tried anywhere in the tree."),
-    click.option("--outcome", metavar="OUTCOME", help="ok, failed, or an error code."),
+    click.option("--outcome", metavar="OUTCOME", help="ok, failed, waiting, or an error code."),
     click.option("--tenant", metavar="ID", help="With this tenant_id."),
     click.option("--since", metavar="TIME", callback=_moment, help="An ISO time, or 15m, 2h, 7d."),
     click.option("--until", metavar="TIME", callback=_moment, help="As --since. UTC by default."),
     click.option("--unfinished", is_flag=True, help="Still running, or cut off by a crash."),
+    click.option("--recovered", is_flag=True, help="Succeeded although an attempt failed."),
 )
 
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from intentrouter import AgentResponse
 from intentrouter.plugin_kit import printable
 
-from .._record import Record, outcome_of
+from .._record import Record, has_failed, outcome_of
 from . import terminal
 from .steps import Step, arrival, steps_of
 
@@ -30,6 +31,7 @@ def render(record: Record) -> str:
         "json": _json,
         "duration": terminal.duration,
         "outcome": outcome_of,
+        "style": _style,
     }
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     request, steps = record.summary, list(steps_of(record))
@@ -39,9 +41,17 @@ def render(record: Record) -> str:
         outcome=terminal.outcome(request),
         started=terminal.started(request),
         response=record.response,
+        failures=sum(map(has_failed, record.response.walk())) if record.response else 0,
+        late_tokens=sum(step.late_tokens for step in steps),
         arrival=arrival(record),
         rows=[(step, _bar(step, steps[0])) for step in steps],
     )
+
+
+def _style(response: AgentResponse | None) -> str:
+    if response is None or has_failed(response):
+        return "failed"
+    return "ok" if response.ok else "waiting"
 
 
 def _bar(step: Step, root: Step) -> _Bar:

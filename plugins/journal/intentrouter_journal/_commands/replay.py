@@ -12,11 +12,12 @@ import click
 
 from intentrouter import Router
 
-from .. import _replay
 from .._journal import journals_of, mute, redactor_of
 from .._record import Record, read
 from .._recording.redaction import Redactor
-from .._replay import ABSENT, Difference, Verdict
+from .._replay.executing import Executor
+from .._replay.predicting import compare_definitions
+from .._replay.verdicts import ABSENT, Difference, Verdict
 from .._storage import requests
 from .._storage.database import Database
 from .._storage.requests import Filter, Summary
@@ -58,7 +59,7 @@ def replay(
     if send_redacted and not execute:
         raise click.UsageError("--send-redacted needs --execute. Without it, nothing is sent.")
     mute(router)
-    judge: Callable[[Record], Verdict] = partial(_replay.compare_definitions, router)
+    judge: Callable[[Record], Verdict] = partial(compare_definitions, router)
     if execute:
         unfinished = bool(ids) or wanted.unfinished
         judge = _executor(router, unfinished=unfinished, send_redacted=send_redacted)
@@ -84,7 +85,7 @@ def _executor(
     router: Router, *, unfinished: bool, send_redacted: bool
 ) -> Callable[[Record], Verdict]:
     redactor = next(map(redactor_of, journals_of(router)), None) or Redactor()
-    executor = _replay.Executor(router, redactor, send_redacted)
+    executor = Executor(router, redactor, send_redacted)
 
     def judge(record: Record) -> Verdict:
         if record.response_json is None and not unfinished:  # it may be running at this moment

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import click
 
 from intentrouter import wire
 
-from .._record import Record, outcome_of, read
+from .._record import Record, has_failed, outcome_of, read
 from .._storage.database import Database
 from . import terminal
 from .options import GetRouter, file_options, find, opened
@@ -103,14 +104,24 @@ def _say_tree(record: Record) -> None:
 
 def _say_step(step: Step) -> None:
     response, margin = step.response, "    " * step.depth
-    title = " ".join(filter(None, [step.intent, step.agent and f"-> {step.agent}"]))
-    took = terminal.duration(response.metadata.duration)
-    say(f"{margin}{title}  {outcome_of(response)}  {took}", failed=not response.ok)
+    parts = [step.intent, step.agent and f"-> {step.agent}", step.remark and f"({step.remark})"]
+    title, took = " ".join(filter(None, parts)), terminal.duration(response.metadata.duration)
+    say(f"{margin}{title}  {outcome_of(response)}  {took}", failed=has_failed(response))
+    for label, text in _facts(step):
+        say(f"{margin}  | {label:<7}{text}")
+
+
+def _facts(step: Step) -> Iterator[tuple[str, str]]:
+    response = step.response
     if "Sent" in step.details:
-        say(f"{margin}  | sent   {one_line(step.details['Sent'])}")
+        yield "sent", one_line(step.details["Sent"])
     if step.agent is None and response.metadata.agent is not None:
         return  # one of the attempts below gave the answer
     if response.error is None:
-        say(f"{margin}  | answer {one_line(response.payload)}")
+        yield "answer", one_line(response.payload)
     else:
-        say(f"{margin}  | error  {response.error.message}")
+        yield "error" if has_failed(response) else "waits", response.error.message
+    if step.late_outcome:
+        yield "late", step.late_outcome
+    for index, line in enumerate(step.traceback):
+        yield "" if index else "raised", line

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from intentrouter import AgentResponse, wire
 
-from .._record import Record
+from .._record import Record, has_failed, outcome_named, tries_of
+from . import terminal
 
 
 class Step(NamedTuple):
@@ -17,18 +18,63 @@ class Step(NamedTuple):
     agent: str | None
     response: AgentResponse
     details: dict[str, Any]
+    notes: dict[str, Any]
+
+    @property
+    def remark(self) -> str | None:
+        """What sets it apart from a first try that ran."""
+        parts = [self.notes.get("label"), self.notes.get("restored") and "restored"]
+        return ", ".join(filter(None, parts)) or None
+
+    @property
+    def traceback(self) -> list[str]:
+        lines = []
+        for index, raised in enumerate(self.notes.get("raised", ())):
+            lines.append(f"{'from ' if index else ''}{raised['type']}")
+            lines += ["  {file}:{line} in {function}".format_map(each) for each in raised["frames"]]
+        return lines
+
+    @property
+    def late_outcome(self) -> str | None:
+        """How an abandoned attempt ended after all."""
+        if not (late := self.notes.get("late")):
+            return None
+        spent = late["usage"] and f", {terminal.counted(late['usage']['totalTokens'], 'token')}"
+        took = terminal.duration(late["duration"])
+        return f"{outcome_named(late['errorCode'])} after {took}{spent or ''}"
+
+    @property
+    def late_tokens(self) -> int:
+        """Those that the response does not have."""
+        usage, known = self.notes.get("late", {}).get("usage"), self.response.usage
+        return max(usage["totalTokens"] - (known.total_tokens if known else 0), 0) if usage else 0
 
 
 def steps_of(record: Record) -> Iterator[Step]:
-    pending = [] if record.response is None else [(record.response, 0, True)]
+    pending = [] if record.response is None else [_route(record, record.response, 0)]
     while pending:
-        response, depth, is_route = pending.pop()
-        stamp, apart = response.metadata, _has_attempts_apart(response)
-        details = {**(_request(record, response) if is_route else {}), **_answer(response)}
-        intent = str(stamp.intent) if is_route else None
-        yield Step(depth, intent, None if apart else stamp.agent, response, details)
-        below = response.attempts if apart else response.follow_ups
-        pending += [(each, depth + 1, not apart) for each in reversed(below)]
+        yield (step := pending.pop())
+        response, depth = step.response, step.depth + 1
+        if step.intent is not None and _has_attempts_apart(response):
+            below = [each for one in response.attempts for each in _tries(record, one, depth)]
+        else:
+            below = [_route(record, each, depth) for each in response.follow_ups]
+        pending += reversed(below)
+
+
+def _route(record: Record, route: AgentResponse, depth: int) -> Step:
+    stamp, apart = route.metadata, _has_attempts_apart(route)
+    notes = record.notes_on(route) | ({} if apart else record.notes_on_try(route, 1))
+    details = _request(record, route) | _answer(route)
+    return Step(depth, str(stamp.intent), None if apart else stamp.agent, route, details, notes)
+
+
+def _tries(record: Record, attempt: AgentResponse, depth: int) -> Iterator[Step]:
+    for number, each in enumerate(tries_of(attempt), 1):
+        notes = record.notes_on_try(each, number)
+        if attempt.retried:
+            notes["label"] = f"try {number}"
+        yield Step(depth, None, each.metadata.agent, each, _answer(each), notes)
 
 
 def arrival(record: Record) -> dict[str, Any]:
@@ -39,15 +85,14 @@ def arrival(record: Record) -> dict[str, Any]:
 
 def _has_attempts_apart(route: AgentResponse) -> bool:
     agents = [attempt.metadata.agent for attempt in route.attempts]
-    return bool(agents) and agents != [route.metadata.agent]
+    return bool(route.retried) or (bool(agents) and agents != [route.metadata.agent])
 
 
 def _request(record: Record, route: AgentResponse) -> dict[str, Any]:
-    stamp = route.metadata
-    noted = record.routes.get(stamp.trace_id, {})
+    stamp, noted = route.metadata, record.notes_on(route)
     details = arrival(record) if route is record.response else {}
     if "payload" in noted:
-        details["Sent"] = noted["payload"]
+        details["Admitted" if route is record.response else "Sent"] = noted["payload"]
     if noted.get("routing"):
         details["Routing"] = noted["routing"]
     details.setdefault("Metadata", {"requestId": stamp.request_id, "traceId": stamp.trace_id})
@@ -55,9 +100,9 @@ def _request(record: Record, route: AgentResponse) -> dict[str, Any]:
 
 
 def _answer(response: AgentResponse) -> dict[str, Any]:
-    details: dict[str, Any] = (
-        {"Answer": response.payload} if response.ok else {"Error": response.error}
-    )
+    details: dict[str, Any] = {"Answer": response.payload}
+    if not response.ok:
+        details = {"Error" if has_failed(response) else "Waiting": response.error}
     if response.usage:
         details["Tokens"] = response.usage
     if response.metadata.extra:

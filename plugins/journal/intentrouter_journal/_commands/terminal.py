@@ -9,7 +9,8 @@ import click
 
 from intentrouter.plugin_kit import printable
 
-from .._storage.requests import Summary
+from .._record import outcome_named
+from .._storage.requests import WAITING, Summary
 
 
 def say(line: str, *, err: bool = False, failed: bool = False) -> None:
@@ -45,7 +46,13 @@ def intent(request: Summary) -> str:
 
 
 def outcome(request: Summary) -> str:
-    return "unfinished" if request.duration is None else request.error or "ok"
+    return "unfinished" if request.duration is None else outcome_named(request.error)
+
+
+def status(request: Summary) -> str:
+    if request.duration is None:
+        return "unfinished"
+    return {None: "success", WAITING: "waiting"}.get(request.error, "error")
 
 
 def brief(request: Summary) -> str:
@@ -53,14 +60,13 @@ def brief(request: Summary) -> str:
 
 
 def as_data(request: Summary) -> dict[str, Any]:
-    finished = "success" if request.error is None else "error"
     return {
         "number": request.number,
         "traceId": request.trace_id,
         "startedAt": datetime.fromtimestamp(request.started, UTC).isoformat(),
         "intent": intent(request),
         "tenantId": request.tenant,
-        "status": "unfinished" if request.duration is None else finished,
+        "status": status(request),
         "errorCode": request.error,
         "agent": request.agent,
         "duration": request.duration,

@@ -2,77 +2,63 @@
 
 import json
 import threading
-from collections import deque
 from collections.abc import Generator
 from time import time
-from weakref import WeakValueDictionary
+from typing import Any
 
 from intentrouter import (
     AgentResponse,
+    ErrorCode,
     IntentEnvelope,
     ResponseMetadata,
     Router,
     hookimpl,
     wire,
 )
-from intentrouter.plugin_kit import printable
+from intentrouter.plugin_kit import Attempt, Request, printable
 
+from .._errors import JournalError
 from .._storage.requests import End, Start, key
-from .documents import Documents, Routes, encode
+from .documents import Document, Documents, Routes, encode
 from .redaction import Redactor
+from .tracebacks import tracebacks
 from .writer import Writer
 
 _OWN, _SHARED = 0, 1
 
 
-class _FollowUps(Routes):
-    """What was emitted under one request id, by trace id. It lives as long as its roots."""
-
-
 class _Root:
+    """A request's row, and `routes`: what its response will not say of each route in it."""
+
     number: int | None = None
-    admitted: IntentEnvelope | None = None
-    follow_ups: _FollowUps | None = None
+    finished = False
 
-    def __init__(self, envelope: IntentEnvelope, start: Start) -> None:
-        self.intent = envelope.intent
-        self.metadata = envelope.metadata
-        self.routing = envelope.routing
+    def __init__(self, arrival: IntentEnvelope, start: Start) -> None:
+        self.arrival = arrival
         self.start = start
+        self.routes: Routes = {}
+        self.lock = threading.RLock()  # an abandoned attempt may end as the row is being written
 
+    def route(self, request: Request) -> Document:
+        envelope = request.envelope
+        trace_id = envelope.metadata.trace_id
+        return self.routes.get(trace_id) or self.routes.setdefault(
+            trace_id, {"routing": wire.to_dict(envelope.routing)}
+        )
 
-class _ThisThread(threading.local):
-    def __init__(self) -> None:
-        # Bounded, since an exception that another plugin lets pass can strand an entry.
-        self.roots: deque[_Root] = deque(maxlen=256)
-        self.left_out: list[str] = []
-
-    def root_of(self, envelope: IntentEnvelope) -> _Root | None:
-        """An admit hook may have changed anything but the intent, even the ids."""
-        alike, ids = None, envelope.metadata
-        for root in reversed(self.roots):
-            if root.admitted is not None:  # no request that a hook sends can pass for this one
-                if root.admitted is envelope:
-                    return root
-            elif root.metadata is ids or root.metadata.trace_id == ids.trace_id:
-                return root
-            elif alike is None and root.intent == envelope.intent:
-                alike = root
-        return alike
+    def note(self, attempt: Attempt, **facts: Any) -> None:
+        which = {"agent": attempt.definition.name, "try": attempt.number}
+        self.route(attempt.request).setdefault("attempts", []).append(which | facts)
 
 
 class Recorder:
-    """Its hooks catch everything: what they raised would fail the request, or pass through it."""
+    """A fault of its own must fail no request, so only the router's `propagate` types leave it."""
 
     def __init__(self, router: Router, writer: Writer, redactor: Redactor, payloads: bool) -> None:
         self._explain = router.explain
+        self._passing = router.propagate
         self._writer = writer
-        self._here = _ThisThread()
-        # By the correlation id and request id of any route that may emit.
-        self._emitted = WeakValueDictionary[tuple[str | None, str | None], _FollowUps]()
-        self._documents = Documents(
-            router.converter, redactor, payloads, lambda reason: self._here.left_out.append(reason)
-        )
+        self._documents = Documents(router, redactor, payloads, writer.left_out)
 
     @hookimpl
     def intentrouter_state_changed(self) -> None:
@@ -83,100 +69,126 @@ class Recorder:
         self._writer.close()
 
     @hookimpl(tryfirst=True)
-    def intentrouter_admit(self, envelope: IntentEnvelope, is_root: bool) -> None:
+    def intentrouter_before_admit(self, request: Request, is_root: bool) -> None:
         if not is_root or self._writer.muted:
             return
+        envelope = request.envelope
         try:
-            root = _Root(envelope, self._start(envelope))
-            self._here.roots.append(root)
+            request.state[self] = root = self._new_root(envelope)
             root.number = self._writer.begin(root.start, lambda: self._deadline(envelope))
         except Exception as error:
-            self._writer.fail("missed the start", error, envelope)
+            self._fail("missed the start", error, envelope)
 
     @hookimpl(wrapper=True, tryfirst=True)
-    def intentrouter_route(
-        self, envelope: IntentEnvelope, is_root: bool
-    ) -> Generator[None, AgentResponse, AgentResponse]:
-        root = self._here.root_of(envelope) if is_root else None
-        if root is not None:
-            root.admitted, ids = envelope, envelope.metadata
-            emitter = (ids.correlation_id, ids.request_id)
-            root.follow_ups = self._emitted.setdefault(emitter, _FollowUps())
-        elif not is_root:
-            self._note_follow_up(envelope)
-        try:
-            return (yield)
-        except BaseException:
-            if root is not None:  # no response will come, and the request stays unfinished
-                self._here.roots.remove(root)
-            raise
+    def intentrouter_route(self, request: Request) -> Generator[None, AgentResponse, AgentResponse]:
+        self._note_admitted(request)  # before an agent can edit the payload
+        return (yield)
 
     @hookimpl
-    def intentrouter_routed(
-        self, envelope: IntentEnvelope, response: AgentResponse, is_root: bool
-    ) -> None:
-        if not is_root:
-            self._note_follow_up(envelope)  # a refused one never came to the route hook
-        elif not self._writer.muted:
-            try:
-                self._finish(envelope, response)
-            except Exception as error:
-                self._writer.fail("missed the response", error, envelope)
+    def intentrouter_attempted(self, attempt: Attempt, response: AgentResponse) -> None:
+        exception = response.error.exception if response.error else None
+        if root := self._root(attempt.request):
+            if attempt.restored:
+                root.note(attempt, restored=True)
+            elif exception is not None and not attempt.failed_by_follow_up:
+                root.note(attempt, raised=tracebacks(exception))
+
+    @hookimpl
+    def intentrouter_late_outcome(self, attempt: Attempt, response: AgentResponse) -> None:
+        root, error = self._root(attempt.request), response.error
+        if root is None or (error and error.code is ErrorCode.CANCELLED and not response.usage):
+            return
+        late = {
+            "errorCode": error and str(error.code),
+            "duration": response.metadata.duration,
+            "usage": wire.to_dict(response.usage),
+        }
+        raised = {"raised": tracebacks(error.exception)} if error and error.exception else {}
+        try:
+            with root.lock:
+                root.note(attempt, late=late, **raised)
+                if root.finished and root.number is not None:
+                    self._writer.amend(root.number, root.start, encode(root.routes))
+        except Exception as fault:
+            self._fail("missed a late outcome", fault, attempt.request.envelope)
+
+    @hookimpl
+    def intentrouter_routed(self, request: Request, response: AgentResponse, is_root: bool) -> None:
+        if self._writer.muted:
+            return
+        try:
+            if is_root and self not in request.state:  # refused or restored before we were asked
+                request.state[self] = self._new_root(request.envelope)
+            if root := self._root(request):
+                self._note_admitted(request)  # a refused one never came to the route hook
+                _note_end(root, request, response)
+                if is_root:
+                    self._finish(root, request.envelope, response)
+        except Exception as error:
+            self._fail("missed the response", error, request.envelope)
+
+    def _root(self, request: Request) -> _Root | None:
+        return request.root.state.get(self)
+
+    def _fail(self, what: str, error: Exception, envelope: IntentEnvelope) -> None:
+        if isinstance(error, self._passing) and not isinstance(error, JournalError):
+            raise error
+        self._writer.fail(what, error, envelope)
 
     def _deadline(self, envelope: IntentEnvelope) -> float | None:
         return self._explain(envelope.intent, routing=envelope.routing).routing.deadline
 
-    def _start(self, envelope: IntentEnvelope) -> Start:
+    def _new_root(self, envelope: IntentEnvelope) -> _Root:
         ids, intent = envelope.metadata, envelope.intent
         document = encode(self._documents.envelope(envelope))
-        self._report_left_out(envelope)
         trace_id = key(ids.trace_id or "")
         found_by = {key(ids.correlation_id or ""): _SHARED, key(ids.request_id): _OWN}
         found_by[trace_id] = _OWN
         name = f"{intent.name}@{intent.version}"
-        return Start(time(), name, _tenant(envelope), trace_id, encode(found_by), document)
+        start = Start(time(), name, _tenant(envelope), trace_id, encode(found_by), document)
+        return _Root(envelope, start)
 
-    def _note_follow_up(self, envelope: IntentEnvelope) -> None:
-        ids = envelope.metadata
+    def _note_admitted(self, request: Request) -> None:
+        """What a route was asked, where the root's envelope does not say."""
+        root, envelope = self._root(request), request.envelope
+        if root is None or root.finished or envelope.metadata.trace_id in root.routes:
+            return
         try:
-            follow_ups = self._emitted.get((ids.correlation_id, ids.causation_id))
-            if follow_ups is None:
-                return
-            self._emitted[ids.correlation_id, ids.request_id] = follow_ups
-            if ids.trace_id not in follow_ups:
-                follow_ups[ids.trace_id] = self._documents.follow_up(envelope)
-                self._report_left_out(envelope)
+            if request.emitter is not None or envelope.payload is not root.arrival.payload:
+                root.route(request)["payload"] = self._documents.payload(envelope)
+            elif envelope.routing is not root.arrival.routing:
+                root.route(request)
         except Exception as error:
-            self._writer.fail("missed the payload", error, envelope)
+            self._fail("missed the payload", error, envelope)
 
-    def _finish(self, envelope: IntentEnvelope, response: AgentResponse) -> None:
-        if root := self._here.root_of(envelope):
-            self._here.roots.remove(root)
-        else:  # refused before our admit hook was asked
-            root = _Root(envelope, self._start(envelope))
-        document = encode(self._documents.response(response))
-        self._report_left_out(envelope)
+    def _finish(self, root: _Root, envelope: IntentEnvelope, response: AgentResponse) -> None:
+        document = encode(self._documents.response(envelope, response))
         stamp, stamps = response.metadata, [each.metadata for each in response.walk()]
-        start, routes = root.start, _routes(root, envelope, stamps)
-        same_ids = envelope.metadata is root.metadata
+        start, same_ids = root.start, envelope.metadata is root.arrival.metadata
         agents = dict.fromkeys([each.agent or "" for each in stamps])
-        end = End(
-            tenant=_tenant(envelope),
-            trace_id=start.trace_id if same_ids else key(envelope.metadata.trace_id or ""),
-            ids=start.ids if same_ids and len(stamps) == 1 else _all_ids(root, stamps),
-            duration=stamp.duration,
-            error=str(response.error.code) if response.error else None,
-            agent=stamp.agent and printable(stamp.agent),
-            agents=printable(f" {' '.join(agents)} "),
-            response=document,
-            routes=encode(routes) if routes else None,
-        )
-        self._writer.finish(root.number, start, end)
+        with root.lock:
+            end = End(
+                tenant=_tenant(envelope),
+                trace_id=start.trace_id if same_ids else key(envelope.metadata.trace_id or ""),
+                ids=start.ids if same_ids and len(stamps) == 1 else _all_ids(start, stamps),
+                duration=stamp.duration,
+                error=str(response.error.code) if response.error else None,
+                agent=stamp.agent and printable(stamp.agent),
+                agents=printable(f" {' '.join(agents)} "),
+                response=document,
+                routes=encode(root.routes) if root.routes else None,
+            )
+            root.number, root.finished = self._writer.finish(root.number, start, end), True
 
-    def _report_left_out(self, envelope: IntentEnvelope) -> None:
-        if reasons := self._here.left_out:
-            self._here.left_out = []
-            self._writer.fail("left out a value", reasons[0], envelope)
+
+def _note_end(root: _Root, request: Request, response: AgentResponse) -> None:
+    error = response.error
+    if request.restored:
+        root.route(request)["restored"] = True
+    if error is not None and error is request.aborted:
+        root.route(request)["aborted"] = True
+    if error is not None and error.exception is not None and response.metadata.agent is None:
+        root.route(request)["raised"] = tracebacks(error.exception)  # in a hook
 
 
 def _tenant(envelope: IntentEnvelope) -> str | None:
@@ -184,20 +196,8 @@ def _tenant(envelope: IntentEnvelope) -> str | None:
     return tenant and key(tenant)
 
 
-def _routes(root: _Root, admitted: IntentEnvelope, stamps: list[ResponseMetadata]) -> Routes:
-    """What was asked of each route in the tree, where the root's envelope does not say."""
-    routes = {}
-    if admitted.routing is not root.routing:
-        routes[admitted.metadata.trace_id] = {"routing": wire.to_dict(admitted.routing)}
-    if root.follow_ups:
-        for stamp in stamps:
-            if sent := root.follow_ups.pop(stamp.trace_id, None):
-                routes[stamp.trace_id] = sent
-    return routes
-
-
-def _all_ids(root: _Root, stamps: list[ResponseMetadata]) -> str:
-    ids = json.loads(root.start.ids)
+def _all_ids(start: Start, stamps: list[ResponseMetadata]) -> str:
+    ids = json.loads(start.ids)
     for stamp in stamps:
         ids[key(stamp.request_id or "")] = ids[key(stamp.trace_id or "")] = _OWN
         ids.setdefault(key(stamp.correlation_id or ""), _SHARED)

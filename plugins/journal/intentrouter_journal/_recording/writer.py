@@ -58,7 +58,7 @@ class Writer:
         self._stuck = False
         return number
 
-    def finish(self, number: int | None, start: Start, end: End) -> None:
+    def finish(self, number: int | None, start: Start, end: End) -> int:
         self._used = True
         number = self._noting_a_lock(
             lambda: requests.finish(self._database, number, start, end, self._patience())
@@ -67,12 +67,19 @@ class Writer:
             number % _TRIM_EVERY_REQUESTS == 0 or monotonic() >= self._next_trim
         ):
             self._guarded("could not apply its retention", self._trim)
+        return number
+
+    def amend(self, number: int, start: Start, routes: str) -> None:
+        requests.amend(self._database, number, start, routes, self._patience())
 
     def close(self) -> None:
         if self._used and not self.muted and any(self.retention):
             self._guarded("could not apply its retention", self._trim_all)
         self._used = False
         self._database.close()
+
+    def left_out(self, reason: str, envelope: IntentEnvelope) -> None:
+        self.fail("left out a value", reason, envelope)
 
     def fail(self, what: str, reason: Exception | str, envelope: IntentEnvelope | None) -> None:
         """Log and count a failure."""

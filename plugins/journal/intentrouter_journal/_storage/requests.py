@@ -11,6 +11,8 @@ from intentrouter.plugin_kit import printable
 from .database import Database
 from .schema import SEGMENT, UNINDEXED
 
+WAITING = "REQUEST_WAITING"  # the code of a durable request that waits for a person: no failure
+
 _BATCH = 500  # no statement holds the file for long
 _MAX_KEY = 200
 _LAST_CHARACTER = chr(sys.maxunicode)
@@ -62,6 +64,7 @@ class Filter(NamedTuple):
     since: float | None = None
     until: float | None = None
     unfinished: bool = False
+    recovered: bool = False
 
 
 class Retention(NamedTuple):
@@ -79,9 +82,17 @@ _SEGMENTS = f"""WITH RECURSIVE segments(n) AS (
 )"""
 _OUTCOMES = {  # by each word that `list` prints, as text or as JSON
     **dict.fromkeys(["ok", "success"], "duration IS NOT NULL AND error IS NULL"),
-    **dict.fromkeys(["failed", "error"], "error IS NOT NULL"),
+    **dict.fromkeys(["failed", "error"], f"error != '{WAITING}'"),
+    "waiting": f"error = '{WAITING}'",
     "unfinished": "duration IS NULL",
 }
+# Only an attempt that failed is retried. One that was cancelled has merely lost a race.
+_RECOVERED = """error IS NULL AND instr(response, '"status":"error"') AND (
+    json_type(response, '$.retried') IS NOT NULL OR EXISTS (
+        SELECT 1 FROM json_each(response, '$.tree')
+        WHERE json_extract(value, '$.error.code') != 'CANCELLED'
+    )
+)"""
 _WHOLE = (
     f"INSERT INTO requests (started, intent, envelope, {', '.join(End._fields)}) "
     f"VALUES (?, ?, ?{', ?' * len(End._fields)})"
@@ -101,6 +112,11 @@ def finish(database: Database, number: int | None, start: Start, end: End, wait:
     if number is not None and database.write(_FINISH, (*end, number, start.started), wait)[0]:
         return number
     return database.write(_WHOLE, (start.started, start.intent, start.envelope, *end), wait)[1]
+
+
+def amend(database: Database, number: int, start: Start, routes: str, wait: float) -> None:
+    sql = "UPDATE requests SET routes = ? WHERE number = ? AND started = ?"
+    database.write(sql, (routes, number, start.started), wait)
 
 
 def newest(database: Database, wanted: Filter, limit: int) -> list[Summary]:
@@ -232,4 +248,6 @@ def _condition(wanted: Filter) -> tuple[str, dict[str, Any]]:
         add("started < :until", until=wanted.until)
     if wanted.unfinished:
         add(_OUTCOMES["unfinished"])
+    if wanted.recovered:
+        add(_RECOVERED)
     return " AND ".join(clauses), values
