@@ -4,6 +4,7 @@ from opentelemetry.trace import Span, StatusCode
 
 from intentrouter import AgentResponse, IntentEnvelope, TokenUsage
 
+OPERATION = "invoke_agent"
 _MAX_LENGTH = 200
 
 
@@ -20,8 +21,9 @@ def of_request(envelope: IntentEnvelope, capability: str) -> dict[str, str]:
     return {key: _tame(value) for key, value in given.items() if value is not None}
 
 
-def of_agent(name: str) -> dict[str, str]:
-    return {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
+def of_agent(name: str, number: int) -> dict[str, str | int]:
+    retry = {"intentrouter.try": number} if number > 1 else {}
+    return {"gen_ai.operation.name": OPERATION, "gen_ai.agent.name": name, **retry}
 
 
 def of_usage(usage: TokenUsage) -> dict[str, int]:
@@ -32,9 +34,20 @@ def of_usage(usage: TokenUsage) -> dict[str, int]:
     }
 
 
+def is_waiting(response: AgentResponse) -> bool:
+    """A durable request that waits for a person has not failed."""
+    return response.error is not None and response.error.code == "REQUEST_WAITING"
+
+
 def mark_outcome(span: Span, response: AgentResponse) -> None:
-    if error := response.error:
+    if is_waiting(response):
+        span.set_attribute("intentrouter.waiting", True)
+    elif error := response.error:
         mark_failed(span, str(error.code), error.exception)
+
+
+def mark_restored(span: Span) -> None:
+    span.set_attribute("intentrouter.restored", True)
 
 
 def mark_failed(span: Span, code: str, exception: BaseException | None) -> None:

@@ -3,22 +3,26 @@
 from intentrouter import AgentDefinition, ErrorCode, ErrorInfo, IntentRef
 
 OTHER = "_OTHER"
+PROVIDER = "gen_ai.provider.name"
 _MAX_OWN_CODES = 100
 
 
 class Labels:
     def __init__(self) -> None:
-        self._agents: set[str] = set()
+        self._providers: dict[str | None, str] = {}  # of every agent, by its name
         self._capabilities: set[str] = set()
         self._own_codes: set[str] = set()
 
     def learn(self, definition: AgentDefinition) -> None:
-        self._agents.add(definition.name)
+        self._providers[definition.name] = str(definition.metadata.get(PROVIDER, OTHER))
         self._capabilities.update(each.intent.partition("@")[0] for each in definition.capabilities)
 
     def agent(self, name: str) -> str:
         """A fallback chain can name anything, and each name is an attempt."""
-        return name if name in self._agents else OTHER
+        return name if name in self._providers else OTHER
+
+    def provider(self, agent: str | None) -> str:
+        return self._providers.get(agent, OTHER)
 
     def capability(self, intent: IntentRef) -> str:
         """The most specific declared name or pattern that covers the intent, without a version."""

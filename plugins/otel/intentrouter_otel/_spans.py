@@ -1,138 +1,167 @@
 """The spans of one route and its attempts.
 
-They are ended from the route's response, not by the threads that run the attempts: a thread that
-has timed out may never return.
+An attempt that is abandoned takes its open follow-ups with it, since their thread may never
+return. That thread may also return at any moment, so whoever comes first ends a span.
 """
 
 import threading
 from time import time_ns
+from typing import NamedTuple
 
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, Span, Tracer, set_span_in_context
+from opentelemetry.trace import Link, Span, SpanKind, Tracer, set_span_in_context
 
-from intentrouter import AgentResponse, IntentEnvelope
+from intentrouter import AgentResponse, IntentEnvelope, TokenUsage
 
 from . import _attributes as attributes
 from ._labels import Labels
 from ._metrics import Metrics
+from ._peers import own_usage
 
 
-class Attempt:
-    def __init__(self, span: Span, started: int, key: tuple[str, str]) -> None:
-        self.span = span
-        self.started = started
-        self.key = key  # the request's id and the agent's name: how a follow-up names its emitter
-        self.follow_ups: list[Route] = []
-        self.response: AgentResponse | None = None
-
-
-class Instruments:
+class Instruments(NamedTuple):
     """What all the routes of one `Telemetry` share."""
 
-    def __init__(self, tracer: Tracer, metrics: Metrics, labels: Labels) -> None:
-        self.tracer = tracer
-        self.metrics = metrics
-        self.labels = labels
-        self.running: dict[tuple[str, str], Attempt] = {}
+    tracer: Tracer
+    metrics: Metrics
+    labels: Labels
 
 
-class Route:
+class Parent(NamedTuple):
+    context: Context
+    kind: SpanKind = SpanKind.INTERNAL
+    links: tuple[Link, ...] = ()
+
+
+class AttemptSpan:
+    counted: TokenUsage | None = None  # the tokens that were known when it ended
+
+    def __init__(self, span: Span, number: int) -> None:
+        self.span = span
+        self.number = number
+        self.follow_ups: list[RouteSpan] = []
+
+
+class RouteSpan:
     def __init__(
-        self,
-        instruments: Instruments,
-        envelope: IntentEnvelope,
-        parent: Context,
-        links: list[Link],
-        started: int | None,
+        self, instruments: Instruments, envelope: IntentEnvelope, parent: Parent, started: int
     ) -> None:
-        self.envelope = envelope
+        self._envelope = envelope
         self._instruments = instruments
         capability = instruments.labels.capability(envelope.intent)
         self._attributes = attributes.of_request(envelope, capability)
         self._span = instruments.tracer.start_span(
             f"route {capability}",
-            parent,
-            attributes=self._attributes,
-            links=links,
-            start_time=started,
+            parent.context,
+            parent.kind,
+            self._attributes,
+            parent.links,
+            started,
         )
-        self.context = set_span_in_context(self._span, parent)
-        self._attempts: dict[str, Attempt] = {}
-        self._lock = threading.Lock()
+        self.context = set_span_in_context(self._span, parent.context)
+        self._open: dict[str, AttemptSpan] = {}  # by agent, whose tries never overlap
+        self._tried: set[str] = set()
+        self._lock = threading.RLock()
         self._ended = False
 
-    def begin_attempt(self, agent: str) -> Attempt | None:
-        """None if the route has ended while the attempt was on its way to a worker."""
+    def begin_attempt(
+        self, agent: str, number: int, kind: SpanKind, started: int
+    ) -> AttemptSpan | None:
+        """None if the route has been ended from above."""
+        with self._lock:
+            return None if self._ended else self._begin(agent, number, kind, started)
+
+    def end_attempt(self, response: AgentResponse, *, restored: bool = False) -> None:
+        with self._lock:
+            attempt = self._open.pop(response.metadata.agent or "", None)
+            if attempt is None:
+                return
+            if restored:
+                attributes.mark_restored(attempt.span)
+            else:
+                self._count(attempt, response)
+            answers = {each.metadata.trace_id: each for each in response.follow_ups}
+            for follow_up in attempt.follow_ups:
+                if answer := answers.get(follow_up._envelope.metadata.trace_id):
+                    follow_up.end(answer)
+            attributes.mark_outcome(attempt.span, response)
+            attempt.span.end()
+
+    def end(self, response: AgentResponse, *, restored: bool = False) -> None:
         with self._lock:
             if self._ended:
-                return None
-            attempt = self._attempts[agent] = self._new_attempt(agent, time_ns())
-            self._instruments.running[attempt.key] = attempt
-            return attempt
-
-    def end(self, response: AgentResponse) -> None:
-        if not self._claim_end():
-            return
-        for each in response.attempts:
-            agent = each.metadata.agent or ""
-            begun = self._attempts.pop(agent, None)
-            self._end_attempt(begun or self._new_attempt(agent, start_of(each)), each)
-        if response.metadata.agent is None or not response.attempts:
-            self._instruments.metrics.count_attempt(self.envelope.intent, response)
-        self._cut_off_attempts("CANCELLED", None)
-        self._span.set_attribute("intentrouter.decision_path", response.metadata.decision_path)
-        attributes.mark_outcome(self._span, response)
-        self._span.end()
-
-    def cut_off(self, code: str, exception: BaseException | None) -> None:
-        """End a route that has no response."""
-        if self._claim_end():
-            self._cut_off_attempts(code, exception)
-            attributes.mark_failed(self._span, code, exception)
+                return
+            self._ended = True
+            if restored:
+                attributes.mark_restored(self._span)
+            else:
+                self._end_attempts(response)
+            self._span.set_attribute("intentrouter.decision_path", response.metadata.decision_path)
+            attributes.mark_outcome(self._span, response)
             self._span.end()
 
-    def _claim_end(self) -> bool:
-        """An abandoned follow-up is ended by its emitter's route, and later by its own thread."""
+    def cut_off(self, exception: BaseException) -> None:
+        """End a route that an exception is leaving."""
         with self._lock:
-            first, self._ended = not self._ended, True
-        if first:
-            running = self._instruments.running
-            for attempt in self._attempts.values():
-                if running.get(attempt.key) is attempt:
-                    running.pop(attempt.key, None)
-        return first
+            if self._ended:
+                return
+            self._ended = True
+            for attempt in self._open.values():
+                for follow_up in attempt.follow_ups:
+                    follow_up.cut_off(exception)
+            for span in (*(attempt.span for attempt in self._open.values()), self._span):
+                attributes.mark_failed(span, type(exception).__qualname__, exception)
+                span.end()
+            self._open.clear()
 
-    def _new_attempt(self, agent: str, started: int) -> Attempt:
+    def _begin(self, agent: str, number: int, kind: SpanKind, started: int) -> AttemptSpan:
         span = self._instruments.tracer.start_span(
             f"invoke_agent {self._instruments.labels.agent(agent)}",
             self.context,
-            attributes={**self._attributes, **attributes.of_agent(agent)},
+            kind,
+            {**self._attributes, **attributes.of_agent(agent, number)},
             start_time=started,
         )
-        return Attempt(span, started, (self.envelope.metadata.request_id, agent))
+        self._tried.add(agent)
+        self._open[agent] = attempt = AttemptSpan(span, number)
+        return attempt
 
-    def _end_attempt(self, attempt: Attempt, response: AgentResponse) -> None:
-        answers = {each.metadata.trace_id: each for each in response.follow_ups}
-        for follow_up in attempt.follow_ups:
-            if answer := answers.get(follow_up.envelope.metadata.trace_id):
-                follow_up.end(answer)
-        if response.usage:
-            attempt.span.set_attributes(attributes.of_usage(response.usage))
-        attributes.mark_outcome(attempt.span, response)
-        ended = start_of(response) + int(response.metadata.duration * 1e9)
-        attempt.span.end(max(ended, attempt.started))
-        self._instruments.metrics.count_attempt(self.envelope.intent, response)
-
-    def _cut_off_attempts(self, code: str, exception: BaseException | None) -> None:
-        for attempt in self._attempts.values():
-            if attempt.response is not None:
-                self._end_attempt(attempt, attempt.response)
-                continue
-            for follow_up in attempt.follow_ups:
-                follow_up.cut_off(code, exception)
-            attributes.mark_failed(attempt.span, code, exception)
+    def _end_attempts(self, response: AgentResponse) -> None:
+        for each in response.attempts:
+            agent = each.metadata.agent or ""
+            if agent not in self._tried:  # it was named, but does not serve the intent
+                self._begin(agent, 1, SpanKind.INTERNAL, start_of(each))
+            self.end_attempt(each)
+        for attempt in self._open.values():  # it began as the route was being cut off
+            attributes.mark_failed(attempt.span, "CANCELLED", None)
             attempt.span.end()
-        self._attempts.clear()
+        self._open.clear()
+        if response.metadata.agent is None or not response.attempts:
+            metrics, intent = self._instruments.metrics, self._envelope.intent
+            metrics.count_attempt(intent, response)
+            metrics.count_tokens(intent, None, response.usage)
+
+    def _count(self, attempt: AttemptSpan, response: AgentResponse) -> None:
+        metrics, intent = self._instruments.metrics, self._envelope.intent
+        attempt.counted = usage = own_usage(response)
+        if usage:
+            attempt.span.set_attributes(attributes.of_usage(usage))
+        metrics.count_tokens(intent, response.metadata.agent, usage)
+        metrics.count_attempt(intent, response, is_retry=attempt.number > 1)
+
+    def count_late_tokens(self, attempt: AttemptSpan | None, answer: AgentResponse) -> None:
+        """A late answer has all of its attempt's tokens, those that were counted at its end too."""
+        with self._lock:
+            usage, counted = own_usage(answer), attempt.counted if attempt else None
+        if usage and usage != counted:
+            counted = counted or TokenUsage()
+            more = TokenUsage(
+                input_tokens=max(usage.input_tokens - counted.input_tokens, 0),
+                output_tokens=max(usage.output_tokens - counted.output_tokens, 0),
+            )
+            self._instruments.metrics.count_tokens(
+                self._envelope.intent, answer.metadata.agent, more
+            )
 
 
 def start_of(response: AgentResponse) -> int:

@@ -1,46 +1,25 @@
 """The plugin: its hooks, and which span is whose parent."""
 
-import threading
-from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
-from typing import cast
+from time import time_ns
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.metrics import MeterProvider
-from opentelemetry.trace import Link, TracerProvider
+from opentelemetry.trace import Link, SpanKind, TracerProvider
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from intentrouter import (
-    AgentDefinition,
-    AgentResponse,
-    AgentState,
-    IntentEnvelope,
-    Router,
-    hookimpl,
-)
+from intentrouter import AgentDefinition, AgentResponse, AgentState, Router, hookimpl
+from intentrouter.plugin_kit import Attempt, Request
 
 from ._labels import Labels
 from ._metrics import SCOPE, Metrics
-from ._spans import Attempt, Instruments, Route, start_of
+from ._peers import SENDER_COUNTS, answer_for_sender
+from ._spans import AttemptSpan, Instruments, Parent, RouteSpan, start_of
 
 _Wrapper = Generator[None, AgentResponse, AgentResponse]
 _W3C = TraceContextTextMapPropagator()
-
-
-class _Answered(threading.local):
-    """A thread's routes between their `route` and `routed` hooks, where a plugin may yet raise."""
-
-    def __init__(self) -> None:
-        self.routes: deque[Route] = deque(maxlen=64)
-
-    def take(self, envelope: IntentEnvelope) -> Route | None:
-        for route in reversed(self.routes):
-            if route.envelope is envelope:
-                self.routes.remove(route)
-                return route
-        return None
 
 
 class Telemetry:
@@ -57,8 +36,6 @@ class Telemetry:
         self._metrics = Metrics(meter_provider, self._labels)
         tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
         self._instruments = Instruments(tracer, self._metrics, self._labels)
-        self._answered = _Answered()
-        self._route_key = context.create_key("intentrouter-route")
         self._attempt_key = context.create_key("intentrouter-attempt")
 
     @hookimpl
@@ -83,78 +60,86 @@ class Telemetry:
         self._metrics.unwatch(router)
 
     @hookimpl(wrapper=True, tryfirst=True)
-    def intentrouter_route(self, envelope: IntentEnvelope, is_root: bool) -> _Wrapper:
-        route = self._begin(envelope, is_root, None)
+    def intentrouter_route(self, request: Request, is_root: bool) -> _Wrapper:
+        route = self._begin_route(request, time_ns())
         try:
-            with _current(context.set_value(self._route_key, route, route.context)):
+            with _current(route.context):
                 response = yield
         except BaseException as error:
-            route.cut_off(type(error).__qualname__, error)
+            route.cut_off(error)
             raise
-        self._answered.routes.append(route)
-        return response
-
-    @hookimpl(wrapper=True, tryfirst=True)
-    def intentrouter_handle(
-        self, definition: AgentDefinition, envelope: IntentEnvelope
-    ) -> _Wrapper:
-        route = cast(Route | None, context.get_value(self._route_key))
-        attempt = route.begin_attempt(definition.name) if route else None
-        if attempt is None:
-            return (yield)
-        inside = trace.set_span_in_context(attempt.span)
-        with _current(context.set_value(self._attempt_key, attempt, inside)):
-            attempt.response = response = yield
-        return response
+        return answer_for_sender(request.envelope, response) if is_root else response
 
     @hookimpl(tryfirst=True)
-    def intentrouter_routed(
-        self, envelope: IntentEnvelope, response: AgentResponse, is_root: bool
-    ) -> None:
-        # A refused route never came to the `route` hook, so its span is made after the fact.
-        route = self._answered.take(envelope) or self._begin(envelope, is_root, start_of(response))
-        route.end(response)
+    def intentrouter_admit_attempt(self, attempt: Attempt) -> None:
+        self._begin_attempt(attempt, time_ns())
+
+    @hookimpl(wrapper=True, tryfirst=True)
+    def intentrouter_handle(self, attempt: Attempt) -> _Wrapper:
+        with _current(self._inside(attempt)):
+            return (yield)
+
+    @hookimpl(tryfirst=True)
+    def intentrouter_attempted(self, attempt: Attempt, response: AgentResponse) -> None:
+        if self not in attempt.state:  # another plugin refused or restored it before we were asked
+            self._begin_attempt(attempt, start_of(response))
+        attempt.request.state[self].end_attempt(response, restored=attempt.restored)
 
     @hookimpl
-    def intentrouter_forward(self, envelope: IntentEnvelope) -> Mapping[str, str]:
-        headers: dict[str, str] = {}
-        _, inside = self._within(envelope.metadata.request_id, envelope.routing.target_agent)
-        _W3C.inject(headers, inside)
+    def intentrouter_late_outcome(self, attempt: Attempt, response: AgentResponse) -> None:
+        if route := attempt.request.state.get(self):
+            route.count_late_tokens(attempt.state.get(self), response)
+
+    @hookimpl(tryfirst=True)
+    def intentrouter_routed(self, request: Request, response: AgentResponse) -> None:
+        # A refused or restored request never came to the `route` hook.
+        started = time_ns() if request.restored else start_of(response)
+        route = request.state.get(self) or self._begin_route(request, started)
+        route.end(response, restored=request.restored)
+
+    @hookimpl
+    def intentrouter_forward(self, attempt: Attempt) -> Mapping[str, str]:
+        headers = {SENDER_COUNTS: "1"}
+        _W3C.inject(headers, self._inside(attempt))
         return headers
 
-    def _begin(self, envelope: IntentEnvelope, is_root: bool, started: int | None) -> Route:
-        ids = envelope.metadata
-        if is_root:
-            return Route(self._instruments, envelope, *_parent_of_root(ids.headers), started)
+    def _begin_route(self, request: Request, started: int) -> RouteSpan:
+        envelope, emitter = request.envelope, request.emitter
         # A follow-up has its root's `traceparent`, which says nothing of its emitter.
-        emitter, inside = self._within(ids.causation_id, ids.source)
-        route = Route(self._instruments, envelope, inside, [], started)
-        if emitter is not None:
-            emitter.follow_ups.append(route)
+        if emitter is None:
+            parent = _parent_of_root(envelope.metadata.headers)
+        else:
+            parent = Parent(self._inside(emitter))
+        request.state[self] = route = RouteSpan(self._instruments, envelope, parent, started)
+        if emitter is not None and (above := emitter.state.get(self)):
+            above.follow_ups.append(route)
         return route
 
-    def _within(self, request_id: str | None, agent: str | None) -> tuple[Attempt | None, Context]:
-        """An agent's attempt and a context inside it, even on a thread that the agent made."""
-        key = (request_id or "", agent or "")
-        attempt = cast(Attempt | None, context.get_value(self._attempt_key))
-        if attempt is not None and attempt.key == key:
-            return attempt, context.get_current()
-        if attempt := self._instruments.running.get(key):
-            return attempt, trace.set_span_in_context(attempt.span)
-        return None, context.get_current()
+    def _begin_attempt(self, attempt: Attempt, started: int) -> None:
+        kind = SpanKind.CLIENT if attempt.is_proxy else SpanKind.INTERNAL
+        route: RouteSpan = attempt.request.state[self]
+        name = attempt.definition.name
+        attempt.state[self] = route.begin_attempt(name, attempt.number, kind, started)
+
+    def _inside(self, attempt: Attempt) -> Context:
+        """A context inside the attempt's span, even on a thread that its agent made."""
+        own: AttemptSpan | None = attempt.state.get(self)
+        if own is None or context.get_value(self._attempt_key) is own:
+            return context.get_current()
+        return context.set_value(self._attempt_key, own, trace.set_span_in_context(own.span))
 
 
-def _parent_of_root(headers: Mapping[str, str]) -> tuple[Context, list[Link]]:
+def _parent_of_root(headers: Mapping[str, str]) -> Parent:
     """The sender's span, unless the host's current span carries that trace on already."""
     here = context.get_current()
     if not headers:
-        return here, []
+        return Parent(here)
     # A proxy writes lower case, which beats any other spelling that the envelope had before.
     sent = _W3C.extract({key.lower(): headers[key] for key in sorted(headers)}, here)
     sender, host = (trace.get_current_span(each).get_span_context() for each in (sent, here))
     if sender.trace_id == host.trace_id:
-        return here, []
-    return sent, [Link(host)] if host.is_valid else []
+        return Parent(here)
+    return Parent(sent, SpanKind.SERVER, (Link(host),) if host.is_valid else ())
 
 
 @contextmanager

@@ -53,6 +53,10 @@ class Sdk:
     def values(self, name):
         return {key: point.value for key, point in self.points(name).items() if point.value}
 
+    def tokens(self, kind="input"):
+        points = self.points("gen_ai.client.token.usage").values()
+        return sum(each.sum for each in points if each.attributes["gen_ai.token.type"] == kind)
+
 
 @pytest.fixture
 def sdk(caplog):
@@ -67,3 +71,12 @@ def sdk(caplog):
         if record.name.startswith("opentelemetry") or record.name == "intentrouter"
     ]
     assert complaints == []
+
+
+@pytest.fixture
+def far():
+    """The SDK of another machine."""
+    sdk = Sdk()
+    yield sdk
+    sdk.tracers.shutdown()
+    sdk.meters.shutdown()

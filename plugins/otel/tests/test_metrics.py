@@ -31,7 +31,25 @@ def test_each_attempt_is_counted_and_timed_once(sdk):
     spent = sum(response.metadata.duration for response in responses)
     assert durations["chat", "chat"].sum == pytest.approx(spent)
     tokens = {key: point.sum for key, point in sdk.points("gen_ai.client.token.usage").items()}
-    assert tokens == {("model", "input", "ask"): 14, ("model", "output", "ask"): 6}
+    assert tokens == {
+        ("model", "invoke_agent", "_OTHER", "input", "ask"): 14,
+        ("model", "invoke_agent", "_OTHER", "output", "ask"): 6,
+    }
+
+
+def test_the_token_metric_has_the_attributes_that_the_genai_conventions_require(sdk):
+    @agent("ask", metadata={"gen_ai.provider.name": "openai"})
+    def gpt(env):
+        return AgentResponse.success(usage=TokenUsage(input_tokens=7))
+
+    with Router([gpt], plugins=[sdk.plugin()]) as router:
+        router.send("ask")
+    first, _ = sdk.points("gen_ai.client.token.usage").values()
+    assert dict(first.attributes).items() >= {
+        ("gen_ai.operation.name", "invoke_agent"),
+        ("gen_ai.provider.name", "openai"),
+        ("gen_ai.token.type", "input"),
+    }
 
 
 def test_agents_are_counted_by_state_across_routers(sdk):
