@@ -36,12 +36,12 @@ class Workers:
         half of them to the others.
         """
         with self._lock:
-            held = self._held.get(owner, 0)
-            if held >= self._free:
-                return False
-            while not self._idle:
+            # Counted anew after each start, in which gevent lets others past a lock older than it.
+            while (held := self._held.get(owner, 0)) < self._free and not self._idle:
                 if not self._start_a_thread():
                     return False
+            if held >= self._free:
+                return False
             # Signal handlers run only around calls, so none can come between these lines.
             inbox = self._idle[-1][0]
             del self._idle[-1]

@@ -3,12 +3,12 @@
 In a plain queue that is too long, every call starts with its time nearly spent, and none succeeds.
 """
 
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from math import inf
-from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Generic, TypeVar
 
@@ -86,7 +86,7 @@ class Line(Generic[T]):
         self.refusal: str | None = None  # why no call may join the line just now
         self._workers = workers
         self._give_back = give_back or self.offer
-        self._turns: deque[SimpleQueue[T | TransportError]] = deque()
+        self._turns: deque[queue.SimpleQueue[T | TransportError]] = deque()
 
     @property
     def waiting(self) -> int:
@@ -94,7 +94,8 @@ class Line(Generic[T]):
 
     def take(self, patience: Patience, on_waiting: Callable[[], None] = lambda: None) -> T:
         """Wait for a worker, or raise `TransportError`."""
-        turn: SimpleQueue[T | TransportError] = SimpleQueue()
+        # Looked up now and not at import, since gevent may have patched it in between.
+        turn: queue.SimpleQueue[T | TransportError] = queue.SimpleQueue()
         with self.lock:
             if self.idle:
                 return self.idle.pop()
@@ -128,7 +129,7 @@ class Line(Generic[T]):
                 self._turns.popleft().put(TransportError(reason))
 
     def _leave(
-        self, turn: "SimpleQueue[T | TransportError]", given: T | TransportError | None
+        self, turn: "queue.SimpleQueue[T | TransportError]", given: T | TransportError | None
     ) -> None:
         with self.lock:
             if turn in self._turns:
@@ -138,8 +139,8 @@ class Line(Generic[T]):
                 self._give_back(given)
 
 
-def _within(turn: "SimpleQueue[T]", seconds: float) -> T | None:
+def _within(turn: "queue.SimpleQueue[T]", seconds: float) -> T | None:
     try:
         return turn.get(timeout=seconds)
-    except Empty:
+    except queue.Empty:
         return None

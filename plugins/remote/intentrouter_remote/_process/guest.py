@@ -4,11 +4,11 @@ import itertools
 import json
 import logging
 import os
+import queue
 import socket
 import sys
 import threading
 from contextlib import suppress
-from queue import SimpleQueue
 from types import SimpleNamespace
 from typing import Any
 
@@ -67,7 +67,7 @@ class Guest:
         self._calls = calls
         self._side = side
         self._numbers = itertools.count(1)
-        self._asking: dict[int, SimpleQueue[Frame]] = {}
+        self._asking: dict[int, queue.SimpleQueue[Frame]] = {}
         self._handlers_turn = threading.Lock()  # on the call channel
         self._attempt: Attempt | None = None
         self._order: Frame | None = None
@@ -218,7 +218,7 @@ class Guest:
 
     def _ask(self, kind: str, body: str) -> Frame:
         number = next(self._numbers)
-        reply = self._asking[number] = SimpleQueue()
+        reply = self._asking[number] = queue.SimpleQueue()
         self._side.send(kind, body, number)
         return reply.get()
 

@@ -1,12 +1,12 @@
 """An agent's children: keeping them alive, and lending them to callers in turn."""
 
 import json
+import queue
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from math import inf
-from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
@@ -44,7 +44,7 @@ class Pool:
         self._children: set[Child] = set()
         self._leaving: list[Child] = []
         self._faults: dict[int, str] = {}  # by keeper, while its last start has failed
-        self._first_starts: SimpleQueue[str | None] = SimpleQueue()
+        self._first_starts: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._reason = ShutdownReason.SYSTEM_SHUTDOWN
         self.checkpoint: dict[str, Any] | None = None
@@ -68,7 +68,7 @@ class Pool:
         """Gives up when the agent is stopped, since a close waits for this."""
         started = 0
         while started < self._size and not self._context.is_stopping():
-            with suppress(Empty):
+            with suppress(queue.Empty):
                 if fault := self._first_starts.get(timeout=TICK):
                     self._closed.set()
                     raise LifecycleError(fault)
