@@ -8,11 +8,12 @@ import attrs
 from ._config import Config
 from ._logs import describe, log_exception, router_log
 from ._matching.table import Table
-from ._payloads import default_converter
+from ._payloads import default_converter, json_schema
 from ._plugins.loading import PluginReport
 from ._runtime.hooks import Hook
 from ._runtime.registration import Registration
 from ._values import checks
+from ._values.conditions import in_words
 from ._values.enums import AgentState
 from ._values.intents import ANY, Pattern
 from ._values.text import did_you_mean, quoted
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 @attrs.frozen(kw_only=True)
 class Problem:
     """`kind` is `broken_plugin`, `failed_agent`, `unserved_emit`, `unenforced_constraint`,
-    `unknown_setting` or a plugin's own.
+    `dead_condition`, `unknown_setting` or a plugin's own.
     """
 
     kind: str
@@ -58,6 +59,27 @@ def agent_problems(registrations: Mapping[str, Registration], table: Table) -> I
             if not any(table.overlapping(pattern)):
                 message = f"Agent {name!r} emits {text!r}, which no agent serves."
                 yield Problem(kind="unserved_emit", message=message + _hint(table, pattern))
+        for message in _dead_conditions(registration):
+            yield Problem(kind="dead_condition", message=message)
+
+
+def _dead_conditions(registration: Registration) -> Iterator[str]:
+    """The conditional capabilities that can never answer."""
+    seen = set()
+    for binding in filter(lambda each: each.conditions, registration.bindings):
+        capability = binding.capability
+        lead = f"Agent {binding.agent!r} serves {capability.intent!r}"
+        if (binding.pattern, binding.conditions) in seen:
+            yield f"{lead} twice when {in_words(capability.when)}. Only the first is ever used."
+        seen.add((binding.pattern, binding.conditions))
+        if capability.forbid_extra and capability.input is not None:
+            converter = registration.runtime.settings.converter
+            schema = json_schema(capability.input, converter=converter, forbid_extra=True)
+            keys = schema.get("properties", {})
+            for key in dict.fromkeys(path.partition(".")[0] for path in capability.when):
+                if schema.get("additionalProperties") is False and key not in keys:
+                    hint = did_you_mean(key, keys)
+                    yield f"{lead} on a condition about {key!r}, which its input forbids.{hint}"
 
 
 def type_problems(

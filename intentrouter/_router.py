@@ -22,6 +22,7 @@ from ._check import (
 from ._config import Config, explicit_settings, parse_config, read_config
 from ._dispatch.request import route
 from ._logs import router_log
+from ._matching.conditions import NO_PAYLOAD
 from ._matching.explain import Explanation, explain
 from ._matching.plans import Policies
 from ._matching.table import Table
@@ -103,7 +104,7 @@ class Router:
         for pattern, options in checks.mapping("routes", routes).items():
             policies[pattern] = checks.instance(f"routes[{pattern!r}]", options, RoutingOptions)
 
-        self._table = Table(Policies(policies), settings.node_id)
+        self._table = Table(Policies(policies), settings.node_id, settings.converter)
         self._runtime = Runtime(settings, self._table, self.register)
         self._registry = Registry(self._runtime)
         self._plugins = Plugins(self, self._runtime, self._registry, self._config.plugins)
@@ -172,11 +173,15 @@ class Router:
         return self.route(envelope, services=services)
 
     def explain(
-        self, intent: IntentRef | str, *, routing: RoutingOptions | None = None
+        self,
+        intent: IntentRef | str,
+        *,
+        payload: Any = NO_PAYLOAD,
+        routing: RoutingOptions | None = None,
     ) -> Explanation:
-        """Where the intent would go, and why. Runs nothing."""
+        """Where the intent would go, and why. Runs nothing, and tests conditions on `payload`."""
         asked = checks.optional("routing", routing, RoutingOptions) or NO_ROUTING
-        return explain(self._table, as_intent(intent), asked)
+        return explain(self._table, as_intent(intent), payload, asked)
 
     def check(self) -> list[Problem]:
         """The faults in the wiring. Starts nothing, so only a started router has FAILED agents."""

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from types import CoroutineType
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, runtime_checkable
 
@@ -77,19 +77,25 @@ def agent(
     name: str | None = None,
     input: Any = None,
     output: Any = None,
+    when: Mapping[str, Any] | None = None,
+    examples: Iterable[str] | None = None,
     **definition_fields: Any,
 ) -> Callable[[Callable[Params, Result]], FunctionAgent[Params, Result]]:
     """Make a function of `(env)` or `(env, context)` an agent.
 
     What it returns is the success payload, unless that is an `AgentResponse` or an `ErrorInfo`.
-    `input`, `output` and `forbid_extra` apply to the capabilities that are given as names.
+    `input`, `output`, `forbid_extra`, `when` and `examples` apply to the capabilities that are
+    given as names.
     """
     if not capabilities or callable(capabilities[0]):
         raise TypeError('@agent needs the intents that it serves, as in @agent("greet").')
-    typing = {"input": input, "output": output}
+    typing = {"input": input, "output": output, "when": when, "examples": examples}
     typing["forbid_extra"] = definition_fields.pop("forbid_extra", False)
     if any(typing.values()) and all(isinstance(each, Capability) for each in capabilities):
-        raise TypeError("Give input=, output= and forbid_extra= to each Capability(...) instead.")
+        given = " and ".join(f"{field}=" for field, value in typing.items() if value)
+        raise TypeError(f"Give {given} to each Capability(...) instead.")
+    if examples and sum(not isinstance(each, Capability) for each in capabilities) > 1:
+        raise TypeError("examples mean one intent. Give each Capability(...) its own instead.")
     served = [
         each if isinstance(each, Capability) else Capability(each, **typing)
         for each in capabilities

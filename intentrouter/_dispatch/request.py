@@ -164,7 +164,7 @@ def _plan(request: Request) -> Plan:
     """Which agents to try and how. The plan's deadline and hop limit hold from here on."""
     envelope, table = request.envelope, request.runtime.table
     if request.only is None:
-        plan = table.candidates(envelope.intent).plan(envelope.routing)
+        plan = table.candidates(envelope.intent, envelope.payload).plan(envelope.routing)
     else:
         plan = table.plan_for(request.only.name, request.only.bindings, envelope)
     if plan.options is not NO_ROUTING:

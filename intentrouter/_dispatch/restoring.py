@@ -10,7 +10,9 @@ from .outcomes import payload_failure
 
 
 def restored_request(request: Request, recorded: AgentResponse) -> AgentResponse:
-    bindings = request.runtime.table.candidates(request.envelope.intent).by_name
+    table, intent = request.runtime.table, request.envelope.intent
+    fitting = table.candidates(intent, request.envelope.payload).by_name
+    bindings = table.candidates(intent).by_name | fitting  # conditions may have changed since
     response = _made_own(request, recorded, bindings)
     request.take_over(response)
     return response

@@ -33,7 +33,7 @@ def _in_turn(request: Request, plan: Plan) -> AgentResponse:
                 return request.refuse(obstacle)
             response = _try(begin_attempt(request, plan, step), plan)
         elif strategy is DIRECT:
-            return request.refuse(request.runtime.table.not_served(request.envelope.intent, step))
+            return request.refuse(request.runtime.table.not_served(request.envelope, step))
         elif obstacle := request.spend_hop():
             return request.refuse(obstacle)
         else:
@@ -95,7 +95,8 @@ def _next_step(request: Request, steps: Iterator[Binding | str]) -> Binding | st
     """The agent that a plugin has pinned, or else the plan's next. None has two turns."""
     name = request.pinned
     if name is not None and name not in request.entries:
-        return request.runtime.table.candidates(request.envelope.intent).by_name.get(name, name)
+        intent, payload = request.envelope.intent, request.envelope.payload
+        return request.runtime.table.candidates(intent, payload).by_name.get(name, name)
     for step in steps:
         if isinstance(step, Binding):
             if step.agent not in request.entries and step.owner.registered:
@@ -117,7 +118,7 @@ def _is_final(response: AgentResponse) -> bool:
 
 def _not_served(request: Request, name: str) -> AgentResponse:
     """The failed attempt of an agent that was asked for by name, and does not serve the intent."""
-    error = request.runtime.table.not_served(request.envelope.intent, name)
+    error = request.runtime.table.not_served(request.envelope, name)
     stamp = request.stamp(name, (name,), EMPTY, None)
     request.entries[name] = response = AgentResponse(error=error, metadata=stamp)
     return response
@@ -127,7 +128,7 @@ def _conclude(request: Request, strategy: RoutingStrategy) -> AgentResponse:
     """Every step is taken. A fallback answers with its last failure, the others with the first."""
     responses = [each for each in request.entries.values() if isinstance(each, AgentResponse)]
     if not responses:
-        return request.refuse(request.runtime.table.not_found(request.envelope.intent))
+        return request.refuse(request.runtime.table.not_found(request.envelope))
     if strategy is FALLBACK:
         return request.answer(responses[-1])
     return request.answer(next((each for each in responses if not each.ok), responses[0]))

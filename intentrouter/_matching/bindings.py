@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._payloads import default_converter
 from .._payloads.building import payload_builder
+from .._values.conditions import conditions_of
 from .._values.definition import AgentDefinition, Capability
 from .._values.errors import RegistrationError
 from .._values.intents import Pattern
@@ -29,6 +30,7 @@ class Binding:
         self.definition = definition
         self.capability = capability
         self.pattern = Pattern.parse(capability.intent)
+        self.conditions = conditions_of(capability.when)
         self.build_input = self._builder("input", capability.input, converter)
         self.output = None if capability.output is None else OutputType(capability.output)
         self.build_output = self._builder("output", capability.output, converter)

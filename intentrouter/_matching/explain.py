@@ -1,11 +1,16 @@
 """Saying where an intent would go, and why."""
 
+from typing import Any
+
 import attrs
 
+from .._values.conditions import in_words
+from .._values.definition import Capability
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef
 from .._values.request import RoutingOptions
 from .bindings import Binding
+from .plans import Candidates
 from .table import Table
 
 
@@ -16,11 +21,15 @@ class Candidate:
     agent: str
     reason: str
     serves: bool
+    capability: Capability | None = None
 
 
 @attrs.frozen(kw_only=True)
 class Explanation:
-    """`policy` is the pattern in `routes` that applies, and `routing` the options that result."""
+    """`policy` is the pattern in `routes` that applies, and `routing` the options that result.
+
+    `ruled_out` has the capabilities whose conditions the payload fails.
+    """
 
     intent: IntentRef
     strategy: RoutingStrategy
@@ -28,23 +37,31 @@ class Explanation:
     suggestions: tuple[str, ...]
     policy: str | None
     routing: RoutingOptions
+    ruled_out: tuple[Candidate, ...] = ()
 
 
-def explain(table: Table, intent: IntentRef, asked: RoutingOptions) -> Explanation:
-    plan = table.candidates(intent).plan(asked)
+def explain(table: Table, intent: IntentRef, payload: Any, asked: RoutingOptions) -> Explanation:
+    found = table.candidates(intent, payload)
+    plan = found.plan(asked)
+    ruled_out = _ruled_out(table, found, payload)
     named = dict.fromkeys(plan.options.fallback_agents, "in fallback_agents")
     named[plan.options.target_agent or ""] = "the target_agent"
     candidates, above = [], None
-    for step in plan.steps:
+    for step in plan.steps if found.conditions is None else _possible_steps(found, asked):
         if isinstance(step, str):
-            name, reason = step, f"{named[step]}, but does not serve this intent"
-        elif (name := step.agent) in named:
-            reason = f"{_match(step)}; {named[name]}"
+            lacking = "payload" if any(each.agent == step for each in ruled_out) else "intent"
+            reason = f"{named[step]}, but does not serve this {lacking}"
+            candidates.append(Candidate(agent=step, reason=reason, serves=False))
+            continue
+        if step.agent in named:
+            reason = f"{_match(step)}; {named[step.agent]}"
         else:
             reason, above = _match(step) + _why_below(table, step, above), step
-        if isinstance(step, Binding) and (own := step.definition.timeout) is not None:
+        if (own := step.definition.timeout) is not None:
             reason += f"; its own timeout is {own:g} s"
-        candidates.append(Candidate(agent=name, reason=reason, serves=isinstance(step, Binding)))
+        candidates.append(
+            Candidate(agent=step.agent, reason=reason, serves=True, capability=step.capability)
+        )
     policy = table.policies.find(intent)
     return Explanation(
         intent=intent,
@@ -53,7 +70,37 @@ def explain(table: Table, intent: IntentRef, asked: RoutingOptions) -> Explanati
         suggestions=tuple(_suggestions(table, intent)),
         policy=policy.text if policy else None,
         routing=plan.options,
+        ruled_out=tuple(ruled_out),
     )
+
+
+def _possible_steps(found: Candidates, asked: RoutingOptions) -> list[Binding | str]:
+    """With no payload: the steps for one that meets no condition, or just one capability's."""
+    options = found.plan(asked).options
+    named = [name for name in (options.target_agent, *options.fallback_agents) if name]
+    cases = {frozenset(), *(each.conditions for each in found.ranked)}
+    taken = {step for met in cases for step in found.meeting(met).plan(asked).steps}
+    steps: list[Binding | str] = [each for each in found.ranked if each in taken]
+    steps += [name for name in dict.fromkeys(named) if name not in found.by_name]
+
+    def turn(step: Binding | str) -> int:
+        name = step if isinstance(step, str) else step.agent
+        return named.index(name) if name in named else -1 if options.fallback_agents else 1
+
+    return sorted(steps, key=turn)
+
+
+def _ruled_out(table: Table, found: Candidates, payload: Any) -> list[Candidate]:
+    met = table.conditions_met(found.ruled_out, payload)
+    ruled_out = []
+    for binding in found.ruled_out:
+        capability, paths = binding.capability, {each.path for each in binding.conditions - met}
+        failed = {path: value for path, value in capability.when.items() if path in paths}
+        reason = f"serves {capability.intent} only when {in_words(failed)}"
+        ruled_out.append(
+            Candidate(agent=binding.agent, reason=reason, serves=False, capability=capability)
+        )
+    return ruled_out
 
 
 def _suggestions(table: Table, intent: IntentRef) -> list[str]:
@@ -67,7 +114,8 @@ def _suggestions(table: Table, intent: IntentRef) -> list[str]:
 def _match(binding: Binding) -> str:
     name = binding.pattern.name
     kind = "catch-all" if name == ANY else "prefix" if name.endswith(ANY) else "exact match"
-    return f"{kind} {binding.capability.intent}"
+    when = f" when {in_words(binding.capability.when)}" if binding.conditions else ""
+    return f"{kind} {binding.capability.intent}{when}"
 
 
 def _why_below(table: Table, binding: Binding, above: Binding | None) -> str:
@@ -77,9 +125,11 @@ def _why_below(table: Table, binding: Binding, above: Binding | None) -> str:
     reasons = (
         f"less specific than {other.name}",
         f"less specific version than {other.name}",
+        f"fewer conditions than {other.name}",
         f"remote, while {other.name} is local",
         f"node_priority {own.node_priority} comes after {other.node_priority}",
         f"ties with {other.name}, so the name decides",
     )
     ranks = zip(reasons, table.rank(binding), table.rank(above), strict=True)
-    return "; " + next(reason for reason, mine, theirs in ranks if mine != theirs)
+    differences = (reason for reason, mine, theirs in ranks if mine != theirs)
+    return "; " + next(differences, "declared after the one above")

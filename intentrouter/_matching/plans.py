@@ -1,17 +1,20 @@
 """From ranked candidates and routing options to the steps that a route takes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from .._values.conditions import Condition
 from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef, Pattern, pattern_names
 from .._values.request import FAN_OUT, NO_ROUTING, RoutingOptions
 from .bindings import Binding
+from .conditions import ConditionIndex
 
 Number = TypeVar("Number", int, float)
 
 
 _CONCURRENT = frozenset({RoutingStrategy.GATHER, RoutingStrategy.PARALLEL})
+_NARROWINGS_PER_BINDING = 4  # payloads can meet conditions in more ways than could be kept
 
 
 class Plan:
@@ -27,16 +30,40 @@ class Plan:
 
 
 class Candidates:
-    """The agents that serve one intent, best first, and the policy for it."""
+    """The agents that serve one intent, best first, and the policy for it.
 
-    def __init__(self, ranked: list[Binding], policy: RoutingOptions) -> None:
-        self.by_name = {binding.agent: binding for binding in ranked}
-        self._all = tuple(ranked)
-        self._regular = (
-            tuple(binding for binding in ranked if binding.pattern.name != ANY) or self._all
-        )
+    `ruled_out` has the bindings whose conditions a payload has failed.
+    """
+
+    def __init__(
+        self,
+        ranked: Iterable[Binding],
+        policy: RoutingOptions,
+        conditions: ConditionIndex | None = None,
+        ruled_out: Sequence[Binding] = (),
+    ) -> None:
+        self.ranked = tuple(ranked)
+        self.conditions = conditions
+        self.ruled_out = ruled_out
+        self.by_name: dict[str, Binding] = {}
+        for binding in self.ranked:
+            self.by_name.setdefault(binding.agent, binding)
+        self._all = tuple(self.by_name.values())
+        self._regular = tuple(each for each in self._all if each.pattern.name != ANY) or self._all
         self._policy = policy
         self._usual_plan = self._plan(policy)
+        self._narrowed: dict[frozenset[Condition], Candidates] = {}
+
+    def meeting(self, met: frozenset[Condition]) -> "Candidates":
+        """Those that are left for a payload which meets these conditions and no others."""
+        narrowed = self._narrowed.get(met)
+        if narrowed is None:
+            left = [each for each in self.ranked if each.conditions <= met]
+            ruled_out = [each for each in self.ranked if not each.conditions <= met]
+            if len(self._narrowed) >= _NARROWINGS_PER_BINDING * len(self.ranked):
+                self._narrowed = {}
+            narrowed = self._narrowed[met] = Candidates(left, self._policy, None, ruled_out)
+        return narrowed
 
     def plan(self, asked: RoutingOptions) -> Plan:
         if asked is NO_ROUTING:
@@ -46,10 +73,11 @@ class Candidates:
     def _plan(self, options: RoutingOptions) -> Plan:
         strategy = options.strategy or RoutingStrategy.DIRECT
         target = options.target_agent
-        if not self._all:
+        if not (self._all or self.ruled_out):
             return Plan(strategy, (), options)
         if options.fallback_agents:
-            names = [target or self._all[0].agent, *options.fallback_agents]
+            first = [target] if target else [each.agent for each in self._all[:1]]
+            names = [*first, *options.fallback_agents]
         elif target is not None:
             names = [target, *self.by_name] if strategy is RoutingStrategy.FALLBACK else [target]
         else:

@@ -2,24 +2,33 @@
 
 import threading
 from bisect import bisect, bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
+from .._values.conditions import Condition
 from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo
 from .._values.intents import ANY, IntentRef, Pattern, covers, pattern_names
 from .._values.request import NO_ROUTING
-from .._values.text import did_you_mean, nearest
+from .._values.text import did_you_mean, nearest, quoted
 from .bindings import Binding
+from .conditions import NO_PAYLOAD, ConditionIndex
 from .plans import Candidates, Plan, Policies
+
+if TYPE_CHECKING:
+    from cattrs import Converter
 
 _SPARE_CACHE_ENTRIES = 1024
 
 
 class Table:
-    def __init__(self, policies: Policies, node_id: str | None) -> None:
+    def __init__(
+        self, policies: Policies, node_id: str | None, converter: "Converter | None"
+    ) -> None:
         self.policies = policies
         self._node_id = node_id
+        self._converter = converter
         self._bindings: dict[str, dict[Binding, None]] = {}  # by pattern name; each an ordered set
         self._forget_answers()
         self.forget_threads()
@@ -46,18 +55,23 @@ class Table:
                     self._bindings.pop(binding.pattern.name, None)
             self._forget_answers()
 
-    def candidates(self, intent: IntentRef) -> Candidates:
-        return self._cache.get(intent._text) or self._match(intent)
+    def candidates(self, intent: IntentRef, payload: Any = NO_PAYLOAD) -> Candidates:
+        """Those whose conditions the payload meets. With no payload, none is ruled out."""
+        found = self._cache.get(intent._text) or self._match(intent)
+        if found.conditions is None or payload is NO_PAYLOAD:
+            return found
+        return found.meeting(found.conditions.met_by(payload))
 
     def _match(self, intent: IntentRef) -> Candidates:
         policy = self.policies.find(intent)
         with self._lock:
-            best: dict[str, Binding] = {}
-            for binding in sorted(self._named(intent), key=self.rank):
-                if covers(binding.pattern.version, intent.version):
-                    best.setdefault(binding.agent, binding)
-            candidates = Candidates(list(best.values()), policy.options if policy else NO_ROUTING)
-            if best:  # callers can invent unknown names without end
+            serving = [each for each in self._named(intent) if each.pattern.matches(intent)]
+            candidates = Candidates(
+                sorted(serving, key=self.rank),
+                policy.options if policy else NO_ROUTING,
+                self._index(serving) if any(each.conditions for each in serving) else None,
+            )
+            if serving:  # callers can invent unknown names without end
                 if len(self._cache) >= 2 * len(self._bindings) + _SPARE_CACHE_ENTRIES:
                     self._cache = {}
                 self._cache[intent._text] = candidates
@@ -69,16 +83,27 @@ class Table:
             names = pattern_names(intent.name)
             return [binding for name in names for binding in self._bindings.get(name, ())]
 
-    def rank(self, binding: Binding) -> tuple[int, int, bool, int, str]:
+    def rank(self, binding: Binding) -> tuple[int, int, int, bool, int, str]:
         definition = binding.definition
         remote = definition.node_id not in (None, self._node_id)
-        return *binding.pattern.vagueness, remote, definition.node_priority, definition.name
+        specificity = *binding.pattern.vagueness, -len(binding.conditions)
+        return *specificity, remote, definition.node_priority, definition.name
 
     def plan_for(self, agent: str, bindings: Iterable[Binding], envelope: IntentEnvelope) -> Plan:
         """The plan for a direct call of one agent, which no policy changes."""
         matching = [each for each in bindings if each.pattern.matches(envelope.intent)]
+        met = self.conditions_met(matching, envelope.payload)
+        matching = [each for each in matching if each.conditions <= met]
         step = min(matching, key=self.rank) if matching else agent
         return Plan(RoutingStrategy.DIRECT, (step,), envelope.routing)
+
+    def conditions_met(self, bindings: Iterable[Binding], payload: Any) -> frozenset[Condition]:
+        return self._index(bindings).met_by(payload)
+
+    def _index(self, bindings: Iterable[Binding]) -> ConditionIndex:
+        return ConditionIndex(
+            (one for each in bindings for one in each.conditions), self._converter
+        )
 
     def overlapping(self, pattern: Pattern) -> Iterator[Binding]:
         """The bindings that serve some intent which `pattern` matches."""
@@ -117,12 +142,20 @@ class Table:
         """At most one name, found in a time that hardly grows with the table."""
         return _nearest_patterns(name, self._neighbours(name), 1)
 
-    def not_served(self, intent: IntentRef, agent: str) -> ErrorInfo:
+    def not_served(self, envelope: IntentEnvelope, agent: str) -> ErrorInfo:
+        intent = envelope.intent
+        if own := [each for each in self.candidates(intent).ranked if each.agent == agent]:
+            lead = f"Agent {agent!r} does not serve {str(intent)!r} for this payload"
+            return self._unmet(ErrorCode.ROUTING_ERROR, lead, own, envelope.payload)
         hint = did_you_mean(agent, self.candidates(intent).by_name)
         message = f"No agent named {agent!r} serves {str(intent)!r}.{hint}"
         return ErrorInfo(ErrorCode.ROUTING_ERROR, message)
 
-    def not_found(self, intent: IntentRef) -> ErrorInfo:
+    def not_found(self, envelope: IntentEnvelope) -> ErrorInfo:
+        intent = envelope.intent
+        if ruled_out := self.candidates(intent, envelope.payload).ruled_out:
+            lead = f"No agent serves {str(intent)!r} for this payload"
+            return self._unmet(ErrorCode.CAPABILITY_NOT_FOUND, lead, ruled_out, envelope.payload)
         versions = self.other_versions(intent)
         if versions:
             advice = f"It is served as {', '.join(versions[:10])}."
@@ -132,6 +165,16 @@ class Table:
             advice = "Register an agent for it, or load the plugin that has one."
         message = f"No agent serves {str(intent)!r}. {advice}"
         return ErrorInfo(ErrorCode.CAPABILITY_NOT_FOUND, message)
+
+    def _unmet(
+        self, code: ErrorCode, lead: str, bindings: Sequence[Binding], payload: Any
+    ) -> ErrorInfo:
+        """It names paths and no values: a payload's may be secret, and so may a condition's."""
+        met = self.conditions_met(bindings, payload)
+        paths = sorted({one.path for each in bindings for one in each.conditions - met})
+        listed = ", ".join(map(quoted, paths[:10])) + (" and more" if paths[10:] else "")
+        message = f"{lead}, which fails a condition on {listed}. Ask explain() with the payload."
+        return ErrorInfo(code, message, details={"paths": paths})
 
     def _neighbours(self, name: str) -> list[str]:
         """Where to look for a misspelt name without comparing it to every other.

@@ -39,7 +39,7 @@ _STAYS_BEHIND = ("exception", "_text", "_output")
 
 
 def json_form_hook(type_: Any, converter: "Converter") -> Dump:
-    dump = partial(_dump, converter)
+    dump = partial(dump_as, converter)
     if hints.is_model(type_):
         return lambda model: model.model_dump(mode="json", by_alias=True)
     # A secret's own JSON form is a row of stars, which nobody should take for its value.
@@ -81,7 +81,7 @@ def is_written_by_host(converter: "Converter", type_: Any) -> bool:
     return not is_built_in(hook.func if isinstance(hook, partial) else hook)
 
 
-def _dump(converter: "Converter", type_: Any, value: Any) -> Any:
+def dump_as(converter: "Converter", type_: Any, value: Any) -> Any:
     cls = hints.instance_class(type_)
     is_class = type_ is Any or type_ is cls
     # A value that does not fit its annotation keeps its own form: "abc" is not made three letters.
@@ -95,12 +95,12 @@ def _record_hook(type_: Any, converter: "Converter") -> Dump:
     with suppress(RegistrationError):  # the values say enough when annotations do not resolve
         declared = {field.name: field.type_ for field in fields_of(type_)}
     return lambda value: {
-        name: _dump(converter, declared.get(name, Any), item)
-        for name, item in _fields_to_write(value).items()
+        name: dump_as(converter, declared.get(name, Any), item)
+        for name, item in fields_to_write(value).items()
     }
 
 
-def _fields_to_write(value: Any) -> Mapping[str, Any]:
+def fields_to_write(value: Any) -> Mapping[str, Any]:
     """The package's own values keep their secrets inside a user's class too."""
     fields = as_mapping(value)
     if isinstance(value, IntentContext):
@@ -117,14 +117,14 @@ def _mapping_hook(type_: Any, converter: "Converter") -> Dump:
     key_type, item_type = hints.key_and_value_types(type_ if is_known else dict)
 
     def dump_key(key: Any) -> Any:
-        form = _dump(converter, key_type, key)
+        form = dump_as(converter, key_type, key)
         if isinstance(form, str):
             return form
         # Only a declared type could bring it back from text.
         return key if hints.is_any(key_type) else json.dumps(form)
 
     return lambda value: {
-        dump_key(key): _dump(converter, item_type, item) for key, item in value.items()
+        dump_key(key): dump_as(converter, item_type, item) for key, item in value.items()
     }
 
 
@@ -134,7 +134,7 @@ def _array_hook(type_: Any, converter: "Converter") -> Dump:
 
     def dump(value: Any) -> list[Any]:
         pairs = zip(chain(fixed, repeat(rest)), value, strict=False)
-        items = [_dump(converter, item_type, item) for item_type, item in pairs]
+        items = [dump_as(converter, item_type, item) for item_type, item in pairs]
         if isinstance(value, Set):  # the same set gives the same text in every process
             with suppress(TypeError):
                 items.sort()

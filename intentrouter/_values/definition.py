@@ -8,8 +8,9 @@ import attrs
 from attrs import field
 
 from . import checks
+from .conditions import checked_when, conditions_of
 from .enums import ContextScope, PermissionLevel
-from .intents import IntentRef, pattern_text
+from .intents import ANY, IntentRef, pattern_text
 from .mappings import EMPTY, read_only
 from .validators import TEXT, TEXT_OR_NONE, is_a, whole_number
 
@@ -20,17 +21,37 @@ def _pattern(value: str | IntentRef) -> str:
     return pattern_text("A capability", value)
 
 
+def _examples(value: Iterable[str] | None) -> tuple[str, ...]:
+    texts = checks.instances("examples", () if value is None else value, str)
+    if not all(text.strip() for text in texts):
+        raise ValueError("examples has a blank text. Write what a person might say.")
+    return texts
+
+
 @attrs.frozen
 class Capability:
-    """An intent or pattern that an agent serves, with the types of what it takes and gives."""
+    """An intent or pattern that an agent serves, with the types of what it takes and gives.
+
+    `when` maps dotted paths in the payload to the value, or list of values, that each must have.
+    `examples` are things that a person might say to mean the intent.
+    """
 
     intent: str = field(converter=_pattern)
     input: Any = field(default=None, kw_only=True)
     output: Any = field(default=None, kw_only=True)
     forbid_extra: bool = field(default=False, kw_only=True, validator=is_a(bool))
     description: str = field(default="", kw_only=True, validator=TEXT)
+    when: Mapping[str, Any] = field(
+        default=EMPTY, kw_only=True, converter=checked_when, eq=conditions_of
+    )
+    examples: tuple[str, ...] = field(default=(), kw_only=True, converter=_examples)
 
     def __attrs_post_init__(self) -> None:
+        if self.examples and ANY in self.intent:
+            raise ValueError(
+                f"examples mean one exact intent, and {self.intent!r} is a pattern. "
+                "Give them to a Capability with the intent's whole name."
+            )
         if self.forbid_extra and self.input is self.output is None:
             raise ValueError("forbid_extra needs a type to check against. Give input= or output=.")
 

@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .._values.conditions import checked_when
 from .._values.definition import AgentDefinition, Capability, Permission
 from .._values.enums import ContextScope, PermissionLevel
 from . import _fields as fields
-from ._fields import VERSION, Record
+from ._fields import VERSION, VERSION_1_1, Record, present
 
 
 def definition_form(definition: AgentDefinition) -> dict[str, Any]:
+    is_new = any(each.when or each.examples for each in definition.capabilities)
     return {
-        "wireVersion": VERSION,  # `version` is the agent's own
+        "wireVersion": VERSION_1_1 if is_new else VERSION,  # `version` is the agent's own
         "name": definition.name,
         "capabilities": definition.capabilities,
         "version": definition.version,
@@ -30,7 +32,8 @@ def definition_form(definition: AgentDefinition) -> dict[str, Any]:
 
 
 def capability_form(capability: Capability) -> dict[str, Any]:
-    return {"intent": capability.intent, "description": capability.description}
+    added = present({"when": capability.when, "examples": capability.examples})
+    return {"intent": capability.intent, "description": capability.description, **added}
 
 
 def permission_form(permission: Permission) -> dict[str, Any]:
@@ -56,7 +59,14 @@ def _refuse_everything(params: Mapping[str, Any]) -> str:
     )
 
 
-_CAPABILITY = Record(Capability, required=["intent"], intent=fields.text, description=fields.text)
+_CAPABILITY = Record(
+    Capability,
+    required=["intent"],
+    intent=fields.text,
+    description=fields.text,
+    when=lambda value, message: checked_when(fields.mapping(value, message)),
+    examples=fields.array(fields.text),
+)
 _PERMISSION = Record(
     _permission,
     required=["name"],

@@ -21,6 +21,7 @@ from intentrouter import (
     RoutingMetadata,
     RoutingOptions,
     TokenUsage,
+    WireError,
     wire,
 )
 
@@ -139,3 +140,23 @@ def test_intentusnet_envelopes_load_with_their_ids():
         assert envelope.metadata.trace_id == sent["metadata"]["traceId"]
         assert envelope.routing.target_agent == sent["routing"]["targetAgent"]
         assert envelope.payload == sent["payload"]
+
+
+def test_a_definition_with_conditions_or_examples_is_format_1_1():
+    when = {"label.name": ["bug", "crash"], "private": False, "closed_at": None, "level": 1}
+    capabilities = [
+        Capability("issue.labeled", when=when),
+        Capability("issue.close", examples=["this is fixed", "close it"]),
+    ]
+    definition = AgentDefinition("desk", capabilities)
+    text = (FIXTURES / "definition-1.1.json").read_bytes()
+    assert wire.load_definition(text) == definition
+    assert wire.dump_definition(definition) == json.dumps(json.loads(text), separators=",:")
+    for each in capabilities:
+        assert wire.to_dict(AgentDefinition("desk", [each]))["wireVersion"] == "1.1"
+
+
+def test_a_malformed_condition_on_the_wire_is_refused_with_its_place():
+    with pytest.raises(WireError) as raised:
+        wire.load_definition({"name": "a", "capabilities": [{"intent": "a", "when": {"b": {}}}]})
+    assert raised.value.path == "$.capabilities[0].when"

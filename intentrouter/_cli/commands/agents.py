@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from ..._runtime.registration import Registration
+from ..._values.conditions import in_words
 from ...wire import to_dict
 from ..routers import RouterSource
 from ..terminal import Output, json_option
@@ -23,7 +24,10 @@ def agents(get_router: RouterSource, as_json: bool) -> None:
     if as_json:
         out.json(to_dict(entries))
     elif entries:
-        rows = [(each["name"], each["serves"], _source(each)) for each in entries]
+        rows = [
+            (name, _serves(registration), _source(entry))
+            for (name, registration), entry in zip(registrations, entries, strict=True)
+        ]
         out.table(["Agent", "Serves", "From"], rows)
     else:
         out.paragraph(
@@ -34,16 +38,25 @@ def agents(get_router: RouterSource, as_json: bool) -> None:
 
 def _entry(registration: Registration, plugin: str | None) -> dict[str, Any]:
     definition = registration.definition
+    detailed = [each for each in definition.capabilities if each.when or each.examples]
     return {
         "name": definition.name,
         "version": definition.version,
         "description": definition.description,
         "serves": [each.intent for each in definition.capabilities],
+        **({"capabilities": definition.capabilities} if detailed else {}),
         "emits": definition.emits,
         "nodePriority": definition.node_priority,
         "plugin": plugin,
         "origin": registration.origin.removesuffix(f" (plugin {plugin})"),
     }
+
+
+def _serves(registration: Registration) -> list[str]:
+    return [
+        f"{each.intent} when {in_words(each.when)}" if each.when else each.intent
+        for each in registration.definition.capabilities
+    ]
 
 
 def _source(entry: dict[str, Any]) -> str:

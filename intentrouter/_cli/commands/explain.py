@@ -2,14 +2,15 @@
 
 from typing import Any
 
-import attrs
 import click
 
-from ..._matching.explain import Explanation
+from ..._matching.conditions import NO_PAYLOAD
+from ..._matching.explain import Candidate, Explanation
 from ..._router import Router
 from ..._values.enums import RoutingStrategy
 from ..._values.text import did_you_mean
 from ...wire import to_dict
+from ..payloads import read_payload
 from ..routers import RouterSource
 from ..routing import read_request, routing_options
 from ..status import Status
@@ -26,18 +27,28 @@ _WHO_RUNS = {
 
 @click.command()
 @click.argument("intent")
+@click.argument("payload", nargs=-1)
 @routing_options
 @json_option
 @click.pass_obj
-def explain(get_router: RouterSource, /, intent: str, as_json: bool, **options: Any) -> None:
+def explain(
+    get_router: RouterSource,
+    /,
+    intent: str,
+    payload: tuple[str, ...],
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Show where an intent would go, and why.
 
-    Nothing runs. Exits with 1 if no agent would get it.
+    Nothing runs. A PAYLOAD, given as to send, is tested against the agents' conditions.
+    Exits with 1 if no agent would get it.
     """
     asked, routing = read_request(intent, options)
+    given = read_payload(payload) if payload else NO_PAYLOAD
     out = Output()
     router = get_router()
-    explanation = router.explain(asked, routing=routing)
+    explanation = router.explain(asked, payload=given, routing=routing)
     if as_json:
         out.json(_as_data(explanation))
     else:
@@ -57,9 +68,16 @@ def _as_data(explanation: Explanation) -> dict[str, Any]:
         "strategy": explanation.strategy,
         "policy": explanation.policy,
         "routing": to_dict(explanation.routing),
-        "candidates": [attrs.asdict(each) for each in explanation.candidates],
+        "candidates": [_candidate_data(each) for each in explanation.candidates],
+        "ruledOut": [_candidate_data(each) for each in explanation.ruled_out],
         "suggestions": explanation.suggestions,
     }
+
+
+def _candidate_data(candidate: Candidate) -> dict[str, Any]:
+    data = {"agent": candidate.agent, "reason": candidate.reason, "serves": candidate.serves}
+    when = candidate.capability and candidate.capability.when
+    return {**data, "when": to_dict(when)} if when else data
 
 
 def _write(out: Output, explanation: Explanation, serving: list[str]) -> None:
@@ -79,12 +97,14 @@ def _write(out: Output, explanation: Explanation, serving: list[str]) -> None:
         if fact:
             out.paragraph(f"{label:<10}{fact}", hang=" " * 10)
     out.write("")
-    if explanation.candidates:
-        ranked = enumerate(explanation.candidates, 1)
-        out.table(["#", "Agent", "Why"], [(str(n), each.agent, each.reason) for n, each in ranked])
+    rows = [(str(n), each.agent, each.reason) for n, each in enumerate(explanation.candidates, 1)]
+    rows += [("-", each.agent, each.reason) for each in explanation.ruled_out]
+    if rows:
+        out.table(["#", "Agent", "Why"], rows)
     else:
         out.write("No agent serves it. 'intentrouter agents' lists what is served.")
     for name in (each.agent for each in explanation.candidates if not each.serves):
-        out.paragraph(f"No agent named {name!r} serves it.{did_you_mean(name, serving)}")
+        if name not in serving:
+            out.paragraph(f"No agent named {name!r} serves it.{did_you_mean(name, serving)}")
     if explanation.suggestions:
         out.paragraph(f"Did you mean {' or '.join(map(repr, explanation.suggestions))}?")
