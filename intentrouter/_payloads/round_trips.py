@@ -52,7 +52,10 @@ def input_form(converter: "Converter", given: Any, type_: Any, write: Write) -> 
     with suppress(WireError, ValueError):
         if (written := write(given, Any)) == given:
             return written
-    built = _builder(converter, type_)(given)
+    try:
+        built = _builder(converter, type_)(given)
+    except (PayloadError, RegistrationError):  # the receiver's converter will have its say
+        return given
     # Data that is not built yet is best sent so: a validator then sees it once, as it does locally.
     if written is not ABSENT:
         for form in _forms(given, written, is_known=True):

@@ -106,7 +106,7 @@ def dump_envelope(
     builds an equal value. Where no form would, this raises `WireError`.
     """
     checks.instance("envelope", envelope, IntentEnvelope)
-    if input is not None:
+    if input not in (None, Any):
         from ._declared import with_exact_input  # only typed payloads pay for its imports
 
         forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS

@@ -48,7 +48,7 @@ class ToolAgent(BaseAgent):
 
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
         try:
-            arguments = sendable(env.payload, self._converter)
+            arguments = sendable(env.payload, self._converter, exact=True)
             if not isinstance(arguments, dict):
                 raise WireError("A tool takes an object of named arguments.")
         except WireError as error:

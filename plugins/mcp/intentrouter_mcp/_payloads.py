@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 MAX_NESTING = 100
 
 
-def sendable(payload: object, converter: "Converter | None") -> Any:
+def sendable(payload: object, converter: "Converter | None", *, exact: bool = False) -> Any:
     """Plain JSON data. What is refused here would end the SDK's stream, and every call on it."""
-    data = wire.to_dict(payload, converter=converter)
+    data = wire.to_dict(payload, converter=converter, exact=exact)
     try:
         json.dumps(data, ensure_ascii=False).encode()
     except UnicodeEncodeError:

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from pathlib import Path
 
+import pydantic
 import pytest
 from mcp_rigs import PATIENCE, SERVER, ToolServer, eventually, load
 
@@ -80,6 +81,12 @@ def test_a_payload_that_cannot_be_sent_is_refused_and_the_connection_lives(route
     pid = router.send("t.echo").unwrap()["pid"]
     assert router.send("t.echo", payload).error.code == "VALIDATION_ERROR"
     assert router.send("t.echo", nested(100)).unwrap()["pid"] == pid
+
+
+def test_a_model_whose_secret_would_be_sent_as_stars_is_refused(router):
+    login = pydantic.create_model("Login", password=pydantic.SecretStr)
+    error = router.send("t.echo", login(password="s3cret")).error
+    assert (error.code, "$.password" in error.message) == ("VALIDATION_ERROR", True)
 
 
 @pytest.mark.parametrize(

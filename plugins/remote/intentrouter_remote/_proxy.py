@@ -1,6 +1,8 @@
 """The local agent that stands for one elsewhere."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import attrs
 
 from intentrouter import (
     AgentContext,
@@ -16,6 +18,7 @@ from intentrouter import (
 )
 
 from . import _arguments as arguments
+from ._replies import TYPED_ANSWER
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -93,9 +96,16 @@ class Proxy(BaseAgent):
         )
 
     def _dump(self, envelope: IntentEnvelope) -> str:
+        capability, metadata = self.context.capability, envelope.metadata
+        if capability.output not in (None, Any):
+            headers = {**metadata.headers, TYPED_ANSWER: "1"}
+            envelope = attrs.evolve(envelope, metadata=attrs.evolve(metadata, headers=headers))
         try:
             return wire.dump_envelope(
-                envelope, include_secrets=self._include_secrets, converter=self._converter
+                envelope,
+                include_secrets=self._include_secrets,
+                converter=self._converter,
+                input=capability.input,
             )
         except WireError as error:
             raise TransportError(f"the request cannot be sent. {error}", retryable=False) from error

@@ -9,7 +9,7 @@ import attrs
 from intentrouter import AgentDefinition, IntentEnvelope, Router, RoutingMetadata, WireError, wire
 
 from ._peers import PeerAgent
-from ._replies import dump_reply
+from ._replies import dump_reply, wants_typed_answer
 
 # Only an agent may ask, from inside a durable request of this router.
 _ASKING_A_PERSON = re.compile(r"human\.ask(@.*)?")
@@ -37,7 +37,8 @@ def answer(router: Router, envelope: IntentEnvelope) -> str:
     target = envelope.routing.target_agent
     if target is not None and isinstance(router.agents.get(target), PeerAgent):
         envelope = _relayed(envelope, target)
-    return dump_reply(router.route(envelope), router.converter)
+    envelope, exact = wants_typed_answer(envelope)
+    return dump_reply(router.route(envelope), router.converter, exact)
 
 
 def kind_of(envelope: IntentEnvelope) -> Hashable:

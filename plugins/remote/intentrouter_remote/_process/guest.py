@@ -32,7 +32,7 @@ from intentrouter import (
 from intentrouter.plugin_kit import Attempt, Request
 
 from .._proxy import TransportError
-from .._replies import dump_reply
+from .._replies import dump_reply, wants_typed_answer
 from . import loading
 from .channel import Channel, Frame
 from .logs import ForwardingHandler
@@ -125,19 +125,20 @@ class Guest:
 
     def _handle(self, envelope: IntentEnvelope) -> tuple[str, str, int]:
         """The frame's number tells whether the agent saw that it was stopping."""
+        envelope, exact = wants_typed_answer(envelope)
         self._context = envelope.context
         response, kind = self._router.route(envelope), "done"
         attempt = self._attempt
         if attempt is not None and (abort := attempt.request.aborted):
             response = response.attempts[-1]  # what the agent itself answered
             kind = "aborted" if response.error is abort else kind
-        if response.ok and not (response.follow_ups or response.metadata.extra):
+        if response.ok and not (exact or response.follow_ups or response.metadata.extra):
             # The parent stamps it anew, and the stamps are most of the wire's work.
             response = AgentResponse.success(response.payload, usage=response.usage)
         if not response.ok and self._router.agents[self._name].state is AgentState.FAILED:
             kind = "failed"
         saw_stopping = attempt is not None and attempt.saw_stopping
-        return kind, dump_reply(response, self._converter), int(saw_stopping)
+        return kind, dump_reply(response, self._converter, exact), int(saw_stopping)
 
     def listen(self) -> None:
         """Read the side channel for as long as the parent lives."""
