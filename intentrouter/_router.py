@@ -305,6 +305,11 @@ class Router:
         return self._runtime.id
 
     @property
+    def closed(self) -> bool:
+        """True from the moment `close()` is called, while requests in flight may still run."""
+        return self._registry.closed
+
+    @property
     def converter(self) -> "Converter":
         """The converter that builds this router's typed payloads."""
         return self._runtime.settings.converter or default_converter()

@@ -139,7 +139,8 @@ class AgentContext:
         if attempt is None:
             return stopping
         if stopping or attempt.ended or attempt.timed_out or attempt.request.aborted:
-            attempt.saw_stopping = True
+            # A thread that the agent left behind says nothing about the answer that it gave.
+            attempt.saw_stopping |= attempt.answer is None
             return True
         return False
 

@@ -135,6 +135,7 @@ class Handler:
             seen = guards.enter(attempt) or guards.view(attempt)
             if not isinstance(seen, IntentEnvelope):
                 return attempt.finish(None, seen)
+            attempt.ran = True
             try:
                 answer = self.handle_intent(seen)
             except BaseException as error:

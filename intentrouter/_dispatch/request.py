@@ -108,8 +108,9 @@ def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
         else:
             response = follow(request, plan)
         response = request.with_abort(response)
-        if hooks.routed:
-            observe(hooks.routed, request_arguments(request, response))
+        for hook in hooks.routed:
+            observe((hook,), request_arguments(request, response))
+            response = request.with_abort(response)  # such as for an answer it could not record
     except BaseException:
         request.end(request.cut_off())
         report_cut_off(request)
@@ -129,7 +130,7 @@ def _admit(request: Request) -> ErrorInfo | None:
         refusal = first_refusal(hooks.before_admit, request_arguments(request), request)
         if refusal is not None or request.recorded is not None:
             return refusal
-    for hook in hooks.admit:
+    for hook in () if request.skips_admit else hooks.admit:
         try:
             verdict = hook.call(request_arguments(request))
         except HOOK_FAULTS as error:
@@ -167,6 +168,7 @@ def _plan(request: Request) -> Plan:
         plan = table.candidates(envelope.intent, envelope.payload).plan(envelope.routing)
     else:
         plan = table.plan_for(request.only.name, request.only.bindings, envelope)
+    request.strategy = plan.strategy
     if plan.options is not NO_ROUTING:
         request.limit(plan.options)
     return plan

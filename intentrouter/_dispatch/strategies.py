@@ -92,11 +92,11 @@ def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
 
 
 def _next_step(request: Request, steps: Iterator[Binding | str]) -> Binding | str | None:
-    """The agent that a plugin has pinned, or else the plan's next. None has two turns."""
-    name = request.pinned
-    if name is not None and name not in request.entries:
-        intent, payload = request.envelope.intent, request.envelope.payload
-        return request.runtime.table.candidates(intent, payload).by_name.get(name, name)
+    """An agent that a plugin has pinned, or else the plan's next. None has two turns."""
+    for name in request.pinned:
+        if name not in request.entries:
+            intent, payload = request.envelope.intent, request.envelope.payload
+            return request.runtime.table.candidates(intent, payload).by_name.get(name, name)
     for step in steps:
         if isinstance(step, Binding):
             if step.agent not in request.entries and step.owner.registered:

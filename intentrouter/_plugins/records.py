@@ -3,6 +3,7 @@
 from typing import Any, Literal, Protocol
 
 from .._values.definition import AgentDefinition, Capability
+from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo
 from .._values.response import AgentResponse
@@ -32,6 +33,14 @@ class Request(Protocol):
         """For plugins' notes from one hook to the next. Use your plugin as the key."""
 
     @property
+    def strategy(self) -> RoutingStrategy | None:
+        """Its own or its policy's. None until the admit hooks have had their say."""
+
+    @property
+    def abandoned(self) -> bool:
+        """Does nobody wait for it any more, since an attempt above has ended or timed out?"""
+
+    @property
     def aborted(self) -> ErrorInfo | None:
         """The error that the whole request was aborted with."""
 
@@ -46,7 +55,10 @@ class Request(Protocol):
         """Answer with a recorded response and run nothing. In a `route` hook, return the result."""
 
     def pin(self, agent: str) -> None:
-        """Make that agent the next to be tried, whatever the ranks."""
+        """Make that agent the next to be tried, whatever the ranks. Several go in turn."""
+
+    def skip_admit(self) -> None:
+        """In `before_admit`: keep it from the `admit` hooks, which it has passed earlier."""
 
 
 class Attempt(Protocol):
@@ -88,6 +100,10 @@ class Attempt(Protocol):
     @property
     def failed_by_follow_up(self) -> bool:
         """Did it end with a follow-up's error, or with one that such an error caused?"""
+
+    @property
+    def ran(self) -> bool:
+        """Was the agent's handler called? Not if a guard or a hook answered first."""
 
     @property
     def abandoned(self) -> bool:

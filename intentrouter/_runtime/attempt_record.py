@@ -57,6 +57,7 @@ class Attempt:
 
         # What the agent has done so far.
         self.thread: int | None = None  # that of `handle()`, once it has begun
+        self.ran = False  # has `handle_intent` been called?
         self.emitted = 0  # the follow-ups from that thread
         self.follow_ups: dict[str, Request | AgentResponse] = {}  # by request id, oldest first
         self.extra = EMPTY

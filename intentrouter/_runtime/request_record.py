@@ -13,6 +13,7 @@ from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
 from .._values import checks
+from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope, traced
 from .._values.errors import ErrorInfo
 from .._values.ids import new_id
@@ -56,7 +57,9 @@ class Request:
 
         # What plugins have asked for.
         self.state: dict[Any, Any] = {}
-        self.pinned: str | None = None
+        self.skips_admit = False
+        self.strategy: RoutingStrategy | None = None  # once it is planned
+        self.pinned: tuple[str, ...] = ()
         self.recorded: AgentResponse | None = None  # what `restore` was given
         self._abort: ErrorInfo | None = None
 
@@ -151,7 +154,15 @@ class Request:
         return response
 
     def pin(self, agent: str) -> None:
-        self.pinned = checks.name("agent", agent)
+        self.pinned += (checks.name("agent", agent),)
+
+    def skip_admit(self) -> None:
+        self.skips_admit = True
+
+    @property
+    def abandoned(self) -> bool:
+        # An attempt above is out of time a moment before its caller wakes up to say so.
+        return self.cancelled or (self.expires < self.deadline and perf_counter() >= self.expires)
 
     def unfinished(self) -> Iterator["Request"]:
         """This request and all that it waits for, parents first."""
