@@ -1,0 +1,206 @@
+"""The plugin, as a host application meets it."""
+
+import contextvars
+import os
+import time
+import uuid
+from collections.abc import Mapping
+from math import inf
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from intentrouter import (
+    AgentResponse,
+    IntentEnvelope,
+    LifecycleError,
+    PluginError,
+    Router,
+    WireError,
+    current_context,
+    hookimpl,
+    wire,
+)
+
+from ._errors import DurableError, StoreError
+from ._running.codec import Codec
+from ._running.gate import Gate, Scope
+from ._running.hooks import Hooks, Resumption
+from ._running.keeper import Keeper, log
+from ._storage.database import Database
+from ._storage.records import Question, Status, StoredRequest
+from ._storage.store import Store
+
+__all__ = ["Durable", "Question", "is_url"]
+
+Services = Mapping[Any, Any] | None
+
+_MAX_LEASE = 86400
+_WAIT_FOR_THE_ASKER = 2.0  # seconds
+
+
+class Durable:
+    """Makes each root request with an `Idempotency-Key` header run once, and outlive a crash.
+
+    `store` is the path of a SQLite file, or a `postgresql://` URL. It is opened when first needed.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str],
+        *,
+        keep_days: float = 7,
+        lease: float = 30,
+        max_runs: int = 10,
+        scope: Scope | None = None,
+        include_secrets: bool = False,
+        synchronous: str = "full",
+    ) -> None:
+        self.keep_days = _positive("keep_days", keep_days, int | float, inf)
+        self.lease = _positive("lease", lease, int | float, _MAX_LEASE)
+        self.max_runs = int(_positive("max_runs", max_runs, int, 10**9))
+        if scope is not None and not callable(scope):
+            raise TypeError("scope must be a function of the envelope, so give it in Python.")
+        if not isinstance(include_secrets, bool):
+            raise TypeError(f"include_secrets must be true or false, not {include_secrets!r}.")
+        if str(synchronous).lower() not in ("full", "normal"):
+            raise ValueError(f"synchronous must be 'full' or 'normal', not {synchronous!r}.")
+        self._store = Store(_database(store, synchronous.lower(), lease), lease)
+        keeper = Keeper(self._store, keep_days)
+        self._gate = Gate(self._store, keeper, max_runs, scope, include_secrets)
+        self._hooks: Hooks | None = None
+
+    def questions(self, tenant_id: str | None = None) -> list[Question]:
+        """The open questions, the oldest first: every tenant's, unless one is named."""
+        return self._store.questions(tenant_id=tenant_id)
+
+    def answer(
+        self, id: str, value: Any, *, tenant_id: str | None = None, services: Services = None
+    ) -> AgentResponse:
+        """Commit a person's answer, resume the request on this thread, and return its response.
+
+        Raises `DurableError` if the question is unknown, is not `tenant_id`'s, or has another
+        answer already.
+        """
+        hooks = self._attached("answer")
+        try:
+            _, text = Codec(hooks.router.converter).dump_payload(value)
+        except WireError as fault:
+            raise DurableError(f"The answer cannot be stored. {fault}") from None
+        asker = self._store.answer(_text("id", id), text, tenant_id)
+        self._let_it_wind_down(asker)
+        return _resume(hooks, asker, Resumption(asker.id, only_if_due=False), services)
+
+    def recover(self, *, services: Services = None) -> list[AgentResponse]:
+        """Resume on this thread what crashed, was cut off by `close()`, or has been answered."""
+        hooks, responses = self._attached("recover"), []
+        for id in self._store.due(self.max_runs):
+            if (stored := self._store.get(id)) is None:
+                continue
+            resumption = Resumption(id, only_if_due=True)
+            try:
+                response = _resume(hooks, stored, resumption, services)
+            except StoreError as error:  # one damaged request must not hold up the others
+                log.error("%s", error)
+                continue
+            if resumption.has_begun:  # else another process was quicker
+                responses.append(response)
+        return responses
+
+    def cancel(self, request_id: str) -> None:
+        """Stop a request for good, wherever it runs. What it has done is not undone."""
+        self._store.cancel(_text("request_id", request_id))
+
+    @hookimpl
+    def intentrouter_setup(self, router: Router) -> None:
+        if self._hooks is not None and not self._hooks.router.closed:
+            raise PluginError("This Durable serves another router. Make one for each.")
+        hooks = Hooks(router, self._gate)
+        router.add_plugin(hooks, name="durable-hooks")
+        self._hooks = hooks
+
+    def _attached(self, method: str) -> Hooks:
+        if self._hooks is None or self._hooks.router.closed:
+            raise DurableError(
+                f"{method}() runs agents, so it needs an open router: "
+                "Router(agents, plugins=[durable])."
+            )
+        return self._hooks
+
+    def _let_it_wind_down(self, asker: StoredRequest | None) -> None:
+        """A question can be seen, and answered, a moment before its run has released the lease."""
+        give_up = time.monotonic() + _WAIT_FOR_THE_ASKER
+        while asker and asker.leased and asker.status is not Status.SUCCEEDED:
+            if time.monotonic() > give_up:
+                return
+            time.sleep(0.02)
+            asker = self._store.get(asker.id)
+
+
+def is_url(store: object) -> bool:
+    return isinstance(store, str) and "://" in store
+
+
+def _resume(
+    hooks: Hooks, stored: StoredRequest, resumption: Resumption, services: Services
+) -> AgentResponse:
+    try:
+        envelope: IntentEnvelope = wire.load_envelope(stored.envelope)
+    except WireError as fault:
+        raise StoreError(f"Request {stored.request_id} is damaged in the store. {fault}") from None
+    trace_id = uuid.uuid4().hex
+    ids = attrs.evolve(envelope.metadata, request_id=stored.request_id, trace_id=trace_id)
+    envelope = attrs.evolve(envelope, metadata=ids)
+    hooks.resumptions[trace_id] = resumption
+    try:
+        if _inside_an_agent():  # where routing would make it that agent's follow-up
+            return contextvars.Context().run(hooks.router.route, envelope, services=services)
+        return hooks.router.route(envelope, services=services)
+    finally:
+        hooks.resumptions.pop(trace_id, None)
+
+
+def _inside_an_agent() -> bool:
+    try:
+        current_context()
+    except LifecycleError:
+        return False
+    return True
+
+
+def _database(store: object, synchronous: str, lease: float) -> Database:
+    if not isinstance(store, str | os.PathLike):
+        raise TypeError(f"store must be a path or a URL, not {type(store).__name__}.")
+    if not is_url(store):
+        from ._storage.sqlite import SQLite
+
+        path = Path(store).expanduser()
+        if path.name in ("", ":memory:"):
+            raise ValueError("store must outlive the process. Name a file, such as 'state.db'.")
+        return SQLite(path, synchronous)
+    if not str(store).startswith(("postgresql://", "postgres://")):
+        raise ValueError("store must be a postgresql:// URL, or the plain path of a SQLite file.")
+    try:
+        from ._storage.postgres import PostgreSQL
+    except ImportError as error:
+        raise DurableError(
+            "A PostgreSQL store needs its driver: pip install 'intentrouter-durable[postgres]'."
+        ) from error
+    return PostgreSQL(str(store), synchronous, lease)
+
+
+def _positive(name: str, value: float, type_: Any, at_most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, type_):
+        wanted = "a whole number" if type_ is int else "a number"
+        raise TypeError(f"{name} must be {wanted}, not {value!r}.")
+    if not 0 < value <= at_most:
+        limit = "" if at_most == inf else f" and at most {at_most:,}"
+        raise ValueError(f"{name} must be above 0{limit}, not {value!r}.")
+    return value
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {type(value).__name__}.")
+    return value

@@ -1,0 +1,1 @@
+"""What happens while a durable request runs."""

@@ -1,0 +1,155 @@
+"""One try of this run: whether it may start, and what its end means for the record."""
+
+import json
+
+from intentrouter import AgentResponse, ErrorCode, ErrorInfo, RoutingStrategy
+from intentrouter.plugin_kit import IDEMPOTENCY_KEY, Attempt, printable
+
+from .. import _errors as errors
+from .._storage.records import State, StoredAttempt
+from .keys import digest
+from .steps import Emitter, LiveStep
+
+_IN_TURN = (RoutingStrategy.DIRECT, RoutingStrategy.FALLBACK)
+_REFUSALS = (ErrorCode.AGENT_BUSY, ErrorCode.AGENT_NOT_READY)
+
+
+class LiveAttempt:
+    """Hold the run's lock for every method."""
+
+    emitter: Emitter  # once it has started
+
+    def __init__(self, step: LiveStep, attempt: Attempt) -> None:
+        self.run, self._step = step.run, step
+        history, agent = step.run.history, attempt.definition.name
+        id = digest(step.record.id, agent)
+        known = history.attempt(step.record, id)
+        self.record = known or StoredAttempt(id, step.record.id, agent, history.tick())
+        self.lost_a_follow_up = False
+        self._was_cut_off = known is not None and known.state is State.STARTED
+        self._started = False
+
+    def admit(self, attempt: Attempt) -> ErrorInfo | None:
+        """Restore the attempt, refuse it, or commit its start."""
+        run, step, record = self.run, self._step, self.record
+        step.outputs[record.agent] = attempt.capability.output
+        if step.owed and step.owed[0].started < record.started:
+            run.stop(errors.cannot_resume(step.owed[0].agent, None))
+            return attempt.request.aborted
+        if record in step.owed:
+            step.owed.remove(record)
+        if not self._failure_stands(attempt):
+            if record.id in run.running:
+                return errors.still_running(record.agent)
+            if record.state is State.FAILED or record.late_answer is not None:
+                run.history.reopen_attempt(record)
+        if record.answer is None:
+            self._start(attempt)
+        elif recorded := run.load(record.answer):
+            attempt.restore(recorded)
+        return attempt.request.aborted
+
+    def end(self, attempt: Attempt, response: AgentResponse) -> None:
+        run, error = self.run, response.error
+        if attempt.restored and self.record.error is None and error is not None:
+            run.stop(errors.unfit_record(error))
+        if not self._started:
+            return
+        run.has_run = run.has_run or attempt.ran or attempt.abandoned or response.ok
+        if attempt.abandoned:
+            if not (attempt.request.aborted or attempt.request.abandoned):  # else it is cut off
+                self._commit(State.FAILED, response, in_doubt=True)
+            return
+        if self._was_told_to_stop(attempt):
+            self._leave_unfinished(attempt, error)
+        elif error is None or errors.is_unstorable_answer(error):
+            self._succeed(response)
+        elif error.code in errors.UNFINISHED:
+            run.stop(error)
+        elif self._was_cut_off and not _has_run(attempt, error):
+            run.stop(errors.cannot_resume(self.record.agent, error))
+        elif run.router.closed:  # which may be all that is wrong
+            run.stop(errors.closing(error), recover=True)
+        elif not attempt.request.aborted:
+            unresolved = self.record.in_doubt and not _has_run(attempt, error)
+            self._commit(State.FAILED, response, in_doubt=unresolved or _may_have_run(error))
+        run.attempt_over(self.record.id)
+
+    def end_late(self, attempt: Attempt, response: AgentResponse) -> None:
+        """An abandoned attempt has come to its end. Nobody has seen this answer."""
+        run, record, error = self.run, self.record, response.error
+        if not self._started:
+            return
+        if not self._was_told_to_stop(attempt):
+            if error is None and self.emitter.skipped() is None:
+                answer = run.codec.as_restored(response, attempt.capability.output)
+                record.late_answer = run.codec.dump(answer)
+            elif error is not None and attempt.ran and record.state is State.FAILED:
+                record.in_doubt = _may_have_run(error) or error.code in errors.UNFINISHED
+            run.history.save(record)
+            run.commit()
+        run.attempt_over(record.id)
+
+    def _failure_stands(self, attempt: Attempt) -> bool:
+        """Is the attempt to fail as it did before, so that the run takes the same way?"""
+        record, strategy = self.record, attempt.request.strategy
+        if record.state is not State.FAILED or record.answer is None:
+            return False
+        is_last = record is self.run.history.attempts_at(self._step.record)[-1]
+        if strategy is RoutingStrategy.FALLBACK and not is_last:
+            return True
+        if attempt.number > 1:
+            return False
+        # Nothing has been built on the last failure in a chain, and a retry may have been due.
+        return not (strategy in _IN_TURN and json.loads(record.answer)["error"].get("retryable"))
+
+    def _start(self, attempt: Attempt) -> None:
+        run, step, record = self.run, self._step.record, self.record
+        if step.strategy is None:
+            step.strategy = str(attempt.request.strategy)
+            run.history.save(step)
+        record.state = State.STARTED
+        run.history.save(record)
+        run.commit()
+        run.running.add(record.id)
+        self._started = True
+        self.emitter = Emitter(run, record)
+        attempt.headers[IDEMPOTENCY_KEY] = record.id
+
+    def _was_told_to_stop(self, attempt: Attempt) -> bool:
+        return attempt.saw_stopping or self.lost_a_follow_up
+
+    def _leave_unfinished(self, attempt: Attempt, error: ErrorInfo | None) -> None:
+        """Its answer may be for half of the work, so no emitter may build on it."""
+        if attempt.request.abandoned:
+            return
+        if self.run.router.closed:
+            self.run.stop(errors.closing(error), recover=True)
+        elif error is not None and error.code is ErrorCode.DEADLINE_EXCEEDED:
+            self.run.stop(error)
+        else:
+            self.run.stop(errors.told_to_stop(self.record.agent, error))
+
+    def _succeed(self, response: AgentResponse) -> None:
+        if skipped := self.emitter.skipped():
+            self.run.stop(errors.diverged(self.record.agent, f"it left out {skipped.intent}"))
+        else:
+            self._commit(State.SUCCEEDED, response, in_doubt=False)
+
+    def _commit(self, state: State, response: AgentResponse, *, in_doubt: bool) -> None:
+        run, record = self.run, self.record
+        record.state, record.in_doubt = state, in_doubt
+        record.answer = run.codec.dump(response)
+        record.error = printable(response.error.code) if response.error else None
+        run.history.save(record)
+        run.commit()
+
+
+def _has_run(attempt: Attempt, error: ErrorInfo) -> bool:
+    """A proxy's handler is entered even if its peer is down, or turns the call away."""
+    turned_away = error.code in _REFUSALS or error.details.get("may_have_run") is False
+    return attempt.ran and not turned_away
+
+
+def _may_have_run(error: ErrorInfo) -> bool:
+    return bool(error.details.get("may_have_run", error.code is ErrorCode.AGENT_TIMEOUT))

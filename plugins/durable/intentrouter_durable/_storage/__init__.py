@@ -1,0 +1,1 @@
+"""The record of durable requests, in SQLite or PostgreSQL."""

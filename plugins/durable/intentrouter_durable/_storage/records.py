@@ -1,0 +1,101 @@
+"""The rows of the store. Each class's fields are named after its table's columns."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import attrs
+
+
+class Status(StrEnum):
+    RUNNING = "running"  # or crashed, once its lease is over
+    WAITING = "waiting"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+    SUCCEEDED = "succeeded"
+    CANCELLED = "cancelled"
+
+
+@attrs.frozen
+class StoredRequest:
+    id: str  # derived from the scope and the key
+    request_id: str
+    key: str
+    tenant: str  # as JSON, like all text that may hold anything
+    intent: str
+    fingerprint: str
+    envelope: str
+    status: Status = attrs.field(default=Status.RUNNING, converter=Status)
+    error: str | None = None  # the code that its last run ended with
+    due: bool = attrs.field(default=False, converter=bool)  # `recover` is to resume it
+    runs: int = 0  # since it last came to an end, or was answered
+    crashes: int = 0  # runs in a row that never released their lease
+    answers: int = 0
+    created_at: float = 0
+    updated_at: float = 0
+    leased: bool = attrs.field(default=False, converter=bool)  # as it was read
+
+
+@attrs.define(eq=False)
+class Step:
+    """The request itself, or a follow-up. `started` and `ended` count events in the request."""
+
+    id: str
+    emitter: str | None  # an attempt's id
+    position: int | None
+    intent: str
+    fingerprint: str
+    payload: str | None
+    started: int
+    strategy: str | None = None
+    ended: int | None = None
+    error: str | None = None
+    answer: str | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.answer is not None and self.error is None
+
+
+class State(StrEnum):
+    STARTED = "started"  # and not finished, so it must run again
+    FAILED = "failed"
+    REOPENED = "reopened"  # its failure is forgotten, but it has work beneath it or is in doubt
+    SUCCEEDED = "succeeded"
+
+
+@attrs.define(eq=False)
+class StoredAttempt:
+    """All of one agent's tries at a step. Its id is the key that the agent is given."""
+
+    id: str
+    step: str
+    agent: str
+    started: int
+    state: State = attrs.field(default=State.STARTED, converter=State)
+    in_doubt: bool = attrs.field(default=False, converter=bool)  # it failed, but may have worked
+    error: str | None = None
+    answer: str | None = None
+    late_answer: str | None = None  # a success that came after its caller had stopped waiting
+
+
+@attrs.frozen
+class Ending:
+    """How a run leaves its request."""
+
+    status: Status
+    error: str | None
+    due: bool
+
+
+@attrs.frozen(kw_only=True)
+class Question:
+    """What a request has asked a person. `intent`, `key` and the ids are the whole request's."""
+
+    id: str
+    payload: Any
+    intent: str
+    key: str
+    tenant_id: str | None
+    asked_at: datetime
+    request_id: str

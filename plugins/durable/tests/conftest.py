@@ -1,0 +1,55 @@
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parent / "support"))
+
+from durable_kit import App, Script
+from durable_stores import Postgres, postgres_programs
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    lacking = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    if postgres_programs() is None:
+        lacking("The PostgreSQL server is not installed. On Debian: apt-get install postgresql")
+    if find_spec("psycopg_pool") is None:
+        lacking("psycopg is not installed: pip install './plugins/durable[postgres]'")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("PG")]:
+            patch.delenv(name)  # they would fill in what the tests' URLs leave out
+        with Postgres() as server:
+            yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "state.db")
+    return request.getfixturevalue("postgres").new_store()
+
+
+@pytest.fixture
+def start(store):
+    """Starts an application on the store. Each call stands for another process or a later one."""
+    with ExitStack() as apps:
+
+        def start(*agents, **settings):
+            agents = [each.agent if isinstance(each, Script) else each for each in agents]
+            app = App(store, *agents, **settings)
+            apps.callback(app.router.close, timeout=1)
+            return app
+
+        yield start
+
+
+@pytest.fixture
+def meanwhile():
+    """Runs a call on another thread, and gives its future."""
+    with ThreadPoolExecutor(4) as pool:
+        yield pool.submit
