@@ -17,6 +17,7 @@ MODULES = [
     "intentrouter.plugin_kit",
     "intentrouter.testing",
     "intentrouter.wire",
+    "intentrouter_durable",
     "intentrouter_journal",
     "intentrouter_mcp",
     "intentrouter_otel",
