@@ -10,6 +10,8 @@ from ._plugins.loading import PluginReport
 from ._plugins.rules import hookimpl
 from ._router import Router
 from ._runtime.checkpoints import CheckpointStore
+from ._runtime.listener import Listener
+from ._stream import Stream
 from ._values.definition import AgentDefinition, Capability, Permission
 from ._values.enums import (
     AgentState,
@@ -35,6 +37,7 @@ from ._values.errors import (
     UnrecoverableError,
     WireError,
 )
+from ._values.event import Event
 from ._values.ids import AgentId
 from ._values.intents import IntentRef
 from ._values.request import (
@@ -63,6 +66,7 @@ __all__ = [
     "ContextScope",
     "ErrorCode",
     "ErrorInfo",
+    "Event",
     "Explanation",
     "IntentContext",
     "IntentEnvelope",
@@ -71,6 +75,7 @@ __all__ = [
     "IntentRef",
     "IntentRouterError",
     "LifecycleError",
+    "Listener",
     "MessageRole",
     "Permission",
     "PermissionLevel",
@@ -86,6 +91,7 @@ __all__ = [
     "RoutingOptions",
     "RoutingStrategy",
     "ShutdownReason",
+    "Stream",
     "TokenUsage",
     "UnrecoverableError",
     "WireError",

@@ -30,8 +30,10 @@ from ._payloads import check_converter, default_converter
 from ._plugins.loading import PluginReport, Plugins
 from ._runtime.checkpoints import CheckpointStore
 from ._runtime.hooks import notify
+from ._runtime.listener import Listener
 from ._runtime.request_record import Request
 from ._runtime.runtime import Runtime, Settings
+from ._stream import Stream
 from ._values import checks
 from ._values.enums import ContextScope, ErrorCode, RoutingStrategy, ShutdownReason
 from ._values.envelope import IntentEnvelope
@@ -133,7 +135,11 @@ class Router:
         return router
 
     def route(
-        self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
+        self,
+        envelope: IntentEnvelope,
+        *,
+        services: Mapping[Any, Any] | None = None,
+        listener: Listener | None = None,
     ) -> AgentResponse:
         """Route an envelope. Whatever an agent or a plugin does, the answer is a response."""
         if not isinstance(envelope, IntentEnvelope):
@@ -143,7 +149,17 @@ class Router:
             )
         if not self._registry.started and (failure := self._start_for_a_request()):
             return Request(self._runtime, envelope, None, EMPTY).refuse(failure)
-        return route(self._runtime, envelope, EMPTY if services is None else _services(services))
+        if listener is not None:
+            checks.instance("listener", listener, Listener)
+        services = EMPTY if services is None else _services(services)
+        return route(self._runtime, envelope, services, None, listener)
+
+    def stream(
+        self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
+    ) -> Stream:
+        """Route an envelope on another thread, inside a `with` block, and read its events."""
+        checks.instance("envelope", envelope, IntentEnvelope)
+        return Stream(lambda listener: self.route(envelope, services=services, listener=listener))
 
     def send(
         self,

@@ -9,10 +9,13 @@ from ._agents.adapters import AgentProtocol
 from ._dispatch.isolation import copy_containers
 from ._plugins.rules import hookimpl
 from ._router import Router
+from ._runtime.listener import Listener
+from ._runtime.request_record import Request
 from ._values import checks
 from ._values.enums import ErrorCode
 from ._values.envelope import IntentEnvelope
 from ._values.errors import ErrorInfo, IntentError
+from ._values.event import Event
 from ._values.intents import ANY, IntentRef, Pattern
 from ._values.response import AgentResponse
 
@@ -23,12 +26,14 @@ class Harness:
     """A strict router around the agents under test. It takes the router's keyword arguments.
 
     An agent's exception is raised into the test, and a follow-up that neither a stub nor one of
-    these agents serves fails it. `emitted` lists the follow-ups' envelopes, oldest first.
+    these agents serves fails it. `emitted` lists the follow-ups' envelopes, and `published` the
+    events, oldest first.
     """
 
     def __init__(self, *agents: AgentProtocol, **router_arguments: Any) -> None:
         self._stubs = _Stubs()
         self.emitted: list[IntentEnvelope] = self._stubs.emitted
+        self.published: list[Event] = self._stubs.published
         self.router = Router(agents, **{"strict": True, **router_arguments})
         self.router.add_plugin(self._stubs, name="intentrouter.testing")
 
@@ -94,11 +99,17 @@ class _Stubs:
     def __init__(self) -> None:
         self.answers: dict[Pattern, Any] = {}
         self.emitted: list[IntentEnvelope] = []
+        self.published: list[Event] = []
         self.unserved: set[str] = set()
         self._errors: list[ErrorInfo | None] = []
 
     def gave(self, error: ErrorInfo) -> bool:
         return any(error is each for each in self._errors)
+
+    @hookimpl(tryfirst=True)
+    def intentrouter_before_admit(self, request: Request) -> None:
+        if request.listener is None:
+            Listener(self.published.append)._attach(request)
 
     @hookimpl(tryfirst=True)
     def intentrouter_admit(self, envelope: IntentEnvelope, is_root: bool) -> None:

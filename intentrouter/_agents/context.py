@@ -1,6 +1,6 @@
 """What an agent can ask of its router."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._dispatch import follow_ups, guards
@@ -16,6 +16,7 @@ from .._values.definition import Capability
 from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, IntentError, IntentRouterError, LifecycleError
+from .._values.event import Event
 from .._values.ids import AgentId
 from .._values.intents import IntentRef
 from .._values.mappings import read_only
@@ -130,6 +131,12 @@ class AgentContext:
         attempt = self._attempt_for("emit_intent")
         return emit(attempt, follow_ups.new_follow_up(attempt, intent, payload, routing))
 
+    def publish(self, data: Any) -> None:
+        """Send an event to whoever streams the request, if anyone does. A slow reader slows it."""
+        attempt = self._attempt_for("publish")
+        if (listener := attempt.request.listener) is not None:
+            listener._deliver(attempt, new_event(attempt, data))
+
     error = staticmethod(error_info)
 
     def is_stopping(self) -> bool:
@@ -143,6 +150,17 @@ class AgentContext:
             attempt.saw_stopping |= attempt.answer is None
             return True
         return False
+
+    def on_cancel(self, callback: Callable[[], object]) -> None:
+        """Have `callback()` called once if the call is abandoned or its request aborted.
+
+        Any thread may call it, so it must not block. If that has happened, it is called now.
+        """
+        self._attempt_for("on_cancel").on_cancel(checks.synchronous("The callback", callback))
+
+    def is_streaming(self) -> bool:
+        """Does anyone take the events that this call publishes?"""
+        return self._attempt is not None and self._attempt.request.listener is not None
 
     def time_left(self) -> float | None:
         """Seconds until the nearest timeout or deadline, or None if there is neither."""
@@ -231,10 +249,21 @@ class AgentContext:
             self.add_metadata(key, value)
         return AgentResponse(payload=response.payload, error=response.error, usage=response.usage)
 
+    def relay(self, event: Event) -> None:
+        """For a proxy: publish an event that was made elsewhere, under its own names."""
+        attempt = self._attempt_for("relay")
+        checks.instance("event", event, Event)
+        if (listener := attempt.request.listener) is not None:
+            listener._deliver(attempt, event)
+
     def _attempt_for(self, method: str) -> Attempt:
         if self._attempt is None:
             raise no_call_error(method, self._registration.name)
         return self._attempt
+
+
+def new_event(attempt: Attempt, data: Any) -> Event:
+    return Event(data, attempt.binding.agent, attempt.envelope.intent, attempt.id)
 
 
 def no_call_error(method: str, agent: str) -> LifecycleError:

@@ -11,6 +11,7 @@ from .._runtime.attempt_record import Attempt
 from .._runtime.current import current
 from .._runtime.hooks import HOOK_FAULTS, NO_HOOKS, first_refusal, observe, request_arguments
 from .._runtime.limits import CLOSED, MAX_NESTING, NOT_AWAITED, TOO_NESTED
+from .._runtime.listener import Listener
 from .._runtime.registration import Registration
 from .._runtime.request_record import Request
 from .._runtime.runtime import Runtime
@@ -32,6 +33,7 @@ def route(
     envelope: IntentEnvelope,
     services: Mapping[Any, Any] = EMPTY,
     only: Registration | None = None,
+    listener: Listener | None = None,
 ) -> AgentResponse:
     """Route a request. From inside one of this router's agents, that is a follow-up.
 
@@ -42,7 +44,7 @@ def route(
     caller = here if isinstance(here, Attempt) and (here.abandoned or not here.ended) else None
     if caller is not None and caller.request.runtime is runtime:
         envelope = envelope if only else as_follow_up(caller, envelope)
-        return _follow_up(caller, envelope, services, only)
+        return _follow_up(caller, envelope, services, only, listener)
     request = Request(runtime, envelope, caller, services)
     if only is not None:
         request.only, request.hooks = only, NO_HOOKS
@@ -53,16 +55,20 @@ def route(
         request.nesting = here.nesting + 1
         if request.nesting > MAX_NESTING:
             return request.refuse(TOO_NESTED)
+    if listener is not None:
+        listener._attach(request)
     try:
         return _run(request, None if runtime.in_flight.enter(request) else CLOSED)
     finally:
         runtime.in_flight.leave(request)
 
 
-def emit(emitter: Attempt, envelope: IntentEnvelope) -> AgentResponse:
+def emit(
+    emitter: Attempt, envelope: IntentEnvelope, listener: Listener | None = None
+) -> AgentResponse:
     """Route a follow-up. An abort is raised, so that no emitter can go on by mistake."""
     if emitter.request.aborted is None:
-        response = _follow_up(emitter, envelope, EMPTY, None)
+        response = _follow_up(emitter, envelope, EMPTY, None, listener)
     if aborted := emitter.request.aborted:
         emitter.saw_stopping = True
         raise RequestAborted(aborted)
@@ -74,6 +80,7 @@ def _follow_up(
     envelope: IntentEnvelope,
     services: Mapping[Any, Any],
     only: Registration | None,
+    listener: Listener | None,
 ) -> AgentResponse:
     above = emitter.request
     services = above.services if services is EMPTY else {**above.services, **services}
@@ -84,6 +91,8 @@ def _follow_up(
         request.position = emitter.emitted
         emitter.emitted += 1
     request.join(emitter, as_follow_up=True)
+    if listener is not None:
+        listener._attach(request)
     return _run(request, request.aborted or (NOT_AWAITED if request.cancelled else None))
 
 

@@ -1,5 +1,6 @@
 """The live record of one agent's try at a request."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from math import inf
 from time import perf_counter
@@ -54,6 +55,7 @@ class Attempt:
         self.timeout: float | None = None
         self.timeout_from: Literal["agent", "route", "caller"] | None = None
         self.cutoff = inf
+        self.held_up = 0.0  # the seconds that it, or a follow-up, has waited for a reader of events
 
         # What the agent has done so far.
         self.thread: int | None = None  # that of `handle()`, once it has begun
@@ -69,6 +71,7 @@ class Attempt:
         self.answer: AgentResponse | None = None  # the agent's own, however late
         self.response: AgentResponse | None = None  # the one that counts
         self._abandonment: AgentResponse | None = None
+        self.cancel_callbacks: list[Callable[[], object]] = []
         self.sides_done: list[str] = []  # of the caller and the thread that runs it
 
     @property
@@ -123,6 +126,26 @@ class Attempt:
     def timed_out(self) -> bool:
         return self.time_left() == 0
 
+    @property
+    def is_awaited(self) -> bool:
+        return not (self.ended or self.request.cancelled or self.request.aborted)
+
+    def on_cancel(self, callback: Callable[[], object]) -> None:
+        self.cancel_callbacks.append(callback)
+        if self.abandoned or self.request.aborted:
+            self.tell_cancelled()
+
+    def tell_cancelled(self) -> None:
+        while self.cancel_callbacks and (self.abandoned or not self.ended):
+            try:
+                callback = self.cancel_callbacks.pop()
+            except IndexError:  # another thread took the last one
+                return
+            try:
+                callback()
+            except Exception as error:
+                self.registration.log_exception("An on_cancel callback raised", error)
+
     def waits_for(self) -> list[Request]:
         return [each for each in self.follow_ups.copy().values() if isinstance(each, Request)]
 
@@ -142,6 +165,7 @@ class Attempt:
             self.abandoned = True
             self._abandonment = self._respond(None, error)
             self.registration.in_flight.recount()
+            self.tell_cancelled()
         self.response = self._abandonment
         return self._abandonment
 
@@ -170,6 +194,9 @@ class Attempt:
     def timeout_error(self) -> ErrorInfo:
         if self.cutoff == self.request.deadline:
             return DEADLINE_PASSED
+        listener = self.request.listener
+        if listener and not self.abandoned and listener._is_to_blame(self, self.timeout or 0):
+            self.timeout_from = "caller"
         return ErrorInfo(
             ErrorCode.AGENT_TIMEOUT,
             f"Agent {self.binding.agent!r} did not answer within timeout={self.timeout:g} seconds.",

@@ -30,6 +30,7 @@ from .limits import DEADLINE_PASSED, NOT_AWAITED, Budget, limit_error
 
 if TYPE_CHECKING:
     from .attempt_record import Attempt
+    from .listener import Listener
     from .registration import Registration
     from .runtime import Runtime
 
@@ -52,6 +53,7 @@ class Request:
         self.caller = caller
         self.emitter: Attempt | None = None
         self.position: int | None = None
+        self.listener: Listener | None = None  # who takes its events and its follow-ups'
         self._root: Request | None = None
         self._key = ""  # its entry in the caller's `follow_ups`
 
@@ -108,6 +110,7 @@ class Request:
         above = caller.request
         if as_follow_up:
             self.emitter, self._root = caller, above._root or above
+            self.listener = above.listener
         request_id = self.envelope.metadata.request_id
         self._key = new_id() if request_id in caller.follow_ups else request_id
         if not caller.ended:
@@ -144,6 +147,8 @@ class Request:
             for request in self.root.unfinished():
                 request._abort = request._abort or error  # it counts on each router's root
                 request.wake()
+                for attempt in request.running():
+                    attempt.tell_cancelled()
 
     @property
     def restored(self) -> bool:
