@@ -96,7 +96,9 @@ class Guest:
     def serve(self) -> None:
         router = self._router
         router.start()
-        if self._order is None:  # on_start raised, so `load` was never asked
+        if router.agents[self._name].state is not AgentState.FAILED:
+            self.load(self._name)  # the router asks only for an agent that has an `on_resume`
+        if self._order is None:  # on_start raised
             failures = [each.message for each in router.check() if each.kind == "failed_agent"]
             router.close()
             self._calls.send("failed", json.dumps(" ".join(failures)))
