@@ -2,7 +2,6 @@
 
 import json
 import threading
-from collections.abc import Generator
 from time import time
 from typing import Any
 
@@ -79,10 +78,9 @@ class Recorder:
         except Exception as error:
             self._fail("missed the start", error, envelope)
 
-    @hookimpl(wrapper=True, tryfirst=True)
-    def intentrouter_route(self, request: Request) -> Generator[None, AgentResponse, AgentResponse]:
+    @hookimpl(tryfirst=True)
+    def intentrouter_after_admit(self, request: Request) -> None:
         self._note_admitted(request)  # before an agent can edit the payload
-        return (yield)
 
     @hookimpl
     def intentrouter_attempted(self, attempt: Attempt, response: AgentResponse) -> None:
@@ -120,7 +118,7 @@ class Recorder:
             if is_root and self not in request.state:  # refused or restored before we were asked
                 request.state[self] = self._new_root(request.envelope)
             if root := self._root(request):
-                self._note_admitted(request)  # a refused one never came to the route hook
+                self._note_admitted(request)  # one that was refused or restored earlier
                 _note_end(root, request, response)
                 if is_root:
                     self._finish(root, request.envelope, response)

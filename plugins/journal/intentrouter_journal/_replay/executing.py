@@ -1,7 +1,7 @@
 """Routing a recorded request again, and comparing the two trees."""
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
@@ -30,12 +30,9 @@ class Executor:
         self._emitted: Routes = {}
         router.add_plugin(self)
 
-    @hookimpl(wrapper=True, tryfirst=True)
-    def intentrouter_route(
-        self, envelope: IntentEnvelope, is_root: bool
-    ) -> Generator[None, AgentResponse, AgentResponse]:
+    @hookimpl(tryfirst=True)
+    def intentrouter_after_admit(self, envelope: IntentEnvelope, is_root: bool) -> None:
         self.intentrouter_routed(envelope, is_root)  # before an agent can edit the payload
-        return (yield)
 
     @hookimpl
     def intentrouter_routed(self, envelope: IntentEnvelope, is_root: bool) -> None:
