@@ -48,6 +48,9 @@ class Request(Protocol):
     def restored(self) -> bool:
         """Does the answer come from `restore`?"""
 
+    def time_left(self) -> float | None:
+        """Seconds until its deadline or the timeout of an attempt above it, or None."""
+
     def abort(self, error: ErrorInfo) -> None:
         """End the root and all below it, from any thread. The first error stands."""
 

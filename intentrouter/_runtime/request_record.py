@@ -169,6 +169,9 @@ class Request:
         # An attempt above is out of time a moment before its caller wakes up to say so.
         return self.cancelled or (self.expires < self.deadline and perf_counter() >= self.expires)
 
+    def time_left(self) -> float | None:
+        return None if self.expires == inf else max(0.0, self.expires - perf_counter())
+
     def unfinished(self) -> Iterator["Request"]:
         """This request and all that it waits for, parents first."""
         pending = [self]

@@ -229,3 +229,19 @@ def test_a_plugins_agents_can_be_made_from_a_path_beside_the_config(tmp_path):
     (tmp_path / "router.toml").write_text("[router]\nplugins = []")
 
     assert Router.from_config(tmp_path / "router.toml", plugins=[Reads()]).send("job").ok
+
+
+def test_a_request_knows_the_time_that_those_above_it_leave():
+    left = {}
+
+    class Clock:
+        @hookimpl
+        def intentrouter_attempted(self, envelope, request):
+            left[str(envelope.intent)] = request.time_left()
+
+    with Router(shop([]), plugins=[Clock()], strict=True) as router:
+        router.send("pay", timeout=100)
+        assert left["pay"] is None
+        assert 50 < left["log"] < 100
+        router.send("pay", deadline=1000)
+        assert 500 < left["pay"] < left["log"] < 1000
