@@ -1,0 +1,127 @@
+"""Leaving a failing agent alone for a while."""
+
+import logging
+from time import perf_counter
+
+from intentrouter import AgentResponse, ErrorCode, ErrorInfo, IntentEnvelope, hookimpl
+from intentrouter.plugin_kit import Attempt
+
+from ._circuit import Call, Circuit, State
+from ._failures import CIRCUIT_OPEN, is_agents_own, retry_after, was_cut_short
+from ._policy import LOCK, Group, Policy, count, log, seconds
+
+
+class Breakers(Group["CircuitBreaker"]):
+    @hookimpl(trylast=True)  # what another plugin restores or refuses needs no circuit
+    def intentrouter_admit_attempt(
+        self, envelope: IntentEnvelope, attempt: Attempt
+    ) -> ErrorInfo | None:
+        breaker = self.most_specific(envelope.intent)
+        if breaker is None:
+            return None
+        circuit = breaker._circuit_for(attempt)
+        with LOCK:
+            before = circuit.state
+            call = circuit.admit(envelope.context.tenant_id, perf_counter())
+            after = circuit.state
+        if not isinstance(call, Call):
+            return _refusal(attempt, call)
+        attempt.state[self] = circuit, call
+        if after != before:
+            _log_change(attempt, after, None)
+        return None
+
+    @hookimpl
+    def intentrouter_attempted(self, attempt: Attempt, response: AgentResponse) -> None:
+        if self not in attempt.state:
+            return
+        (circuit, call), error = attempt.state[self], response.error
+        counts = error is not None and _counts(attempt, error)
+        with LOCK:
+            before = circuit.state
+            if error is None and not attempt.restored:
+                circuit.succeeded(call)
+            elif error is not None and counts:
+                circuit.failed(call, perf_counter(), retry_after(error))
+            else:
+                circuit.proved_nothing(call)
+            after = circuit.state
+        if after != before:
+            _log_change(attempt, after, error)
+
+
+class CircuitBreaker(Policy):
+    """After `failures` in a row, fails an agent's attempts at once for `reset_after` seconds.
+
+    Each agent has a circuit for each of its capabilities. An agent's own `retry_after` opens it
+    for that long, up to `reset_after`. Then one attempt is let through, and a success closes it.
+    """
+
+    _group_type = Breakers
+
+    def __init__(self, intents: str, *, failures: int = 5, reset_after: float = 30) -> None:
+        super().__init__(intents)
+        self._failures = count("failures", failures)
+        self._reset_after = seconds("reset_after", reset_after)
+        if not self._reset_after:
+            raise ValueError("reset_after must be more than 0 seconds.")
+        self._circuits: dict[tuple[str, str], Circuit] = {}
+
+    def states(self) -> dict[tuple[str, str], State]:
+        """`closed`, `open` or `half_open`, for each (agent, capability) that has been tried."""
+        with LOCK:
+            now = perf_counter()
+            return {key: each.state_at(now) for key, each in sorted(self._circuits.items())}
+
+    def _circuit_for(self, attempt: Attempt) -> Circuit:
+        key = attempt.definition.name, attempt.capability.intent
+        if circuit := self._circuits.get(key):
+            return circuit
+        with LOCK:
+            return self._circuits.setdefault(key, Circuit(self._failures, self._reset_after))
+
+    def _forget(self, agent: str) -> None:
+        self._circuits = {key: each for key, each in self._circuits.items() if key[0] != agent}
+
+
+def _counts(attempt: Attempt, error: ErrorInfo) -> bool:
+    """Does the failure say that the agent, or the provider behind it, is unwell?"""
+    if not is_agents_own(attempt, error):
+        return False
+    if retry_after(error):
+        return True
+    if was_cut_short(attempt, error):
+        return False
+    if error.code is ErrorCode.INTERNAL_AGENT_ERROR and not error.retryable:
+        # The exception itself stays behind in a child process or a peer.
+        return error.exception is not None or _is_remote_exception(error)
+    if error.code in (ErrorCode.AGENT_BUSY, ErrorCode.AGENT_NOT_READY):
+        return False
+    return error.retryable or error.code is ErrorCode.TRANSPORT_ERROR
+
+
+def _is_remote_exception(error: ErrorInfo) -> bool:
+    words = error.message.split(" ", 3)  # as in: Agent 'primary' raised OSError
+    return words[:3:2] == ["Agent", "raised"]
+
+
+def _refusal(attempt: Attempt, wait: float) -> ErrorInfo:
+    return ErrorInfo(
+        CIRCUIT_OPEN,
+        f"Agent {attempt.definition.name!r} is not called while its circuit for "
+        f"{attempt.capability.intent!r} is open. Try again in {wait:.1f} seconds.",
+        retryable=True,
+        details={"retry_after": wait},
+    )
+
+
+def _log_change(attempt: Attempt, state: State, error: ErrorInfo | None) -> None:
+    log.log(
+        logging.WARNING if state == "open" else logging.INFO,
+        "The circuit of agent %r for %r is %s%s.",
+        attempt.definition.name,
+        attempt.capability.intent,
+        state,
+        f", after {error.code}" if error else "",
+        extra={"agent": attempt.definition.name},
+    )

@@ -1,0 +1,35 @@
+"""Reading a failed attempt: whose failure it is, and what it asks for."""
+
+from intentrouter import ErrorCode, ErrorInfo
+from intentrouter.plugin_kit import Attempt
+
+CIRCUIT_OPEN = "CIRCUIT_OPEN"
+RATE_LIMITED = "RATE_LIMITED"
+BUDGET_EXCEEDED = "BUDGET_EXCEEDED"
+
+
+def is_agents_own(attempt: Attempt, error: ErrorInfo) -> bool:
+    """False for a follow-up's failure, a recorded one, and a policy's refusal here or at a peer."""
+    # An agent may name a provider's 429 RATE_LIMITED too, but a limit's refusal is final.
+    refused = error.code == CIRCUIT_OPEN or (
+        error.final and error.code in (RATE_LIMITED, BUDGET_EXCEEDED)
+    )
+    return not (refused or attempt.restored or attempt.failed_by_follow_up)
+
+
+def was_cut_short(attempt: Attempt, error: ErrorInfo) -> bool:
+    """Did the caller stop waiting? An SDK that was given `time_left()` then raises, too."""
+    return (
+        (error.code is ErrorCode.AGENT_TIMEOUT and attempt.timeout_from == "caller")
+        or error.code in (ErrorCode.CANCELLED, ErrorCode.DEADLINE_EXCEEDED)
+        or attempt.request.aborted is not None
+        or attempt.request.time_left() == 0
+    )
+
+
+def retry_after(error: ErrorInfo) -> float:
+    """The seconds that the error asks for, or 0. Its details may hold anything."""
+    asked = error.details.get("retry_after")
+    if isinstance(asked, bool) or not isinstance(asked, int | float) or not asked > 0:
+        return 0
+    return asked

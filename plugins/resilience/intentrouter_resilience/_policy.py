@@ -1,0 +1,128 @@
+"""What the four plugins share: an intent pattern, checked settings, and knowing their peers."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any, ClassVar, Generic, TypeVar
+
+from intentrouter import (
+    AgentDefinition,
+    AgentState,
+    IntentRef,
+    PluginError,
+    Problem,
+    Router,
+    hookimpl,
+)
+from intentrouter.plugin_kit import IntentPattern, did_you_mean
+
+log = logging.getLogger("intentrouter.resilience")
+
+# For all that is counted in memory. It is never held during a call, a wait or a log line.
+LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit it from a thread that is gone
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
+
+
+class Policy:
+    """A plugin for the intents of one pattern. It acts through its router's `Group`."""
+
+    _group_type: ClassVar["type[Group[Any]]"]
+
+    def __init__(self, intents: str) -> None:
+        if not isinstance(intents, str):
+            raise TypeError(
+                f'intents must be one pattern, such as "llm.*", not {type(intents).__name__}. '
+                "For several, give the policy several times."
+            )
+        self._pattern = IntentPattern(intents)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._pattern.text!r})"
+
+    @hookimpl
+    def intentrouter_setup(self, router: Router) -> None:
+        if self._is_repeated_in(router):
+            raise PluginError(f"{self!r} is given twice. Keep one.")
+        group = self._group_in(router)
+        if group is None:
+            router.add_plugin(group := self._group_type(router))
+        group.policies = sorted([*group.policies, self], key=lambda each: each._pattern.rank)
+
+    @hookimpl
+    def intentrouter_check(self, router: Router) -> Iterator[Problem]:
+        agents = router.agents.values()
+        served = {each.intent for agent in agents for each in agent.definition.capabilities}
+        if not any(map(self._pattern.overlaps, served)):
+            families = {f"{name.rpartition('.')[0]}.*" for name in served if "." in name}
+            hint = did_you_mean(self._pattern.text, served | families)
+            message = f"{self!r} matches nothing that is served.{hint}"
+            yield Problem(kind="unknown_setting", message=message)
+
+    def _forget(self, agent: str) -> None:
+        """Drop what is known of an agent that has been unregistered."""
+
+    def _group_in(self, router: Router) -> "Group[Any] | None":
+        try:
+            return router.find_plugin(self._group_type)
+        except PluginError:
+            return None
+
+    def _is_repeated_in(self, router: Router) -> bool:
+        group = self._group_in(router)
+        return group is not None and any(map(self._repeats, group.policies))
+
+    def _repeats(self, other: "Policy") -> bool:
+        """Are both for the same intents, so that neither is the more specific?"""
+        ours, theirs = self._pattern, other._pattern
+        same_intents = ours.rank == theirs.rank and ours.overlaps(theirs.text)
+        return same_intents and self._group_type is other._group_type
+
+
+P = TypeVar("P", bound=Policy)
+
+
+class Group(Generic[P]):
+    """One router's policies of a kind. It has the routing hooks, so their order cannot matter."""
+
+    def __init__(self, router: Router) -> None:
+        self.router = router
+        self.policies: list[P] = []  # the most specific first
+
+    @hookimpl
+    def intentrouter_state_changed(self, definition: AgentDefinition, new: AgentState) -> None:
+        if new is AgentState.TERMINATED and definition.name not in self.router.agents:
+            with LOCK:
+                for policy in self.policies:
+                    policy._forget(definition.name)
+
+    def most_specific(self, intent: IntentRef) -> P | None:
+        for policy in self.policies:
+            if policy._pattern.matches(intent):
+                return policy
+        return None
+
+
+def count(what: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{what} must be a whole number, not {type(value).__name__}.")
+    if value < 1:
+        raise ValueError(f"{what} must be at least 1, not {value}.")
+    return value
+
+
+def seconds(what: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{what} must be a number of seconds, not {type(value).__name__}.")
+    if not 0 <= value <= 1e9:
+        raise ValueError(f"{what} must be from 0 to a billion seconds, not {value}.")
+    return float(value)
+
+
+def flag(what: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{what} must be true or false, not {type(value).__name__}.")
+    return value

@@ -1,0 +1,46 @@
+import os
+import shutil
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from intentrouter import Router
+
+sys.path.insert(0, str(Path(__file__).parent))
+
+from resilience_rigs import Clock, Redis
+
+
+@pytest.fixture
+def make_router():
+    """Builds strict routers from agents and plugins, and closes them after the test."""
+    with ExitStack() as routers:
+
+        def make(agents, *plugins, **arguments):
+            router = Router(agents, plugins=plugins, strict=True, **arguments)
+            routers.callback(router.close, timeout=5)
+            return router
+
+        yield make
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time of circuits and of limits in memory. It moves only when the test says so."""
+    clock = Clock()
+    for name in ("_breaker.perf_counter", "_storage.time", "_limit.time"):
+        monkeypatch.setattr(f"intentrouter_resilience.{name}", clock)
+    return clock
+
+
+@pytest.fixture
+def redis(tmp_path_factory):
+    if shutil.which("redis-server") is None:
+        outcome = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        outcome("redis-server is not installed. On Debian: apt-get install redis-server")
+    server = Redis(tmp_path_factory.mktemp("redis"))
+    server.start()
+    yield server
+    server.kill()

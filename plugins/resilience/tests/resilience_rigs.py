@@ -1,0 +1,116 @@
+"""Agents that follow a script, a clock, and a Redis server of the tests' own."""
+
+import socket
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from intentrouter import AgentDefinition, AgentResponse, BaseAgent, ErrorInfo, IntentContext
+
+PATIENCE = 60
+DOWN = ErrorInfo("DOWN", "The provider is down.", retryable=True)
+
+
+def throttled(seconds):
+    return ErrorInfo("THROTTLED", "429", retryable=True, details={"retry_after": seconds})
+
+
+def tenant(name):
+    return IntentContext(tenant_id=name)
+
+
+def code(response):
+    return response.error.code if response.error else "ok"
+
+
+def codes(response):
+    return [code(each) for each in response.walk()]
+
+
+class Scripted(BaseAgent):
+    """Takes one step of its script for each call, and repeats the last.
+
+    A step is an answer, an `ErrorInfo`, an exception, or a function that gives one.
+    """
+
+    def __init__(self, *script, name="primary", intents=("llm.chat",), **definition):
+        super().__init__(AgentDefinition(name, intents, **definition))
+        self.script = list(script)
+        self.calls = []
+
+    def handle_intent(self, env):
+        self.calls.append(time.perf_counter())
+        step = self.script.pop(0) if len(self.script) > 1 else self.script[0]
+        step = step(env, self.context) if callable(step) else step
+        if isinstance(step, Exception):
+            raise step
+        if isinstance(step, AgentResponse):
+            return step
+        return (AgentResponse.failure if isinstance(step, ErrorInfo) else AgentResponse.success)(
+            step
+        )
+
+
+class Gate:
+    """A step that holds its calls until it is opened, and then gives `answer`."""
+
+    def __init__(self, answer="late"):
+        self.answer = answer
+        self.entered = threading.Event()
+        self.opened = threading.Event()
+
+    def __call__(self, env, context):
+        self.entered.set()
+        assert self.opened.wait(PATIENCE)
+        return self.answer
+
+
+def hang(env, context):
+    eventually(context.is_stopping)
+
+
+class Clock:
+    now = 1000.0
+
+    def __call__(self):
+        return self.now
+
+
+def eventually(condition):
+    limit = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < limit
+        time.sleep(0.005)
+    return result
+
+
+def at_once(function, threads=32):
+    barrier = threading.Barrier(threads)
+
+    def run(_):
+        barrier.wait(PATIENCE)
+        return function()
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(run, range(threads)))
+
+
+class Redis:
+    def __init__(self, folder):
+        self.path = str(folder / "socket")
+        self.url = f"redis+unix://{self.path}"
+        self.folder = folder
+
+    def start(self):
+        command = ["redis-server", "--port", "0", "--unixsocket", self.path, "--save", ""]
+        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
+        eventually(self._listens)
+
+    def _listens(self):
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(self.path) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()

@@ -1,0 +1,160 @@
+import re
+import subprocess
+import sys
+
+import pytest
+from resilience_rigs import DOWN, Scripted, code, codes
+
+from intentrouter import ConfigError, PluginError, Router
+from intentrouter_resilience import CircuitBreaker, RateLimit, Retry, TokenBudget
+
+
+@pytest.fixture
+def configured(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def make(text, *agents, **arguments):
+        path = tmp_path / "intentrouter.toml"
+        path.write_text(f'[router]\nplugins = ["resilience"]\nstrict = true\n{text}')
+        return Router.from_config(path, agents=agents, **arguments)
+
+    return make
+
+
+def test_each_plugin_has_a_repeatable_table(configured, tmp_path):
+    (tmp_path / "resilience_host.py").write_text("def by_user(env):\n    return env.payload\n")
+    text = """
+        [[plugins.resilience.retry]]
+        intents = "*"
+        [[plugins.resilience.retry]]
+        intents = "llm.*"
+        attempts = 9
+        maxDelay = 0
+        on = ["ConnectionError", "json:JSONDecodeError"]
+        [plugins.resilience.circuit-breaker]
+        intents = "llm.*"
+        failures = 4
+        [[plugins.resilience.rate_limit]]
+        intents = "*"
+        rate = "1 per hour"
+        per = "resilience_host:by_user"
+        [[plugins.resilience.token_budget]]
+        intents = "*"
+        rate = "1000/day"
+        fail_closed = true
+    """
+    with configured(text, Scripted(ConnectionResetError())) as router:
+        assert codes(router.send("llm.chat", 1)) == ["INTERNAL_AGENT_ERROR"] * 4 + ["CIRCUIT_OPEN"]
+        assert [code(router.send("llm.chat", n)) for n in (1, 2)] == [
+            "RATE_LIMITED",
+            "CIRCUIT_OPEN",
+        ]
+        assert router.find_plugin(CircuitBreaker).states() == {("primary", "llm.chat"): "open"}
+        assert repr(router.find_plugin(TokenBudget)) == "TokenBudget('*', '1000/day')"
+        assert router.check() == []
+
+
+def test_a_policy_that_the_host_gives_beats_the_files(configured):
+    text = '[[plugins.resilience.retry]]\nintents = "*"'
+    with configured(text, Scripted(DOWN), plugins=[Retry("*", attempts=2, delay=0)]) as router:
+        assert codes(router.send("llm.chat")) == ["DOWN", "DOWN"]
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ("retries = []", "Did you mean 'retry'?"),
+        ("retry = 3", "[[plugins.resilience.retry]] must be a table, not int."),
+        ("retry = [{}]", "needs the key 'intents'"),
+        ('retry = [{intents = "*", atempts = 2}]', "Did you mean 'attempts'?"),
+        ('retry = [{intents = "*", on = ["Nope"]}]', "Cannot import 'Nope'"),
+        ('retry = [{intents = "*", on = "print"}]', "on takes exception classes"),
+        ('retry = [{intents = "a.*"}, {intents = "a.*@*"}]', "twice. Keep one."),
+        ('rate_limit = [{intents = "*"}]', "needs the key 'rate'"),
+        ('rate_limit = [{intents = "*", rate = 60}]', "rate_limit]]: rate must be text"),
+        ('rate_limit = [{intents = "*", rate = "1/day", per = "no:such"}]', "Cannot import"),
+    ],
+)
+def test_a_wrong_table_is_refused_with_the_remedy(configured, tables, message):
+    with pytest.raises(PluginError, match=re.escape(message)) as caught:
+        configured(f"[plugins.resilience]\n{tables}")
+
+    assert isinstance(caught.value.__cause__, ConfigError)
+
+
+def test_a_config_with_one_wrong_table_adds_no_policy(configured):
+    text = '[plugins.resilience]\nretry = [{intents = "*"}]\nrate_limit = [{intents = "*"}]'
+    with configured(text, Scripted(DOWN), strict=False) as router:
+        assert codes(router.send("llm.chat")) == ["DOWN"]
+        assert [each.kind for each in router.check()] == ["broken_plugin"]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Retry("llm*"), "misplaces a '*'"),
+        (lambda: Retry(["a", "b"]), "give the policy several times"),
+        (lambda: Retry("*", attempts=0), "attempts must be at least 1"),
+        (lambda: Retry("*", attempts=2.5), "attempts must be a whole number"),
+        (lambda: Retry("*", delay=float("nan")), "delay must be from 0"),
+        (lambda: Retry("*", max_delay="1s"), "max_delay must be a number of seconds"),
+        (lambda: Retry("*", timeouts="no"), "timeouts must be true or false"),
+        (lambda: Retry("*", on="OSError"), "on takes exception classes"),
+        (lambda: CircuitBreaker("*", reset_after=0), "reset_after must be more than 0"),
+        (lambda: RateLimit("*", "60/min"), "Did you mean '60/minute'?"),
+        (lambda: RateLimit("*", "60/mins"), "Did you mean '60/minute'?"),
+        (lambda: RateLimit("*", "60 per huor"), "Did you mean '60/hour'?"),
+        (lambda: RateLimit("*", "5/10s"), "Did you mean '5/10 seconds'?"),
+        (lambda: TokenBudget("*", "100,000/day"), "Did you mean '100000/day'?"),
+        (lambda: TokenBudget("*", "plenty"), 'Write it like "60/minute"'),
+        (lambda: TokenBudget("*", "100k/day"), 'Write it like "60/minute"'),
+        (lambda: TokenBudget("*", "100/week"), "Did you mean '100/7 days'?"),
+        (lambda: RateLimit("*", "1/second;60/hour"), "Give one limit for each."),
+        (lambda: RateLimit("*", "0/second"), "must be at least 1"),
+        (lambda: RateLimit("*", "5/0 seconds"), "must be at least 1"),
+        (lambda: RateLimit("*", "1/day", per="tenants"), "Did you mean 'tenant'?"),
+        (lambda: RateLimit("*", "1/day", per=None), "a plain function of the envelope"),
+        (lambda: RateLimit("*", "1/day", storage="memory"), "Did you mean 'memory://'?"),
+        (lambda: RateLimit("*", "1/day", storage="reddis://:s3cret@db"), "mean 'redis://'?"),
+        (lambda: RateLimit("*", "1/day", storage="redis://u:s3cret"), "storage must be a URL"),
+    ],
+)
+def test_a_wrong_setting_is_refused_when_the_plugin_is_built(build, message):
+    with pytest.raises((TypeError, ValueError), match=re.escape(message)) as caught:
+        build()
+
+    assert "s3cret" not in str(caught.value)
+
+
+def test_two_policies_for_the_same_intents_are_refused(make_router):
+    with pytest.raises(PluginError, match=re.escape("Retry('llm.*') is given twice")):
+        make_router([], Retry("llm.*"), CircuitBreaker("llm.*"), Retry("llm.*", attempts=9))
+
+
+def test_check_names_a_policy_that_matches_no_intent(make_router):
+    policies = [Retry("lm.*"), CircuitBreaker("llm.chat@2"), RateLimit("llm.*", "1/day")]
+    problems = make_router([Scripted("hi")], *policies).check()
+
+    assert {each.kind for each in problems} == {"unknown_setting"}
+    assert sorted(each.message for each in problems) == [
+        "CircuitBreaker('llm.chat@2') matches nothing that is served. Did you mean 'llm.chat'?",
+        "Retry('lm.*') matches nothing that is served. Did you mean 'llm.*'?",
+    ]
+
+
+def test_routers_that_share_a_policy_share_its_counts(make_router):
+    limit = RateLimit("*", "1/day")
+    outcomes = [code(make_router([Scripted("hi")], limit).send("llm.chat")) for _ in range(2)]
+
+    assert outcomes == ["ok", "RATE_LIMITED"]
+
+
+def test_only_a_limit_imports_the_limits_library():
+    script = (
+        "import sys, intentrouter; intentrouter.Router().load_plugins(['resilience']); "
+        "from intentrouter_resilience import CircuitBreaker, Retry; print(*sys.modules)"
+    )
+
+    assert (
+        "limits" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    )
