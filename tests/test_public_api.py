@@ -22,6 +22,7 @@ MODULES = [
     "intentrouter_mcp",
     "intentrouter_otel",
     "intentrouter_remote",
+    "intentrouter_resilience",
 ]
 
 
