@@ -229,6 +229,9 @@ def test_a_restored_answer_is_marked_and_not_taken_for_a_decision(file):
         "job -> spare (restored)  ok",
     ]
     assert replay(file, [buggy]) == [("agents", ["spare"], ["buggy"])]
+    ran = []
+    replay(file, [agent("job", name="spare")(ran.append)], "--execute")
+    assert len(ran) == 1
 
 
 @pytest.mark.parametrize("before_the_end", [True, False])

@@ -2,6 +2,7 @@ from contextlib import closing
 from pathlib import Path
 
 import attrs
+import pydantic
 import pytest
 
 from intentrouter import (
@@ -189,6 +190,10 @@ def test_execute_says_where_redaction_makes_it_inexact_and_prints_no_secret(file
     ]
 
 
+class Card(pydantic.BaseModel):
+    number: pydantic.SecretStr
+
+
 def record_envelope(file, payload=None, baggage=None, headers=None):
     envelope = IntentEnvelope(
         intent="job",
@@ -204,6 +209,7 @@ def record_envelope(file, payload=None, baggage=None, headers=None):
     ("sent", "gap"),
     [
         ({"payload": {"cards": [{"token": "t"}]}}, "payload.cards[0].token"),
+        ({"payload": Card(number="4111")}, "payload.number"),
         ({"baggage": {"api_key": "k"}}, "baggage.api_key"),
         ({"baggage": {"user": {"password": "p"}}}, "baggage.user.password"),
         ({"baggage": {"session": object()}}, "baggage.session"),

@@ -42,6 +42,8 @@ class Executor:
             }
 
     def execute(self, record: Record) -> Verdict:
+        if record.response is not None and record.notes_on(record.response).get("restored"):
+            return Verdict(skipped="a repeat that was answered from a record")
         sent = json.loads(record.envelope_json)
         if any(gaps(sent["payload"], "$", NOT_RECORDED)):
             return Verdict(skipped="its payload was not recorded whole")

@@ -8,6 +8,7 @@ from intentrouter import AgentResponse
 from .._recording.redaction import NOT_RECORDED, REDACTED
 
 ABSENT = object()
+_MASKED = "*" * 10  # what pydantic writes for a secret, whatever its key
 
 
 class Difference(NamedTuple):
@@ -45,7 +46,7 @@ def gaps(data: Any, path: str, mark: str | None = None) -> Iterator[str]:
 
 
 def is_gap(value: object) -> bool:
-    return isinstance(value, str) and (value == REDACTED or value.startswith(NOT_RECORDED))
+    return isinstance(value, str) and (value in (REDACTED, _MASKED) or value.startswith(NOT_RECORDED))
 
 
 def below(path: str, key: str) -> str:
