@@ -73,14 +73,12 @@ class Documents:
     def _written(
         self, value: T, salvaged: Callable[[Salvage, T], object], envelope: IntentEnvelope
     ) -> Any:
-        salvage = None
-        try:
-            if self._payloads:
+        salvage = Salvage(self._converter, self._passing, payloads=self._payloads)
+        if self._payloads:
+            try:
                 return wire.to_dict(value, converter=self._converter)
-        except Exception as error:  # salvaging finds the culprit
-            salvage = Salvage(self._converter, self._passing, payloads=True)
-            salvage.raise_unless_caused_by(value, error)
-        salvage = salvage or Salvage(self._converter, self._passing, payloads=False)
+            except Exception as error:  # salvaging finds the culprit
+                salvage.raise_unless_caused_by(value, error)
         plain = wire.to_dict(salvaged(salvage, value), converter=self._converter)
         if salvage.reasons:
             self._left_out(salvage.reasons[0], envelope)

@@ -46,7 +46,9 @@ def gaps(data: Any, path: str, mark: str | None = None) -> Iterator[str]:
 
 
 def is_gap(value: object) -> bool:
-    return isinstance(value, str) and (value in (REDACTED, _MASKED) or value.startswith(NOT_RECORDED))
+    return isinstance(value, str) and (
+        value in (REDACTED, _MASKED) or value.startswith(NOT_RECORDED)
+    )
 
 
 def below(path: str, key: str) -> str:
