@@ -28,6 +28,7 @@ class Call:
     grace: float = 0  # how much longer the host waits for the answer
     notice: float = 0  # how much earlier it must know that the call has not begun
     is_cancelled: Callable[[], bool] = lambda: False
+    on_event: Callable[[bytes], None] | None = None  # if someone streams
     sent_before: bool = False
     due: float = attrs.field(init=False)
 

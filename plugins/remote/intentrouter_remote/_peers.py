@@ -25,8 +25,9 @@ from intentrouter import (
 
 from . import _arguments as arguments
 from ._calls import Call, Misconfigured, Peer, Refused
+from ._events import load_event
 from ._overload import notice
-from ._proxy import GRACE, OutOfTime, Proxy, TransportError
+from ._proxy import GRACE, Cancellation, OutOfTime, Proxy, TransportError, note_cut_short
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -67,19 +68,32 @@ class PeerAgent(Proxy):
         if routing.target_agent != self._remote_name:
             routing = attrs.evolve(routing, target_agent=self._remote_name)
             envelope = attrs.evolve(envelope, routing=routing)
-        call = partial(Call, self._dump(envelope), is_cancelled=lambda: self._is_cancelled(context))
+        call = partial(
+            Call,
+            self._dump(envelope),
+            is_cancelled=Cancellation(context).has_come,
+            on_event=partial(self._relay, context) if context.is_streaming() else None,
+        )
         if routing.deadline is not None:
             allowed = min(routing.deadline, arguments.LONGEST_WAIT)
             # At a timeout the router stops waiting, but at a deadline it does not.
             timed = self.definition.timeout or env.routing.timeout or not env.routing.deadline
-            return self._send(call(allowed, grace=GRACE, notice=notice(allowed) if timed else 0))
+            return self._send(
+                context, call(allowed, grace=GRACE, notice=notice(allowed) if timed else 0)
+            )
         try:
-            return self._send(call(self._timeout))
+            return self._send(context, call(self._timeout))
         except OutOfTime as error:
             remedy = f"For more than timeout={self._timeout:g} seconds, give the call a deadline"
             raise OutOfTime(f"{error}. {remedy}", may_have_run=error.may_have_run) from error
 
-    def _send(self, call: Call) -> AgentResponse:
+    def _relay(self, context: AgentContext, line: bytes) -> None:
+        event = load_event(line)
+        if event.agent == self._remote_name:
+            event = attrs.evolve(event, agent=self.definition.name)
+        context.relay(event)
+
+    def _send(self, context: AgentContext, call: Call) -> AgentResponse:
         try:
             response = self._load(self._peer.send(call))
         except TransportError as error:
@@ -88,6 +102,8 @@ class PeerAgent(Proxy):
                 self.misconfiguration = str(error)
             raise
         self.misconfiguration = None
+        if context.time_left() == 0 or (call.is_cancelled() and not response.ok):
+            note_cut_short(context)
         return response
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # A deadline is cooperative: an agent that wraps up when its time is out must still be heard.
 GRACE = 0.25
+MAX_BYTES = 16 * 1024 * 1024  # the wire's
 
 
 class TransportError(IntentRouterError):
@@ -60,6 +61,25 @@ class Cancelled(TransportError):
         super().__init__("its caller stopped waiting", may_have_run=may_have_run, retryable=False)
 
 
+class Cancellation:
+    """Hears when a call is aborted or loses a race. Of its time the agent knows by itself."""
+
+    def __init__(self, context: AgentContext) -> None:
+        self._heard = False
+        context.on_cancel(lambda: self._hear(context))
+
+    def _hear(self, context: AgentContext) -> None:
+        self._heard = context.time_left() != 0
+
+    def has_come(self) -> bool:
+        return self._heard
+
+
+def note_cut_short(context: AgentContext) -> None:
+    """Asking is what sets `attempt.saw_stopping`, by which plugins know unfinished work."""
+    context.is_stopping()
+
+
 class Proxy(BaseAgent):
     """Carries an agent's definition, and makes the remote attempt its own."""
 
@@ -72,28 +92,21 @@ class Proxy(BaseAgent):
         self._include_secrets = arguments.instance("include_secrets", include_secrets, bool)
         self._converter = converter
 
-    def on_start(self) -> None:
-        self._unbound = self.context
-
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
         context = self.context
         try:
             return context.adopt(self._call(context, env))
         except TransportError as error:
             failure = error.info(self.definition.name)
-            if not isinstance(error, Cancelled):
+            if isinstance(error, Cancelled):
+                note_cut_short(context)
+            else:
                 context.logger.warning("%s", failure)
             return AgentResponse.failure(failure)
 
     def _call(self, context: AgentContext, env: IntentEnvelope) -> AgentResponse:
         """Get the remote response, or raise `TransportError`."""
         raise NotImplementedError
-
-    def _is_cancelled(self, context: AgentContext) -> bool:
-        """Was the call aborted, or did it lose a race? Its agent knows the time by itself."""
-        return (
-            context.time_left() != 0 and not self._unbound.is_stopping() and context.is_stopping()
-        )
 
     def _dump(self, envelope: IntentEnvelope) -> str:
         capability, metadata = self.context.capability, envelope.metadata

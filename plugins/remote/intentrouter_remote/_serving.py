@@ -6,7 +6,16 @@ from collections.abc import Hashable
 
 import attrs
 
-from intentrouter import AgentDefinition, IntentEnvelope, Router, RoutingMetadata, WireError, wire
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    IntentEnvelope,
+    Listener,
+    Router,
+    RoutingMetadata,
+    WireError,
+    wire,
+)
 
 from ._peers import PeerAgent
 from ._replies import dump_reply, wants_typed_answer
@@ -33,12 +42,24 @@ def _offered(definition: AgentDefinition) -> AgentDefinition:
     return attrs.evolve(definition, capabilities=kept)
 
 
-def answer(router: Router, envelope: IntentEnvelope) -> str:
-    target = envelope.routing.target_agent
-    if target is not None and isinstance(router.agents.get(target), PeerAgent):
-        envelope = _relayed(envelope, target)
-    envelope, exact = wants_typed_answer(envelope)
-    return dump_reply(router.route(envelope), router.converter, exact)
+class Received:
+    """A host's call, as this router is to route it and to answer it."""
+
+    def __init__(self, router: Router, envelope: IntentEnvelope) -> None:
+        self._router = router
+        target = envelope.routing.target_agent
+        if target is not None and isinstance(router.agents.get(target), PeerAgent):
+            envelope = _relayed(envelope, target)
+        self.envelope, self._exact = wants_typed_answer(envelope)
+
+    def answer(self, listener: Listener) -> str:
+        return self.reply(self._router.route(self.envelope, listener=listener))
+
+    def reply(self, response: AgentResponse) -> str:
+        if response.error and response.usage is None and response.attempts:
+            # An abort's response has no usage of its own, and the host takes it from there.
+            response = attrs.evolve(response, usage=response.attempts[-1].usage)
+        return dump_reply(response, self._router.converter, self._exact)
 
 
 def kind_of(envelope: IntentEnvelope) -> Hashable:

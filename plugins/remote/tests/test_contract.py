@@ -165,6 +165,20 @@ def test_an_exceptions_text_stays_out_of_the_response(host):
     assert "hunter2" not in wire.dump_response(host.send("do.crash"))
 
 
+def test_conditions_and_examples_hold_in_a_proxy(rig):
+    others = agent("ticket", name="others")(lambda env: "other")
+
+    with Router([*rig.agents("fixer"), others]) as router:
+        capabilities = router.agents["fixer"].definition.capabilities
+        answers = [
+            router.send("ticket", {"label": {"name": name}, "urgent": urgent}).unwrap()
+            for name, urgent in [("crash", True), ("bug", True), ("idea", True)]
+        ]
+
+    assert capabilities == specimens.fixer.definition.capabilities
+    assert answers == [["label.name"], ["label.name", "urgent"], "other"]
+
+
 def test_the_host_checks_the_feature(rig):
     with Router(rig.agents("orderer")) as router:
         assert router.send("order", {"quantity": 1}).error.code == "LICENSE_REQUIRED"

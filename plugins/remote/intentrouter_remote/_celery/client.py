@@ -11,12 +11,12 @@ from celery import Celery
 from intentrouter import ConfigError
 
 from .._calls import Call, Refused
+from .._events import is_event
 from .._proxy import Cancelled, OutOfTime, TransportError
 from .._spares import Spares
 from .broker import BROKER_ERRORS, Brokers, cause_of, lasting_fault
-from .mailbox import LIST_AGENTS, MISCONFIGURED, OVERLOADED, Mailbox, Stage
+from .mailbox import LIST_AGENTS, MISCONFIGURED, OVERLOADED, Mailbox, Stage, look_seconds
 
-_SHORTEST_LOOK, _LONGEST_LOOK = 0.1, 0.5
 _SECONDS_TO_LEAVE_A_BACKLOG = 2
 
 
@@ -80,9 +80,8 @@ class CeleryPeer:
         last_in_backlog = call.due - min(call.allowed / 2, _SECONDS_TO_LEAVE_A_BACKLOG)
         while True:
             now = monotonic()
-            look = min(max((now - began) / 4, _SHORTEST_LOOK), _LONGEST_LOOK)
-            until = call.expires if taken else last_start
-            if reply := mailbox.collect(ticket, min(look, until - now)):
+            next_look = min(now + look_seconds(now - began), call.expires if taken else last_start)
+            if reply := _collect(mailbox, ticket, call, next_look):
                 return reply
             if not cancelled and call.is_cancelled():
                 if mailbox.withdraw(ticket) or call.message == LIST_AGENTS:
@@ -132,6 +131,16 @@ class CeleryPeer:
         kinds = {MISCONFIGURED: Refused, OVERLOADED: OutOfTime}
         kind = kinds.get(reason.partition(":")[0], TransportError)
         raise kind(f"the worker on {self.label} {reason}")
+
+
+def _collect(mailbox: Mailbox, ticket: str, call: Call, until: float) -> bytes | None:
+    """The reply, if it comes by then. The events before it are passed on."""
+    while (found := mailbox.collect(ticket, until - monotonic())) and is_event(found):
+        if call.on_event is not None:
+            call.on_event(found)
+        if monotonic() >= until:
+            return None
+    return found
 
 
 def _expect_redis(app: "Celery[Any]") -> None:

@@ -2,14 +2,15 @@
 
 Celery carries the message, but its result backend will not do for the way back. It keeps a
 connection for each thread that ever waited, reconnects past the caller's time, may be set to
-pickle, and never learns of a worker that was killed whole. So each call has three names:
+pickle, and never learns of a worker that was killed whole. So each call has four names:
 
 - A ticket, made by the host. Whoever deletes it decides: the worker, to run the call, or the
   host, to withdraw it. So a message that is delivered twice runs once. Its time to live tells
   the worker how long the host will wait, on one clock. It also holds the request, since Celery
   logs a message that it cannot handle, and keeps one for ever in a queue that nobody serves.
 - A channel, to which the worker listens while it runs the call. Redis drops that when it dies.
-- A list for the reply, which reading removes.
+- A list for the reply, which reading removes. If someone streams, the events come first in it.
+- A key that the host sets to cancel the call, and that the worker looks for while it runs.
 
 A busy worker fetches messages ahead and sits on them. The host then posts the message again for
 an idle one, which the ticket makes safe, and the app's own tasks are fetched as they always were.
@@ -17,6 +18,7 @@ an idle one, which the ticket makes safe, and the app's own tasks are fetched as
 
 import uuid
 from enum import Enum, auto
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import kombu
@@ -35,6 +37,11 @@ MISCONFIGURED, OVERLOADED = "is misconfigured", "has too many calls"  # how a re
 
 _LINGER_SECONDS = 60  # how long a ticket or a reply outlasts a host that has died
 _BACKLOG, _MESSAGES_SEARCHED = 10, 50
+
+
+def look_seconds(waited: float) -> float:
+    """How long either end lets pass before it looks at a call again."""
+    return min(max(waited / 4, 0.1), 0.5)
 
 
 class Stage(Enum):
@@ -75,7 +82,9 @@ class Mailbox:
             task_id=str(uuid.uuid4()) if again else ticket,
             queue=queue,
             expires=call.left(),
-            headers={TERMS: {"ticket": ticket, "allowed": call.allowed}},
+            headers={
+                TERMS: {"ticket": ticket, "allowed": call.allowed, "streamed": bool(call.on_event)}
+            },
             producer=self._producer,
             serializer="json",
             retry=False,
@@ -94,7 +103,7 @@ class Mailbox:
         steps.pubsub_numsub(self._name("running", ticket))
         steps.exists(self._name("reply", ticket))
         waiting, [(_, running)], answered = steps.execute()
-        found = {Stage.WAITING: waiting, Stage.ANSWERED: answered, Stage.RUNNING: running}
+        found = {Stage.WAITING: waiting, Stage.RUNNING: running, Stage.ANSWERED: answered}
         return next(filter(found.get, found), Stage.LOST)
 
     def is_parked(self, ticket: str, queue: str) -> bool:
@@ -145,11 +154,17 @@ class Mailbox:
         request, milliseconds, _ = steps.execute()
         return request or b"", milliseconds / 1000 - _LINGER_SECONDS
 
-    def reply(self, ticket: str, text: str) -> None:
+    def reply(self, ticket: str, text: str, expires: float) -> int:
+        """Add an event or the response. Returns how many the host has yet to read."""
         steps = self._redis.pipeline()
         steps.rpush(self._name("reply", ticket), text)
-        steps.expire(self._name("reply", ticket), _LINGER_SECONDS)
-        steps.execute()
+        steps.expire(
+            self._name("reply", ticket), _LINGER_SECONDS + int(max(0, expires - monotonic()))
+        )
+        return int(steps.execute()[0])
+
+    def unread(self, ticket: str) -> int:
+        return int(self._redis.llen(self._name("reply", ticket)))
 
     def refuse(self, ticket: str, text: str) -> None:
         """Claim and reply in one step, so that the host never takes the call for lost."""

@@ -5,7 +5,8 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Any
@@ -14,7 +15,7 @@ import celery
 from celery import Celery, signals
 from kombu.exceptions import ContentDisallowed
 
-from intentrouter import ConfigError, Router, WireError, wire
+from intentrouter import ConfigError, Listener, Router, WireError, wire
 
 from .. import _arguments as arguments
 from .. import _serving as serving
@@ -23,6 +24,7 @@ from .._proxy import GRACE
 from .._spares import Spares
 from .broker import BROKER_ERRORS, Brokers, lasting_fault
 from .mailbox import LIST_AGENTS, MISCONFIGURED, OVERLOADED, TASK, TERMS, Mailbox
+from .running import listening
 
 _START_SECONDS = 60
 _BROKER = "intentrouter_broker"
@@ -120,14 +122,25 @@ class Worker:
                 mailbox = stack.enter_context(_attending(mailboxes, ticket))
             request, seconds = mailbox.claim(ticket)
             if seconds > 0:
-                mailbox.reply(ticket, self._answer(request, monotonic() + seconds, terms))
+                expires, streamed = monotonic() + seconds, bool(terms.get("streamed"))
+                listen = partial(
+                    listening, mailbox=mailbox, ticket=ticket, expires=expires, streamed=streamed
+                )
+                reply = self._answer(request, expires, terms.get("allowed", seconds), listen)
+                mailbox.reply(ticket, reply, expires)
 
     def _refuse(self, ticket: str, broker: str | None, fault: str) -> None:
         _log.error("This worker cannot serve agents: %s.", fault)
         with self._mailboxes_at(broker).borrow() as mailbox:
             mailbox.refuse(ticket, json.dumps(f"{MISCONFIGURED}: {fault}"))
 
-    def _answer(self, request: bytes, expires: float, terms: dict[str, Any]) -> str:
+    def _answer(
+        self,
+        request: bytes,
+        expires: float,
+        allowed: float,
+        listen: Callable[[Router], AbstractContextManager[Listener]],
+    ) -> str:
         try:
             router = self._router()
         except Exception as error:
@@ -139,18 +152,16 @@ class Worker:
             envelope = wire.load_envelope(request)
         except WireError as error:
             return json.dumps(f"cannot read the request. {error}")
-        allowed, left = envelope.routing.deadline, expires - monotonic()
-        if allowed is None:
-            allowed = terms.get("allowed", left)
-        else:  # the host waits a little longer than the deadline
-            left -= GRACE
+        left = expires - monotonic()
+        if envelope.routing.deadline is not None:  # the host waits a little longer than that
+            allowed, left = envelope.routing.deadline, left - GRACE
             envelope = serving.with_deadline(envelope, left)
         kind = serving.kind_of(envelope)
         waited_for_us = self._last_ended > monotonic() - (allowed - left)
         if waited_for_us and left < self._pace.needed(kind, allowed):
             return json.dumps(f"{OVERLOADED}: this one waited until it could no longer finish")
-        with self._pace.timing(kind):
-            return serving.answer(router, envelope)
+        with self._pace.timing(kind), listen(router) as listener:
+            return serving.Received(router, envelope).answer(listener)
 
 
 @contextmanager

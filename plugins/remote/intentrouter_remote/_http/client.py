@@ -6,10 +6,12 @@ import httpcore
 import httpx
 
 from .._calls import Call, Misconfigured, Refused, tls_fault
-from .._proxy import OutOfTime, TransportError
+from .._events import is_event
+from .._proxy import MAX_BYTES, OutOfTime, TransportError
 from .._spares import Spares
-from .app import MAX_BYTES, NO_SUCH_PATH, PATIENCE_HEADER, refusal_body
+from .app import EVENT_LINES, NO_SUCH_PATH, refusal_body
 from .connection import Connection
+from .execution import PATIENCE_HEADER
 
 _UNSENT = (httpcore.ConnectError, httpcore.ConnectTimeout)
 _LINK_ERRORS = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException)
@@ -37,22 +39,30 @@ class HttpPeer:
 
     def _request(self, method: str, path: str, call: Call) -> bytes:
         headers = {**self._headers, PATIENCE_HEADER: f"{call.allowed:.3f}"}
+        if call.on_event is not None:  # a server that cannot stream sends the response alone
+            headers["Accept"] = f"{EVENT_LINES}, application/json"
         try:
             with (
                 self._connections.borrow() as connection,
                 connection.request(method, self.label + path, headers, call) as response,
             ):
-                body = self._read(response)
+                body = self._read(response, call)
         except _LINK_ERRORS as error:
             raise self._link_fault(error) from error
         if response.status != 200:
             raise self._not_served(response, body)
         return body
 
-    def _read(self, response: httpcore.Response) -> bytes:
+    def _read(self, response: httpcore.Response, call: Call) -> bytes:
+        """The body, less the events before it, which are passed on as they come."""
         body = bytearray()
         for chunk in response.iter_stream():
+            searched = len(body)
             body += chunk
+            while call.on_event and is_event(body) and (end := body.find(b"\n", searched) + 1):
+                call.on_event(bytes(body[:end]))
+                del body[:end]
+                searched = 0
             if len(body) > MAX_BYTES:
                 reason = f"{self.label} sent more than {MAX_BYTES:,} bytes"
                 raise TransportError(reason, may_have_run=True)

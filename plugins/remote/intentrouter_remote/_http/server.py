@@ -3,7 +3,7 @@
 import select
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic, sleep
 from typing import Any
@@ -16,7 +16,9 @@ from waitress.task import ErrorTask, ThreadedTaskDispatcher, WSGITask
 from intentrouter import Router
 from intentrouter.plugin_kit import HttpAccess
 
-from .app import MAX_BYTES, MOST_WAITING, TOO_LARGE, App, refusal_body
+from .._proxy import MAX_BYTES
+from .app import TOO_LARGE, App, refusal_body
+from .execution import MOST_WAITING, ON_HANG_UP, Execution
 
 _SENDING_SECONDS = 10
 _SPARE_CONNECTIONS = 400  # for /health and for refusals, when the line is full
@@ -43,6 +45,15 @@ class _JsonErrorTask(ErrorTask):
 
 
 class _Task(WSGITask):
+    def get_environment(self) -> Any:
+        channel: Any = self.channel
+        return {**super().get_environment(), ON_HANG_UP: channel.on_hang_up}
+
+    def finish(self) -> None:
+        channel: Any = self.channel
+        channel.on_hang_up(lambda: None)  # an idle connection must not keep its last call alive
+        super().finish()
+
     def build_response_header(self) -> bytes:
         """Idle connections must not use up the limit, beyond which /health would wait too."""
         server: Any = self.channel.server
@@ -54,6 +65,17 @@ class _Task(WSGITask):
 class _Channel(HTTPChannel):
     task_class = _Task
     error_task_class = _JsonErrorTask
+    _tell_hang_up: Callable[[], None] | None = None
+
+    def on_hang_up(self, callback: Callable[[], None]) -> None:
+        self._tell_hang_up = callback
+        if not self.connected:
+            callback()
+
+    def handle_close(self) -> None:
+        super().handle_close()
+        if callback := self._tell_hang_up:
+            callback()
 
 
 class _GrowingDispatcher(ThreadedTaskDispatcher):
@@ -75,15 +97,16 @@ def serving(
 ) -> Iterator[None]:
     """Serve in the background. On the way out, every request gets an answer or a refusal."""
     connections: dict[int, Any] = {}
-    app = App(router, access, threads)
+    execution = Execution(router, threads)
     server: Any = create_server(
-        app,
+        App(execution, access),
         map=connections,
         sockets=[listener],
         threads=0,
         ident="intentrouter",
         max_request_body_size=MAX_BYTES + 1,  # waitress reads a body before the application runs
         connection_limit=threads + MOST_WAITING + _SPARE_CONNECTIONS,
+        outbuf_high_watermark=1 << 18,  # beyond it, a slow reader slows a stream
         channel_request_lookahead=1,  # so it notices a host that has hung up
         asyncore_use_poll=True,
         clear_untrusted_proxy_headers=False,  # the application looks for them
@@ -95,7 +118,7 @@ def serving(
     try:
         yield
     finally:
-        app.stop_admitting()
+        execution.stop_admitting()
         router.close()
         _see_clients_off(server)
         server.task_dispatcher.shutdown()

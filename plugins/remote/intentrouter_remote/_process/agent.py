@@ -24,12 +24,13 @@ from intentrouter import (
 )
 
 from .. import _arguments as arguments
+from .._events import load_event
 from .._overload import Patience
-from .._proxy import GRACE, OutOfTime, Proxy
+from .._proxy import GRACE, Cancellation, Cancelled, Proxy, note_cut_short
 from .._replies import dump_reply
 from . import loading
 from .channel import Frame
-from .child import Child, Gone
+from .child import Child, Errand, Gone
 from .logs import log_levels
 from .pool import Pool, held_above
 
@@ -75,7 +76,7 @@ class ProcessAgent(Proxy):
                 f"Importing {self._setup['agent']!r} starts a ProcessAgent, so each child would "
                 'start another. Put that code under `if __name__ == "__main__":`.'
             )
-        super().on_start()
+        self._unbound = self.context
         overrides = {
             "config": wire.to_dict(self._unbound.config, converter=self._converter),
             "context_scope": self.definition.context_scope.value,
@@ -122,18 +123,21 @@ class ProcessAgent(Proxy):
 
     def _call(self, context: AgentContext, env: IntentEnvelope) -> AgentResponse:
         pool, frame, intent = self._pool(), None, env.intent
-        patience = Patience(pool.pace, intent, context.time_left(), lambda: self._awaited(context))
+        cancellation = Cancellation(context)
+        patience = Patience(
+            pool.pace, intent, context.time_left(), lambda: not cancellation.has_come()
+        )
         while frame is None:
             child = pool.take(patience)
             try:
                 # One that is gone got nothing, so another may take the call.
                 with suppress(Gone), pool.pace.timing(intent):
-                    frame = self._call_child(child, context)
+                    frame = self._call_child(child, context, cancellation)
             finally:
                 pool.give_back(child)
         response = self._load(frame.body)
-        if frame.number:  # the agent saw that it was stopping, which plugins ask of this attempt
-            context.is_stopping()
+        if frame.number:  # the agent saw that it was stopping
+            note_cut_short(context)
         if frame.kind == "done":
             return response
         context.adopt(response)
@@ -143,22 +147,25 @@ class ProcessAgent(Proxy):
             raise RequestAborted(response.error)
         raise UnrecoverableError("The agent has failed for good in its child process.")
 
-    def _awaited(self, context: AgentContext) -> bool:
-        return not context.is_stopping() or self._unbound.is_stopping()
-
-    def _call_child(self, child: Child, context: AgentContext) -> Frame:
-        if not self._awaited(context):
-            raise OutOfTime("its caller stopped waiting before a worker came free")
+    def _call_child(self, child: Child, context: AgentContext, cancellation: Cancellation) -> Frame:
+        if cancellation.has_come():
+            raise Cancelled(may_have_run=False)
         envelope = context.forward()
         seconds = envelope.routing.deadline
         expires = inf if seconds is None else monotonic() + seconds + GRACE
         held = (*held_above.get(), child)
         answerer = partial(self._answer, context, envelope, held)
-        return child.call(self._dump(envelope), expires, answerer)
+        message, streamed = self._dump(envelope), context.is_streaming()
+        return child.call(Errand(message, expires, streamed, cancellation.has_come, answerer))
 
     def _answer(
         self, context: AgentContext, call: IntentEnvelope, held: tuple[Child, ...], question: Frame
     ) -> tuple[str, str]:
+        if question.kind == "event":
+            event = load_event(question.body)
+            if event.attempt == call.metadata.request_id:  # else from a thread of an earlier call
+                context.publish(event.data)
+            return "reply", "null"
         if question.kind == "feature":
             return "reply", json.dumps(context.has_feature(json.loads(question.body)))
         follow_up = wire.load_envelope(question.body)

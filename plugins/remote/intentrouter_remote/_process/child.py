@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from math import inf
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from intentrouter import LifecycleError, ShutdownReason
 
@@ -30,7 +30,15 @@ _PROGRAM = (
     "from intentrouter_remote._process.guest import main; main(*map(int, sys.argv[1:]))"
 )
 
-Answerer = Callable[[Frame], tuple[str, str]]  # gives the kind and the body of a reply
+
+class Errand(NamedTuple):
+    """A call, and what its caller does for the child meanwhile."""
+
+    message: str
+    expires: float
+    streamed: bool
+    is_cancelled: Callable[[], bool]
+    answer: Callable[[Frame], tuple[str, str]]  # gives the kind and the body of a reply
 
 
 class Gone(Exception):
@@ -60,7 +68,8 @@ class Child:
             ours.pop_all()
         self._calls, self._side = channels
         self._lock = threading.Lock()
-        self._answerer: Answerer | None = None
+        self._errand: Errand | None = None
+        self._number = self._last_cancelled = 0  # of the calls
         self._ended = threading.Event()
         self.timed_out = False
         self.expires = inf
@@ -72,22 +81,25 @@ class Child:
     def ended(self) -> bool:
         return self._ended.is_set()
 
-    def call(self, message: str, expires: float, answerer: Answerer) -> Frame:
-        """Have it handle an envelope. `answerer` answers its questions meanwhile."""
-        self.expires, self._answerer = expires, answerer
+    def call(self, errand: Errand) -> Frame:
+        """Have it handle an envelope."""
+        with self._lock:
+            self.expires, self._errand = errand.expires, errand
+            self._number += 1
         try:
-            self._send("call", message)
+            self._send("stream" if errand.streamed else "call", errand.message, self._number)
             while (frame := self._receive()).kind not in ("done", "failed", "aborted"):
-                reply = answerer(frame)
-                with suppress(OSError):  # the next receive says why
-                    self._calls.send(*reply)
+                reply = errand.answer(frame)
+                if frame.kind != "event":
+                    with suppress(OSError):  # the next receive says why
+                        self._calls.send(*reply)
         except BaseException:
             self.retiring = True
             self.expires = 0  # it is out of step with its caller
             raise
         finally:
             with self._lock:
-                self._answerer = None
+                self._errand = None
         self.expires, self.has_served = inf, True
         return frame
 
@@ -109,16 +121,16 @@ class Child:
 
     def hurry(self, seconds_for_a_call: float) -> None:
         """Bound whatever it is doing."""
-        allowed = _STOP_SECONDS if self._answerer is None else seconds_for_a_call
+        allowed = _STOP_SECONDS if self._errand is None else seconds_for_a_call
         allowed = _SECONDS_TO_FINISH_A_START if self.starting else allowed
         self.expires = min(self.expires, monotonic() + allowed)
 
     def close(self) -> None:
         self._calls.close()
 
-    def _send(self, kind: str, body: str) -> None:
+    def _send(self, kind: str, body: str, number: int = 0) -> None:
         try:
-            self._calls.send(kind, body)
+            self._calls.send(kind, body, number)
         except OSError:
             raise Gone from None
 
@@ -150,6 +162,7 @@ class Child:
                         break
                     if not self.retiring and is_stopping():
                         self._wrap_up()
+                    self._pass_on_a_cancellation()
             if not self.timed_out:
                 with suppress(subprocess.TimeoutExpired):  # its links close just before it ends
                     self._process.wait(0.5)
@@ -175,22 +188,29 @@ class Child:
         elif frame.kind == "save":
             self._side.send("reply", save(frame.body), frame.number)
         else:
-            arguments = (frame, self._answerer)
+            arguments = (frame, self._errand)
             threading.Thread(None, self._answer, "intentrouter-ask", arguments, daemon=True).start()
 
-    def _answer(self, frame: Frame, answerer: Answerer | None) -> None:
+    def _answer(self, frame: Frame, errand: Errand | None) -> None:
         """For the agent's own threads. The child reads null as "that call is over"."""
         reply = ("reply", "null")
         try:
-            reply = answerer(frame) if answerer else reply
+            reply = errand.answer(frame) if errand else reply
         finally:
             with suppress(OSError):
                 self._side.send(*reply, frame.number)
 
+    def _pass_on_a_cancellation(self) -> None:
+        with self._lock:
+            errand, number = self._errand, self._number
+        if errand and number != self._last_cancelled and errand.is_cancelled():
+            self._last_cancelled = number
+            self._side.send("cancel", number=number)
+
     def _wrap_up(self) -> None:
         """Let a call under way see `is_stopping()`. The child takes no other after that."""
         with self._lock:
-            if self._answerer is None:
+            if self._errand is None:
                 return
             self.retiring = True
         self._side.send("wrap_up")

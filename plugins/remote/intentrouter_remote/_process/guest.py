@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,9 +22,11 @@ from intentrouter import (
     BaseAgent,
     ErrorCode,
     ErrorInfo,
+    Event,
     IntentContext,
     IntentEnvelope,
     LifecycleError,
+    Listener,
     Router,
     WireError,
     hookimpl,
@@ -31,6 +34,7 @@ from intentrouter import (
 )
 from intentrouter.plugin_kit import Attempt, Request
 
+from .._events import dump_event
 from .._proxy import TransportError
 from .._replies import dump_reply, wants_typed_answer
 from . import loading
@@ -41,6 +45,7 @@ _AGENT_METHODS = ("handle_intent", "on_start", "on_pause", "on_resume", "on_erro
 _CALL_OVER = AgentResponse.failure(
     ErrorInfo(ErrorCode.CANCELLED, "Cancelled: the call that emitted this has ended.")
 )
+_NOT_AWAITED = ErrorInfo(ErrorCode.CANCELLED, "Cancelled: nobody waits for the answer any more.")
 
 
 def main(call_descriptor: int, side_descriptor: int) -> None:
@@ -70,6 +75,8 @@ class Guest:
         self._asking: dict[int, queue.SimpleQueue[Frame]] = {}
         self._handlers_turn = threading.Lock()  # on the call channel
         self._attempt: Attempt | None = None
+        self._call: tuple[int, Listener] = (0, Listener())  # by its number
+        self._last_cancelled = 0
         self._order: Frame | None = None
         self._context: IntentContext | None = None
         self._include_secrets: bool = setup["include_secrets"]
@@ -115,8 +122,8 @@ class Guest:
 
     def _obey(self, order: Frame) -> tuple[str, str, int]:
         router = self._router
-        if order.kind == "call":
-            return self._handle(wire.load_envelope(order.body))
+        if order.kind in ("call", "stream"):
+            return self._handle(order)
         try:
             (router.pause if order.kind == "pause" else router.resume)(self._name)
         except LifecycleError as error:
@@ -125,15 +132,20 @@ class Guest:
             return "failed", json.dumps(str(error)), 0
         return "done", "null", 0
 
-    def _handle(self, envelope: IntentEnvelope) -> tuple[str, str, int]:
+    def _handle(self, order: Frame) -> tuple[str, str, int]:
         """The frame's number tells whether the agent saw that it was stopping."""
-        envelope, exact = wants_typed_answer(envelope)
+        envelope, exact = wants_typed_answer(wire.load_envelope(order.body))
+        publish = partial(self._publish, envelope.metadata.request_id)
+        listener = Listener(publish if order.kind == "stream" else None)
+        self._call = (order.number, listener)
+        self._heed_a_cancellation()
         self._context = envelope.context
-        response, kind = self._router.route(envelope), "done"
+        response, kind = self._router.route(envelope, listener=listener), "done"
         attempt = self._attempt
         if attempt is not None and (abort := attempt.request.aborted):
             response = response.attempts[-1]  # what the agent itself answered
-            kind = "aborted" if response.error is abort else kind
+            if response.error is abort and abort is not _NOT_AWAITED:
+                kind = "aborted"
         if response.ok and not (exact or response.follow_ups or response.metadata.extra):
             # The parent stamps it anew, and the stamps are most of the wire's work.
             response = AgentResponse.success(response.payload, usage=response.usage)
@@ -150,9 +162,27 @@ class Guest:
                 if frame.kind == "wrap_up":  # closing is what makes `is_stopping()` true
                     self._wrapping_up = True
                     threading.Thread(target=self._router.close, daemon=True).start()
+                elif frame.kind == "cancel":
+                    self._last_cancelled = frame.number
+                    self._heed_a_cancellation()
                 else:
                     self._asking.pop(frame.number).put(frame)
         os._exit(1)
+
+    def _heed_a_cancellation(self) -> None:
+        """It comes on the other channel, so it may be ahead of its call, or behind its end."""
+        number, listener = self._call
+        if number == self._last_cancelled:
+            listener.cancel(_NOT_AWAITED)
+
+    def _publish(self, request_id: str, event: Event) -> None:
+        event = attrs.evolve(event, attempt=request_id)  # the parent gives it its own attempt's id
+        if (line := dump_event(event, self._converter)) is None:
+            return
+        if threading.current_thread() is threading.main_thread():
+            self._calls.send("event", line)
+        else:  # the parent's caller may be busy with a follow-up
+            self._ask("event", line)
 
     @hookimpl
     def intentrouter_admit_attempt(self, attempt: Attempt) -> None:

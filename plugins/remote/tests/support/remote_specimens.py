@@ -17,6 +17,7 @@ from intentrouter import (
     AgentDefinition,
     AgentResponse,
     BaseAgent,
+    Capability,
     ErrorInfo,
     IntentContext,
     IntentEnvelope,
@@ -38,8 +39,9 @@ def note(path, text):
 
 @agent("do.*", context_scope="full")
 def doer(env, context):
-    """Does what the intent's last word says."""
-    return DEEDS[env.intent.name.removeprefix("do.")](env, context)
+    """Does what the intent's last word names: a function here, or one of DEEDS."""
+    deed = env.intent.name.removeprefix("do.")
+    return (DEEDS.get(deed) or globals()[deed])(env, context)
 
 
 def look(env, context):
@@ -134,6 +136,40 @@ def abort(env, context):
     raise RequestAborted(ErrorInfo("ENOUGH", "No more."))
 
 
+def narrate(env, context):
+    context.publish("first")
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(context.publish, {"from": "a thread\n"}).result()
+    context.publish({"a set"})
+    context.emit_intent("aside")
+    context.publish(None)
+    return context.is_streaming()
+
+
+def announce_and_hold(env, context):
+    context.publish("begun")
+    return hold(env, context)
+
+
+def hold_and_report(env, context):
+    hold(env, context)
+    note(Path(env.payload).with_name("report"), context.is_stopping())
+
+
+def flood(env, context):
+    for number in range(env.payload["count"]):
+        note(env.payload["log"], number)
+        context.publish([number, "x" * env.payload["size"]])
+
+
+def until_cancelled(env, context):
+    """Leaves the file when it has begun, and a second line in it when it has been told."""
+    context.publish("begun")
+    context.add_usage(TokenUsage(input_tokens=7))
+    until_stopping(env, context)
+    note(env.payload, "told")
+
+
 def crash(env, context):
     raise RuntimeError("the password is hunter2")
 
@@ -154,12 +190,6 @@ DEEDS = {
     "feature": lambda env, context: context.has_feature(env.payload),
     "settings": lambda env, context: [dict(context.config), context.service("db")],
     "log": lambda env, context: context.logger.info("Got %s", env.payload),
-    **{
-        deed.__name__: deed
-        for deed in (look, plan, hold, until_stopping, hog, shell_out, chatter, fan_out)
-    },
-    **{deed.__name__: deed for deed in (work, press_on, emit_everywhere, abort)},
-    **{deed.__name__: deed for deed in (crash, break_down, bulk_at_stop, emit_as)},
 }
 
 
@@ -196,6 +226,19 @@ def pong(env, context):
 @agent("whose")
 def tenant_teller(env):
     return env.context.tenant_id
+
+
+@agent("aside")
+def whisperer(env, context):
+    context.publish("aside")
+
+
+@agent(
+    Capability("ticket", when={"label.name": ["bug", "crash"]}, examples=["it crashed"]),
+    Capability("ticket", when={"label.name": "bug", "urgent": True}),
+)
+def fixer(env, context):
+    return list(context.capability.when)
 
 
 @agent("set")
@@ -292,7 +335,7 @@ class Counter(BaseAgent):
         return AgentResponse.success(self.count)
 
 
-HELPERS = [sold_out, in_stock, nester, looper, setter, tenant_teller]
+HELPERS = [sold_out, in_stock, nester, looper, setter, tenant_teller, whisperer]
 
 
 def grant_shop(feature, context):
@@ -302,7 +345,7 @@ def grant_shop(feature, context):
 def make_router():
     """What a server or a worker serves."""
     router = Router(
-        [doer, orderer, *HELPERS, Counter()],
+        [doer, orderer, fixer, *HELPERS, Counter()],
         has_feature=grant_shop,
         routes={"price": RoutingOptions(strategy="fallback")},
         config={"agents": {"counter": {"config": {"diary": os.environ["RIG_DIARY"]}}}},
