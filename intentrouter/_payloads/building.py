@@ -20,9 +20,10 @@ def payload_builder(
 
     Raises `RegistrationError` if `type_`, or any type nested in it, cannot be built.
     """
-    from .hints import name_of
+    from .hints import made_hashable, name_of
     from .hooks import hook_for  # only typed payloads pay for these imports
 
+    type_ = made_hashable(type_)
     if forbid_extra:
         converter = converter.copy(forbid_extra_keys=True)
     try:

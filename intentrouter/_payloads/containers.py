@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .._values.errors import RegistrationError
@@ -109,14 +110,21 @@ def mapping_hook(type_: Any, converter: "Converter") -> Hook:
 def _built_key(key: Any, hook: Hook, type_: Any) -> Any:
     """JSON has only strings for keys, so here alone "7" is the JSON form of 7."""
     try:
-        return hook(key, type_)
-    except PayloadError as error:
         try:
-            if json.dumps(parsed := json.loads(key)) == key:
-                return hook(parsed, type_)
-        except (TypeError, ValueError):
-            pass
+            return hook(key, type_)
+        except PayloadError:
+            if (parsed := _parsed_key(key)) is key:
+                raise
+            return hook(parsed, type_)
+    except PayloadError as error:
         raise PayloadError([((), f"as a key, {message}") for _, message in error.faults]) from None
+
+
+def _parsed_key(key: Any) -> Any:
+    with suppress(TypeError, ValueError):
+        if json.dumps(parsed := json.loads(key)) == key:
+            return parsed
+    return key
 
 
 def _require_hashable(item: Any, type_: Any) -> None:

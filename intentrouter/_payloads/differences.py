@@ -4,6 +4,7 @@ from collections import abc
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from enum import Enum
 from functools import lru_cache
 from typing import Any, TypeVar, get_args
 
@@ -110,11 +111,12 @@ def _mentions(type_: Any, wanted: tuple[Any, ...]) -> bool:
 
 
 def _is_equal(sent: Any, built: Any) -> bool:
-    # A class without a plain `==`, such as an array's, is taken at its hooks' word.
+    if isinstance(sent, datetime) and isinstance(built, datetime):
+        # `==` fails between two zones in the hour that repeats when the clocks go back.
+        return sent == built or sent.isoformat() == built.isoformat()
     cls: Any = type(sent)
-    if cls.__eq__ is not object.__eq__:
-        with suppress(TypeError, ValueError):
-            if isinstance(sent, datetime):  # `==` fails between zones in the hour that repeats
-                return isinstance(built, datetime) and not sent - built
+    if cls.__eq__ is not object.__eq__ or isinstance(sent, Enum):
+        with suppress(ValueError):
             return bool(sent == built)
+    # A class without a plain `==`, such as an array's, is taken at its hooks' word.
     return cls is type(built)

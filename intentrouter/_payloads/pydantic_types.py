@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
@@ -38,9 +39,11 @@ def is_for_pydantic(type_: Any) -> bool:
 
 def _can_adapt(type_: Any) -> bool:
     """Pydantic may be absent, or may not know a class inside, such as one of attrs."""
+    if find_spec("pydantic") is None:
+        return False
     try:
         adapter_for(type_)
-    except (ImportError, TypeError, RuntimeError, NameError):
+    except (TypeError, RuntimeError, NameError):
         return False
     return True
 

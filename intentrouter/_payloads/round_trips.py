@@ -7,7 +7,7 @@ again here and compared.
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from .._values.errors import RegistrationError, WireError
 from . import hints
@@ -16,7 +16,7 @@ from .building import payload_builder
 from .containers import ORDERED
 from .differences import first_difference
 from .faults import Fault, PayloadError
-from .fields import ABSENT, as_mapping, fields_of
+from .fields import ABSENT, Field, as_mapping, fields_of
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -145,20 +145,25 @@ def _computed_keys(cls: Any) -> list[str]:
 def _unset_fields(value: Any) -> Iterator[str]:
     """The fields that hold what their class would give them anyway."""
     cls: type = type(value)
-    if not hints.is_model(cls):
-        yield from (
-            name for name, default in _defaults(cls) if getattr(value, name, None) is default
-        )
-        return
-    for name, field in hints.pydantic_fields(cls).items():
-        if name not in value.model_fields_set:
+    for field in _fields_but_tags(cls):
+        held = getattr(value, field.name, ABSENT)
+        if not hints.is_model(cls):
+            if held is field.default:
+                yield field.name
+        elif field.name not in value.model_fields_set:
+            info = hints.pydantic_fields(cls)[field.name]
             with suppress(ValueError):  # a factory that needs the other fields
-                if getattr(value, name, ABSENT) == field.get_default(call_default_factory=True):
-                    yield name
+                if held == info.get_default(call_default_factory=True):
+                    yield field.name
 
 
 @lru_cache(maxsize=512)
-def _defaults(cls: Any) -> list[tuple[str, Any]]:
+def _fields_but_tags(cls: type) -> list[Field]:
+    """A Literal of one value tells a union's members apart, so it is written even if unset."""
     with suppress(RegistrationError):
-        return [(field.name, field.default) for field in fields_of(cls)]
+        return [
+            field
+            for field in fields_of(cls)
+            if not (hints.is_literal(field.type_) and len(get_args(field.type_)) == 1)
+        ]
     return []

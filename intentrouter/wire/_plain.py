@@ -1,6 +1,7 @@
 """Turning any value into the dicts, lists and scalars that JSON can hold."""
 
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from math import isfinite
 from typing import TYPE_CHECKING, Any
@@ -91,7 +92,8 @@ class Simplifier:
                 return self._copy(form(value), room)
         if isinstance(value, Mapping):
             return self._copy_mapping(value, room)
-        if isinstance(value, list | tuple):
+        # The converter would write a deque's instances without their being read back.
+        if isinstance(value, list | tuple) or (self._exact and cls is deque):
             return self._copy_list(value, room)
         written = self._copy(self._convert(value), room)
         return self._read_back(value, written, room) if self._exact else written
@@ -111,7 +113,7 @@ class Simplifier:
                 raise
         return copy
 
-    def _copy_list(self, items: list[Any] | tuple[Any, ...], room: int) -> list[Any]:
+    def _copy_list(self, items: Iterable[Any], room: int) -> list[Any]:
         if room <= 0:
             raise Fault(too_deep(self._max_nesting))
         copy = []

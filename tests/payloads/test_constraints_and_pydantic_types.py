@@ -97,6 +97,11 @@ def test_a_bound_holds_in_every_sort_of_class_and_container():
         assert list(faults(send(type_, [0]))) == ["$[0]"]
 
 
+def test_a_bound_holds_for_a_key_and_at_the_top():
+    counts = dict[Annotated[int, ["unhashable"], Ge(1)], int]
+    assert faults(send(counts, {"0": 1})) == {"$['0']": "as a key, expected at least 1"}
+
+
 def test_a_bound_does_not_make_its_type_lax():
     assert not send(Annotated[int, Field(ge=1)], "3").ok
 

@@ -2,10 +2,12 @@
 
 import json
 import pickle
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import InitVar, dataclass, field, make_dataclass
-from datetime import date, datetime
-from typing import Annotated, Any, NewType
+from datetime import UTC, date, datetime
+from enum import Enum
+from typing import Annotated, Any, Literal, NewType
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -17,7 +19,9 @@ from pydantic.alias_generators import to_camel
 
 from intentrouter import IntentEnvelope, Router, WireError, agent, make_converter, wire
 
+Size = Enum("Size", ["S", "L"])
 DAY = date(2024, 5, 1)
+NOON = datetime(2024, 5, 1, 12)
 
 
 def model(type_, default, **options):
@@ -65,6 +69,14 @@ class Query:
     page_size: int = Field(10, validation_alias="pageSize")
 
 
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
 class Base(BaseModel):
     name: str = ""
 
@@ -100,6 +112,7 @@ ARRIVING = [
     pydantic.RootModel[dict[int, Closed]]({1: Closed(pageSize=5)}),
     holder(tuple[Query, Closed | None])((Query(pageSize=5), Closed(pageSize=5))),
     Swapped(a=1, b=2),
+    holder(tuple[Cat | Dog, Camel])((Dog(), Camel(pageSize=5))),
     model(str, "", exclude=True)(),
     holder(Annotated[bytes, pydantic.EncodedBytes(encoder=pydantic.Base64Encoder)])(b"\xff"),
 ]
@@ -112,6 +125,8 @@ CHANGING = [
     (holder(date | str)(DAY), "$.payload.it"),
     (holder(list[int] | set[int])({1}), "$.payload.it"),
     (Price(5), "$.payload.cents"),
+    (model(Size, Size.S, exclude=True)(it=Size.L), "$.payload.it"),
+    (model(datetime, NOON, exclude=True)(it=NOON.replace(tzinfo=UTC)), "$.payload.it"),
     (Numbered(), "$.payload.id"),
 ]
 
@@ -139,8 +154,9 @@ def test_an_answer_that_would_change_is_refused_only_if_it_is_to_be_built(value,
     assert caught.value.path == path
 
 
-def test_to_dict_writes_for_show_unless_it_is_asked_to_be_exact():
-    payload = {"logins": [model(pydantic.SecretStr, ...)(it="s3cret")]}
+@pytest.mark.parametrize("container", [list, tuple, deque])
+def test_to_dict_writes_for_show_unless_it_is_asked_to_be_exact(container):
+    payload = {"logins": container([model(pydantic.SecretStr, ...)(it="s3cret")])}
     assert wire.to_dict(payload) == {"logins": [{"it": "**********"}]}
     with pytest.raises(WireError, match=r"\$\.logins\[0\]\.it"):
         wire.to_dict(payload, exact=True)

@@ -39,7 +39,7 @@ def test_generated_values_are_seen_alike_in_a_child_or_fail_before_it_runs(recor
                 )
             outcomes[remote.ok] += 1
     record_property("outcomes", dict(outcomes))
-    assert outcomes[True] > 0 < outcomes[False]
+    assert set(outcomes) == {True, False}
 
 
 @pytest.fixture(scope="module")
