@@ -69,33 +69,44 @@ def write_tree(out: Output, response: AgentResponse, note: str = "") -> None:
 
 def _tree_lines(out: Output, root: AgentResponse) -> Iterator[str]:
     branch, last_branch, trunk, arrow = _UNICODE if out.is_unicode else _ASCII
-    pending = [(root, False, "", "")]
+    pending: list[tuple[AgentResponse, str | None, str, str]] = [(root, None, "", "")]
     while pending:
-        response, is_attempt, lead, indent = pending.pop()
+        response, which_try, lead, indent = pending.pop()  # None for a request's own line
         stamp, error = response.metadata, response.error
         apart = _shows_attempts(response)
-        children = response.attempts if apart else response.follow_ups
-        title = [] if is_attempt else [printable(str(stamp.intent))]
+        children = (
+            list(_tries(response)) if apart else [(each, None) for each in response.follow_ups]
+        )
+        title = [printable(str(stamp.intent))] if which_try is None else []
         if stamp.agent is not None and not apart:
             title += [arrow, out.style(printable(stamp.agent), fg="cyan")]
+        if which_try:
+            title.append(out.style(which_try, dim=True))
         if error is None:
             outcome = out.style("ok", fg="green")
         else:
             outcome = out.style(printable(error.code), fg="red")
         time = out.style(duration(stamp.duration), dim=True)
         yield f"{lead}{' '.join(title)}  {outcome}  {time}"
-        if error is not None and not any(_has_message(each, error.message) for each in children):
+        if error is not None and not any(_has_message(each, error.message) for each, _ in children):
             margin = indent + (trunk if children else "   ")
             for line in wrap(printable(error.message), out.width - len(margin)):
                 yield margin + line
-        for index, child in enumerate(reversed(children)):
+        for index, (child, label) in enumerate(reversed(children)):
             joint, below = (branch, trunk) if index else (last_branch, "   ")
-            pending.append((child, apart, indent + joint, indent + below))
+            pending.append((child, label, indent + joint, indent + below))
+
+
+def _tries(response: AgentResponse) -> Iterator[tuple[AgentResponse, str | None]]:
+    """Every try of every candidate, with its number if that agent was retried."""
+    for attempt in response.attempts:
+        for number, each in enumerate((*attempt.retried, attempt), start=1):
+            yield each, f"(try {number})" if attempt.retried else ""
 
 
 def _shows_attempts(response: AgentResponse) -> bool:
-    """A sole attempt that gave the answer shares its request's line."""
-    if len(response.attempts) != 1:
+    """A sole attempt that gave the answer at its first try shares its request's line."""
+    if len(response.attempts) != 1 or response.attempts[0].retried:
         return bool(response.attempts)
     (attempt,) = response.attempts
     return attempt.metadata.agent != response.metadata.agent or attempt.error is not response.error
