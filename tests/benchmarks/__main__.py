@@ -4,7 +4,7 @@ import importlib
 import platform
 import sys
 
-PARTS = ["core", "journal", "remote"]
+PARTS = ["core", "journal", "remote", "resilience"]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):
