@@ -10,6 +10,7 @@ from intentrouter import AgentDefinition, AgentResponse, BaseAgent, ErrorInfo, I
 
 PATIENCE = 60
 DOWN = ErrorInfo("DOWN", "The provider is down.", retryable=True)
+LOST = ErrorInfo("TRANSPORT_ERROR", "No answer.", details={"may_have_run": True})
 
 
 def throttled(seconds):

@@ -6,6 +6,7 @@ from itertools import permutations
 import pytest
 from resilience_rigs import (
     DOWN,
+    LOST,
     PATIENCE,
     Gate,
     Scripted,
@@ -93,7 +94,7 @@ def test_the_most_specific_breaker_applies_in_any_order(make_router, order):
     [
         (OSError(), {}, {}),
         (DOWN, {}, {}),
-        (ErrorInfo("TRANSPORT_ERROR", "Lost.", details={"may_have_run": True}), {}, {}),
+        (LOST, {}, {}),
         (hang, {"timeout": 0.01}, {}),
         (hang, {}, {"timeout": 0.01}),
     ],

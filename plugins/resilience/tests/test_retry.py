@@ -3,12 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise, permutations
 
 import pytest
-from resilience_rigs import DOWN, PATIENCE, Scripted, code, codes, hang, throttled
+from resilience_rigs import DOWN, LOST, PATIENCE, Scripted, code, codes, hang, throttled
 
 from intentrouter import ErrorInfo, agent, hookimpl
 from intentrouter_resilience import CircuitBreaker, RateLimit, Retry
 
-LOST = ErrorInfo("TRANSPORT_ERROR", "No answer.", details={"may_have_run": True})
 UNSENT = ErrorInfo("AGENT_TIMEOUT", "No connection.", details={"may_have_run": False})
 
 
