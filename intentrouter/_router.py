@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import attrs
 
-from ._agents.adapters import AgentProtocol, as_base_agent, origin_of
+from ._agents.adapters import AnyAgent, as_base_agent, origin_of
 from ._agents.base import BaseAgent
 from ._agents.registry import Registry
 from ._check import (
@@ -61,7 +61,7 @@ class Router:
 
     def __init__(
         self,
-        agents: Iterable[AgentProtocol] = (),
+        agents: Iterable[AnyAgent] = (),
         *,
         plugins: Iterable[object] = (),
         routes: Mapping[str, RoutingOptions] | None = None,
@@ -216,7 +216,7 @@ class Router:
         """The agents that are registered at this moment, by name."""
         return self._registry.agents()
 
-    def register(self, agent: AgentProtocol, *, parent: AgentProtocol | str | None = None) -> None:
+    def register(self, agent: AnyAgent, *, parent: AnyAgent | str | None = None) -> None:
         """Add an agent, and start it if the router has started. It stops when its parent does."""
         adapted = as_base_agent(agent)
         definition = adapted.definition
@@ -381,5 +381,5 @@ def _plugin_object(what: str, value: object) -> object:
     return value
 
 
-def _name_of(parent: AgentProtocol | str) -> str:
+def _name_of(parent: AnyAgent | str) -> str:
     return parent if isinstance(parent, str) else as_base_agent(parent).definition.name

@@ -32,6 +32,8 @@ class EventBuffer(Listener):
         self._room = threading.Condition(self._lock)
         self._wake_reader: Callable[[], object] | None = None
         self._outcome: AgentResponse | BaseException | None = None
+        self._is_left = False
+        self.reader_thread: int | None = None  # that of an async reader's loop
 
     def run(self, route: Callable[[Listener], AgentResponse]) -> None:
         try:
@@ -45,11 +47,13 @@ class EventBuffer(Listener):
                 self._outcome = outcome
             self._tell_reader()
 
-    def end_without_waiting(self) -> None:
-        """An agent is slow to stop. The response is what there is of the request so far."""
-        if self._outcome is None:
-            request = self._request
-            self.end(request.cut_off() if request else AgentResponse.failure(CANCELLED_BY_CALLER))
+    @property
+    def has_ended(self) -> bool:
+        return self._outcome is not None
+
+    def leave(self) -> None:
+        self._is_left = True
+        self.cancel()
 
     def take(self) -> Event | None:
         """The oldest event, if there is one."""
@@ -72,6 +76,9 @@ class EventBuffer(Listener):
             return True
 
     def response(self) -> AgentResponse:
+        if self._outcome is None and self._is_left:  # an agent is slow to stop: take what there is
+            request = self._request
+            self.end(request.cut_off() if request else AgentResponse.failure(CANCELLED_BY_CALLER))
         if self._outcome is None:
             raise LifecycleError(
                 "The stream has no response yet. Read its events to the end, or leave its block."
@@ -89,8 +96,13 @@ class EventBuffer(Listener):
             return True
 
     def _deliver(self, attempt: Attempt, event: Event) -> None:
-        if self._offer(attempt, event):
+        if self._offer(attempt, event) or not attempt.is_awaited:
             return
+        if threading.get_ident() == self.reader_thread:
+            raise LifecycleError(
+                "publish() would block the event loop that its reader needs. In an async agent, "
+                "await the publish() of the agent's own context, or of aio.current_context()."
+            )
         if self._wake_publishers not in attempt.cancel_callbacks:
             attempt.on_cancel(self._wake_publishers)
         with self._holding_up(attempt), self._lock:
@@ -129,9 +141,8 @@ class Stream:
 
     def __exit__(self, *exception: object) -> None:
         assert self._thread is not None
-        self.cancel()
+        self._buffer.leave()
         self._thread.join(GRACE)
-        self._buffer.end_without_waiting()
 
     def __iter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import attrs
 
-from ._agents.adapters import AgentProtocol
+from ._agents.adapters import AnyAgent
 from ._dispatch.isolation import copy_containers
 from ._plugins.rules import hookimpl
 from ._router import Router
@@ -30,7 +30,7 @@ class Harness:
     events, oldest first.
     """
 
-    def __init__(self, *agents: AgentProtocol, **router_arguments: Any) -> None:
+    def __init__(self, *agents: AnyAgent, **router_arguments: Any) -> None:
         self._stubs = _Stubs()
         self.emitted: list[IntentEnvelope] = self._stubs.emitted
         self.published: list[Event] = self._stubs.published

@@ -13,6 +13,7 @@ import pytest
 PIN = Path(__file__).with_name("public_api.txt")
 MODULES = [
     "intentrouter",
+    "intentrouter.aio",
     "intentrouter.hookspecs",
     "intentrouter.plugin_kit",
     "intentrouter.testing",
@@ -76,7 +77,7 @@ def test_importing_the_core_loads_no_optional_or_heavy_library():
     script = "import sys, intentrouter, intentrouter.wire; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
-    assert not {"cattrs", "click", "pydantic", "pytest", "rich"} & set(loaded)
+    assert not {"asyncio", "cattrs", "click", "pydantic", "pytest", "rich"} & set(loaded)
 
 
 if __name__ == "__main__":

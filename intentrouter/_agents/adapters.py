@@ -3,7 +3,7 @@
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CoroutineType
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, runtime_checkable
 
@@ -16,14 +16,14 @@ from .._values.errors import ErrorInfo
 from .._values.intents import IntentRef
 from .._values.response import AgentResponse
 from .._values.text import did_you_mean, type_name
-from .base import HANDLERS, BaseAgent
+from .base import HANDLERS, USE_ASYNC_BASE, BaseAgent
 from .context import current_context
 from .signatures import is_surplus_argument, takes_context
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
-_ticks = itertools.count(1)
+ticks = itertools.count(1)
 
 
 @runtime_checkable
@@ -36,6 +36,19 @@ class AgentProtocol(Protocol):
     def handle_intent(self, env: IntentEnvelope, /) -> AgentResponse: ...
 
 
+class AsyncAgent:
+    """What the agents of `intentrouter.aio` have in common, so that the core need not import it."""
+
+    definition: AgentDefinition
+
+    def _adapt(self) -> BaseAgent:
+        """The plain agent that a router calls in this one's place."""
+        raise NotImplementedError
+
+
+AnyAgent = AgentProtocol | AsyncAgent
+
+
 class FunctionAgent(Generic[Params, Result]):
     """What `@agent` returns: the function, still callable, with a definition."""
 
@@ -44,7 +57,7 @@ class FunctionAgent(Generic[Params, Result]):
         self.definition = definition
         self._function: Callable[..., Result] = function
         self._takes_context = takes_context(function, definition.name)
-        self._made_at = next(_ticks)
+        self._made_at = next(ticks)
 
     def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Result:
         return self._function(*args, **kwargs)
@@ -87,14 +100,39 @@ def agent(
     `input`, `output`, `forbid_extra`, `when` and `examples` apply to the capabilities that are
     given as names.
     """
+    typing = {"input": input, "output": output, "when": when, "examples": examples}
+    define = definer(capabilities, name, typing, definition_fields)
+
+    def decorate(function: Callable[Params, Result]) -> FunctionAgent[Params, Result]:
+        definition = define(function)
+        remedy = "Use @aio.agent, from intentrouter.aio, or make it a plain `def`."
+        if inspect.isasyncgenfunction(function):
+            remedy += " Send each part with `await context.publish(part)`."
+        checks.synchronous(f"Agent {definition.name!r}", function, remedy)
+        if inspect.isgeneratorfunction(function):
+            raise TypeError(
+                f"Agent {definition.name!r} is a generator. Send each part with "
+                "context.publish(), or return them all in a list."
+            )
+        return FunctionAgent(function, definition)
+
+    return decorate
+
+
+def definer(
+    capabilities: Sequence[Capability | IntentRef | str],
+    name: str | None,
+    typing: dict[str, Any],
+    definition_fields: dict[str, Any],
+) -> Callable[[Callable[..., Any]], AgentDefinition]:
+    """Check the arguments of one `@agent` line. What it returns gives a function's definition."""
     if not capabilities or callable(capabilities[0]):
         raise TypeError('@agent needs the intents that it serves, as in @agent("greet").')
-    typing = {"input": input, "output": output, "when": when, "examples": examples}
     typing["forbid_extra"] = definition_fields.pop("forbid_extra", False)
     if any(typing.values()) and all(isinstance(each, Capability) for each in capabilities):
         given = " and ".join(f"{field}=" for field, value in typing.items() if value)
         raise TypeError(f"Give {given} to each Capability(...) instead.")
-    if examples and sum(not isinstance(each, Capability) for each in capabilities) > 1:
+    if typing["examples"] and sum(not isinstance(each, Capability) for each in capabilities) > 1:
         raise TypeError("examples mean one intent. Give each Capability(...) its own instead.")
     served = [
         each if isinstance(each, Capability) else Capability(each, **typing)
@@ -104,18 +142,12 @@ def agent(
     for field in definition_fields:
         if field not in known:
             raise TypeError(f"@agent takes no {field!r}.{did_you_mean(field, known)}")
-    evaluated_at = next(_ticks)
+    evaluated_at = next(ticks)
 
-    def decorate(function: Callable[Params, Result]) -> FunctionAgent[Params, Result]:
+    def define(function: Callable[..., Any]) -> AgentDefinition:
         own_name = name if name is not None else getattr(function, "__name__", None)
         if own_name is None:
             raise TypeError(f"This {type_name(function)} has no name. Give @agent a name=.")
-        checks.synchronous(f"Agent {own_name!r}", function)
-        if inspect.isgeneratorfunction(function):
-            raise TypeError(
-                f"Agent {own_name!r} is a generator. Send each part with context.publish(), or "
-                "return them all in a list."
-            )
         source = inspect.unwrap(function, stop=inspect.isroutine)
         description = inspect.isroutine(source) and inspect.getdoc(source)
         fields = {"description": description or "", **definition_fields}
@@ -127,9 +159,9 @@ def agent(
             plain_name = getattr(function, "__name__", own_name)
             plain = AgentDefinition(plain_name, served, description=description or "")
             definition = _merged(lower.definition, definition, plain)
-        return FunctionAgent(function, definition)
+        return definition
 
-    return decorate
+    return define
 
 
 def _merged(
@@ -159,7 +191,7 @@ class _Adapter(BaseAgent):
                 setattr(self, name, getattr(wrapped, name))
 
 
-def as_base_agent(given: AgentProtocol) -> BaseAgent:
+def as_base_agent(given: AnyAgent) -> BaseAgent:
     kind = type_name(given)
     if isinstance(given, type):
         raise TypeError(f"{given.__name__} is a class. Register an instance: {given.__name__}().")
@@ -175,14 +207,21 @@ def as_base_agent(given: AgentProtocol) -> BaseAgent:
         raise TypeError(
             f"This {kind} is not an agent: it needs `definition = AgentDefinition(name, [...])`."
         )
+    if isinstance(given, AsyncAgent):
+        return given._adapt()
     adapted = given if isinstance(given, BaseAgent) else _Adapter(given)
     if getattr(adapted.handle_intent, "__func__", None) is BaseAgent.handle_intent:
         raise TypeError(f"This {kind} is not an agent: it needs a handle_intent(env) method.")
-    for name, parameters in HANDLERS.items():
-        handler = checks.synchronous(f"{kind}.{name}", getattr(adapted, name))
-        if not _accepts(handler, len(parameters)):
-            raise TypeError(f"{kind}.{name} must take ({', '.join(['self', *parameters])}).")
+    for name in HANDLERS:
+        checks.synchronous(f"{kind}.{name}", getattr(adapted, name), USE_ASYNC_BASE)
+    check_parameters(kind, adapted)
     return adapted
+
+
+def check_parameters(kind: str, agent: object) -> None:
+    for name, parameters in HANDLERS.items():
+        if not _accepts(getattr(agent, name), len(parameters)):
+            raise TypeError(f"{kind}.{name} must take ({', '.join(['self', *parameters])}).")
 
 
 def _accepts(handler: Callable[..., Any], count: int) -> bool:
@@ -203,7 +242,7 @@ def _function_accepts(function: Callable[..., Any], count: int) -> bool:
     return True
 
 
-def origin_of(given: AgentProtocol) -> str:
+def origin_of(given: AnyAgent) -> str:
     """Where the agent was written, for messages."""
     source: Any = given if hasattr(given, "__qualname__") else type(given)
     return f"{source.__module__}.{source.__qualname__}"

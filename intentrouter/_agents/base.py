@@ -27,6 +27,7 @@ HANDLERS = {
     "on_error": ["error", "env"],
     "on_stop": ["reason"],
 }
+USE_ASYNC_BASE = "Subclass aio.BaseAgent, from intentrouter.aio, or make it a plain `def`."
 
 
 class BaseAgent(Handler):
@@ -35,6 +36,7 @@ class BaseAgent(Handler):
     definition: AgentDefinition
     is_proxy: bool = False  # true for an agent that has its work done in another process
     _registered_as: Registration | None = None
+    _runs_on_loop = False  # true for the adapter of an async agent
 
     def __init__(self, definition: AgentDefinition | None = None) -> None:
         if definition is not None:
@@ -50,7 +52,7 @@ class BaseAgent(Handler):
                     "work in handle_intent(), or wrap calls with the intentrouter_handle hook."
                 )
         for name in HANDLERS:
-            checks.synchronous(f"{cls.__name__}.{name}", getattr(cls, name))
+            checks.synchronous(f"{cls.__name__}.{name}", getattr(cls, name), USE_ASYNC_BASE)
 
     def _handle_without_router(self, env: IntentEnvelope) -> AgentResponse:
         """Someone else called `handle()`: have the router set up an attempt, without hooks."""

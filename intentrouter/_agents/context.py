@@ -24,7 +24,7 @@ from .._values.request import routing_options
 from .._values.response import AgentResponse, TokenUsage
 
 if TYPE_CHECKING:
-    from .adapters import AgentProtocol
+    from .adapters import AnyAgent
 
 
 class MissingServiceError(IntentRouterError, KeyError):
@@ -111,7 +111,7 @@ class AgentContext:
             )
         registration.runtime.checkpoints.save(registration.name, json_object(state))
 
-    def register(self, agent: "AgentProtocol") -> None:
+    def register(self, agent: "AnyAgent") -> None:
         """Add an agent to the router as this one's child, so that it stops when this one does."""
         self._registration.runtime.register(agent, parent=self._registration.name)
 

@@ -54,6 +54,7 @@ class Registry:
         runtime.in_flight.forget_threads()
         runtime.table.forget_threads()
         runtime.workers.forget_threads()
+        runtime.waiting_threads.forget_threads()
         for registration in self._unstopped:
             registration.forget_threads()
 
@@ -221,7 +222,10 @@ class Registry:
                 registration.lifecycle.stop(
                     ShutdownReason.SYSTEM_SHUTDOWN, patience, checkpoint=True
                 )
+            if runtime.loop is not None:
+                runtime.loop.close()
             runtime.workers.close()
+            runtime.waiting_threads.close()
             hooks, runtime.hooks = runtime.hooks, Hooks()
             self._shut_down = True
             shutdown(hooks)

@@ -47,8 +47,10 @@ def _try(attempt: Attempt, plan: Plan) -> AgentResponse:
     """Run the attempt, and its agent again for as long as a plugin asks for that."""
     request = attempt.request
     while True:
-        # Only another thread can be left behind, so a timeout needs a worker.
-        response = run_attempt(attempt) if attempt.timeout is None else Waiter(request).run(attempt)
+        if attempt.timeout is None or attempt.registration.is_async:
+            response = run_attempt(attempt)
+        else:  # plain code can be left behind only on another thread
+            response = Waiter(request).run(attempt)
         end_attempt(attempt, response)
         if response.error is None or (delay := retry_delay(attempt, response)) is None:
             return response

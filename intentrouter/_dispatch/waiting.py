@@ -1,6 +1,7 @@
 """Running attempts on workers, and waiting no longer than their timeouts or the request allow."""
 
 import queue
+import threading
 from contextvars import Context, copy_context
 from functools import partial
 from heapq import heappop, heappush
@@ -28,7 +29,7 @@ class Waiter:
         self._request = request
         # Looked up now and not at import, since gevent may have patched it in between.
         self._inbox: queue.SimpleQueue[_Outcome | None] = queue.SimpleQueue()
-        request.inbox = self._inbox
+        request.inbox, request.waiting_thread = self._inbox, threading.get_ident()
         self.running: set[Attempt] = set()
         self._cutoffs: list[tuple[float, int, Attempt]] = []  # a heap, the earliest first
         self._give_up_at = inf
@@ -37,7 +38,8 @@ class Waiter:
         self.running.add(attempt)
         heappush(self._cutoffs, (attempt.cutoff, id(attempt), attempt))
         if attempt.response is None:  # else a plugin has refused or restored it: it needs no worker
-            workers = self._request.runtime.workers
+            runtime = self._request.runtime
+            workers = runtime.waiting_threads if attempt.registration.is_async else runtime.workers
             work = partial(_work, copy_context(), attempt)
             if workers.submit(attempt.registration, work, self._inbox.put):
                 return

@@ -136,7 +136,7 @@ class Lifecycle:
         """Data that cannot be read fails the agent. Any other fault may pass, so it waits."""
         registration, is_news = self._registration, not self.store_fault
         try:
-            state: dict[str, Any] | None = self._run(
+            state: dict[str, Any] | None = self.run_hook(
                 registration.runtime.checkpoints.load, registration.name
             )
         except BaseException as error:
@@ -249,7 +249,9 @@ class Lifecycle:
                 )
             if self._started:
                 on_stop = self._registration.agent.on_stop
-                whatever_happens.callback(self._or_log, "on_stop of", self._run, on_stop, reason)
+                whatever_happens.callback(
+                    self._or_log, "on_stop of", self.run_hook, on_stop, reason
+                )
             if self._saves_on_stop and cut_short:
                 self._log("is stopped without saving its state: a call is still running", WARNING)
             elif self._saves_on_stop and self._phase is not FAILED:
@@ -297,7 +299,7 @@ class Lifecycle:
     def _save_state(self) -> None:
         registration, step, with_text = self._registration, "on_pause", False
         try:
-            state = self._run(registration.agent.on_pause)
+            state = self.run_hook(registration.agent.on_pause)
             if state is not None:
                 step, with_text = "checking its state", True  # our own text, without values
                 state = json_object(state)
@@ -327,7 +329,7 @@ class Lifecycle:
         remedy: str = "",
     ) -> Any:
         try:
-            return self._run(function, *args)
+            return self.run_hook(function, *args)
         except BaseException as error:
             self._fail_by(error, f"{step} raised {self._describe(error)}.{remedy}", kind)
 
@@ -351,7 +353,7 @@ class Lifecycle:
                 f"{what} agent {self._registration.name!r} failed", error
             )
 
-    def _run(self, hook: Callable[..., Any], *args: Any) -> Any:
+    def run_hook(self, hook: Callable[..., Any], *args: Any) -> Any:
         """A hook belongs to its agent, not to the call that happened to set it off."""
         outer = in_lifecycle_hook.get()
         try:

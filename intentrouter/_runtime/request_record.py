@@ -70,6 +70,7 @@ class Request:
         self.response: AgentResponse | None = None
         self.cancelled = False  # nobody waits for the answer any more
         self.inbox: queue.SimpleQueue[Any] | None = None  # what its thread waits on
+        self.waiting_thread: int | None = None  # that thread, once it does
         self.started = perf_counter()
         self._started_on_clock = time()
 

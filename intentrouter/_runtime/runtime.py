@@ -1,7 +1,8 @@
 """The state that all of a router's requests and agents share."""
 
+import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .._matching.table import Table
 from .._values.enums import ContextScope
@@ -35,6 +36,12 @@ class Settings(NamedTuple):
     debug: bool = False
 
 
+class Loop(Protocol):
+    """The event loop of a router's async agents. `intentrouter.aio` makes it when one needs it."""
+
+    def close(self) -> None: ...
+
+
 class Runtime:
     def __init__(self, settings: Settings, table: Table, register: Callable[..., None]) -> None:
         self.id = new_id()
@@ -44,6 +51,9 @@ class Runtime:
         self.checkpoints: CheckpointStore = MemoryCheckpoints()
         self.hooks = Hooks()
         self.workers = Workers(settings.max_workers)
+        # For the two sides of async code to wait on. The limits on requests and hops bound them.
+        self.waiting_threads = Workers(sys.maxsize)
+        self.loop: Loop | None = None
         self.in_flight: InFlight[Request] = InFlight(open=True)  # requests, not their follow-ups
         own = {name: getattr(settings, name) for name in ("node_id", "environment", "studio_id")}
         self.own_context = [(name, value) for name, value in own.items() if value is not None]

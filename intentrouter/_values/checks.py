@@ -93,13 +93,10 @@ def moment(what: str, value: object) -> datetime:
     return given.replace(tzinfo=UTC) if given.tzinfo is None else given
 
 
-def synchronous(what: str, function: T) -> T:
+def synchronous(what: str, function: T, remedy: str = "Make it a plain `def`.") -> T:
     if not callable(function):
         raise TypeError(f"{what} must be a function, not {type_name(function)}.")
     for candidate in (function, type(function).__call__):
         if inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate):
-            raise TypeError(
-                f"{what} is `async def`, but the router is synchronous. "
-                "Make it a plain `def`, and run async code inside it with asyncio.run()."
-            )
+            raise TypeError(f"{what} is `async def`, but the router is synchronous. {remedy}")
     return function

@@ -1,5 +1,6 @@
 """The child's program: a router with one agent, which leaves everything else to the parent."""
 
+import inspect
 import itertools
 import json
 import logging
@@ -259,7 +260,7 @@ class Guest:
 def _without_the_parents_guards(agent: AgentProtocol) -> Any:
     """The parent checks `emits`, and enforces `timeout` by killing this process."""
     definition = attrs.evolve(agent.definition, timeout=None, emits=None)
-    if isinstance(agent, BaseAgent):
+    if isinstance(agent, BaseAgent) or inspect.iscoroutinefunction(agent.handle_intent):
         vars(agent)["definition"] = definition
         return agent
     methods = {name: getattr(agent, name) for name in _AGENT_METHODS if hasattr(agent, name)}

@@ -1,0 +1,193 @@
+"""The two ways to write an async agent: a function, or a class."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from .._agents import base
+from .._agents.adapters import AsyncAgent, check_parameters, definer, ticks
+from .._agents.context import error_info
+from .._agents.signatures import is_surplus_argument, takes_context
+from .._values import checks
+from .._values.definition import AgentDefinition, Capability
+from .._values.enums import AgentState, RoutingStrategy, ShutdownReason
+from .._values.envelope import IntentEnvelope
+from .._values.errors import ErrorInfo
+from .._values.ids import AgentId
+from .._values.intents import IntentRef
+from .._values.response import AgentResponse
+from ._adapter import Adapter
+from ._context import AgentContext, current_context
+
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
+
+
+class FunctionAgent(AsyncAgent, Generic[Params, Result]):
+    """What `@aio.agent` returns: the function, still callable, with a definition."""
+
+    def __init__(
+        self, function: Callable[Params, Coroutine[Any, Any, Result]], definition: AgentDefinition
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.definition = definition
+        self._function: Callable[..., Coroutine[Any, Any, Result]] = function
+        self._takes_context = takes_context(function, definition.name)
+        self._made_at = next(ticks)
+
+    def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Coroutine[Any, Any, Result]:
+        return self._function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<async agent {self.definition.name!r}>"
+
+    async def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        result = await self._call(env)
+        if isinstance(result, ErrorInfo):
+            return AgentResponse.failure(result)
+        return result if isinstance(result, AgentResponse) else AgentResponse.success(result)
+
+    async def _call(self, env: IntentEnvelope) -> Result:
+        if self._takes_context:
+            try:
+                return await self._function(env, current_context())
+            except TypeError as error:
+                if not is_surplus_argument(error, self._function):
+                    raise
+                self._takes_context = False
+        return await self._function(env)
+
+    def _adapt(self) -> base.BaseAgent:
+        return Adapter(self, is_instance=False).serving(
+            self.definition, {"handle_intent": self.handle_intent}
+        )
+
+
+def agent(
+    *capabilities: Capability | IntentRef | str,
+    name: str | None = None,
+    input: Any = None,
+    output: Any = None,
+    when: Mapping[str, Any] | None = None,
+    examples: Iterable[str] | None = None,
+    **definition_fields: Any,
+) -> Callable[[Callable[Params, Coroutine[Any, Any, Result]]], FunctionAgent[Params, Result]]:
+    """As `intentrouter.agent`, for an `async def` of `(env)` or `(env, context)`."""
+    typing = {"input": input, "output": output, "when": when, "examples": examples}
+    define = definer(capabilities, name, typing, definition_fields)
+
+    def decorate(
+        function: Callable[Params, Coroutine[Any, Any, Result]],
+    ) -> FunctionAgent[Params, Result]:
+        definition = define(function)
+        _check_async(f"Agent {definition.name!r}", function, "use intentrouter.agent")
+        return FunctionAgent(function, definition)
+
+    return decorate
+
+
+def _check_async(what: str, function: Callable[..., Any], alternative: str) -> None:
+    """A plain decorator may stand in front of it, and pass its coroutine on."""
+    source = inspect.unwrap(function, stop=inspect.iscoroutinefunction)
+    if inspect.isasyncgenfunction(source) or inspect.isgeneratorfunction(source):
+        raise TypeError(
+            f"{what} is a generator. Send each part with `await context.publish(part)`, and "
+            "return the whole."
+        )
+    if not any(map(inspect.iscoroutinefunction, (source, type(source).__call__))):
+        raise TypeError(f"{what} is a plain `def`. Make it `async def`, or {alternative}.")
+
+
+class BaseAgent(AsyncAgent):
+    """As `intentrouter.BaseAgent`, with an `async def handle_intent`. A hook may be either kind."""
+
+    is_proxy: bool = False
+
+    def __init__(self, definition: AgentDefinition | None = None) -> None:
+        if definition is not None:
+            self.definition = checks.instance("definition", definition, AgentDefinition)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        alternative = "subclass intentrouter.BaseAgent"
+        _check_async(f"{cls.__name__}.handle_intent", cls.handle_intent, alternative)
+
+    async def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        """Do the work. Many tasks may be in here at once, up to `max_concurrency`."""
+        raise NotImplementedError
+
+    def on_start(self) -> Awaitable[None] | None:
+        """Open what the agent needs. Runs before the first call, and again in a forked child."""
+
+    def on_pause(self) -> Awaitable[dict[str, Any] | None] | dict[str, Any] | None:
+        """Return the state to checkpoint. Runs on a pause and before a clean close."""
+
+    def on_resume(self, state: dict[str, Any]) -> Awaitable[None] | None:
+        """Take up a checkpoint. Runs on a resume, and after `on_start` if there is one."""
+
+    def on_error(self, error: Exception, env: IntentEnvelope) -> Awaitable[None] | None:
+        """Runs when `handle_intent` has raised. The call fails all the same."""
+
+    def on_stop(self, reason: ShutdownReason) -> Awaitable[None] | None:
+        """Close what `on_start` opened. Runs once, even if `on_start` raised."""
+
+    @property
+    def id(self) -> AgentId:
+        return self._adapter.id
+
+    @property
+    def state(self) -> AgentState:
+        return self._adapter.state
+
+    @property
+    def context(self) -> AgentContext:
+        """The agent's view of its router, bound to the call under way if there is one."""
+        if self._adapter._registered_as is None:
+            self._adapter.definition = self.definition  # for the refusal to name
+        return AgentContext(self._adapter.context)
+
+    async def emit_intent(
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        strategy: RoutingStrategy | str | None = None,
+        target_agent: str | None = None,
+        fallback_agents: Iterable[str] = (),
+        timeout: float | None = None,
+        deadline: float | None = None,
+    ) -> AgentResponse:
+        """Route a follow-up from the top, and return its response."""
+        return await self.context.emit_intent(
+            intent,
+            payload,
+            strategy=strategy,
+            target_agent=target_agent,
+            fallback_agents=fallback_agents,
+            timeout=timeout,
+            deadline=deadline,
+        )
+
+    error = staticmethod(error_info)
+
+    @functools.cached_property
+    def _adapter(self) -> Adapter:
+        return Adapter(self, is_instance=True)
+
+    def _adapt(self) -> base.BaseAgent:
+        if self._adapter._registered_as is None:
+            written = {
+                name: handler
+                for name in base.HANDLERS
+                if getattr(handler := getattr(self, name), "__func__", None)
+                is not getattr(BaseAgent, name)
+            }
+            if "handle_intent" not in written:
+                raise TypeError(
+                    f"This {type(self).__name__} is not an agent: it needs an "
+                    "`async def handle_intent(self, env)`."
+                )
+            check_parameters(type(self).__name__, self)
+            self._adapter.serving(self.definition, written).is_proxy = self.is_proxy
+        return self._adapter

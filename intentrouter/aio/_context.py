@@ -1,0 +1,119 @@
+"""What an async agent can ask of its router. All that may block is awaited."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from .._agents import context as plain
+from .._agents.adapters import AnyAgent
+from .._dispatch import follow_ups
+from .._dispatch.request import emit
+from .._runtime.attempt_record import Attempt
+from .._runtime.checkpoints import json_object
+from .._runtime.listener import Listener
+from .._runtime.request_record import Request
+from .._values import checks
+from .._values.enums import RoutingStrategy
+from .._values.envelope import IntentEnvelope
+from .._values.event import Event
+from .._values.intents import IntentRef
+from .._values.request import routing_options
+from .._values.response import AgentResponse
+from ._crossing import current_call, on_a_thread, start_on_a_thread
+
+
+class AgentContext(plain.AgentContext):
+    """As `intentrouter.AgentContext`, but for the methods below, which are awaited."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, context: plain.AgentContext) -> None:
+        super().__init__(context._registration, context._attempt)
+        self._call = current_call.get()
+
+    async def emit_intent(  # type: ignore[override]
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        strategy: RoutingStrategy | str | None = None,
+        target_agent: str | None = None,
+        fallback_agents: Iterable[str] = (),
+        timeout: float | None = None,
+        deadline: float | None = None,
+    ) -> AgentResponse:
+        """Route a follow-up from the top. Cancelling the wait gives the follow-up up."""
+        routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
+        attempt = self._attempt_for("emit_intent")
+        envelope = follow_ups.new_follow_up(attempt, intent, payload, routing)
+        return await follow_up(attempt, partial(emit, attempt, envelope))
+
+    async def publish(self, data: Any) -> None:  # type: ignore[override]
+        """Send an event to whoever streams the request, if anyone does. A slow reader slows it."""
+        attempt = self._attempt_for("publish")
+        await self._send(attempt, plain.new_event(attempt, data))
+
+    async def checkpoint(self, state: Mapping[str, Any]) -> None:  # type: ignore[override]
+        """Save a JSON object now. `on_resume` gets it when the agent next starts or resumes."""
+        # Copied here, since other tasks may change it while the thread works.
+        save = partial(super().checkpoint, json_object(state))
+        await on_a_thread(self._registration.runtime, save)
+
+    async def register(self, agent: AnyAgent) -> None:  # type: ignore[override]
+        """Add an agent to the router as this one's child, so that it stops when this one does."""
+        await on_a_thread(self._registration.runtime, partial(super().register, agent))
+
+    async def route(self, envelope: IntentEnvelope) -> AgentResponse:  # type: ignore[override]
+        """For a proxy: route a follow-up that was built elsewhere."""
+        attempt = self._attempt_for("route")
+        checks.instance("envelope", envelope, IntentEnvelope)
+        envelope = follow_ups.as_follow_up(attempt, envelope)
+        return await follow_up(attempt, partial(emit, attempt, envelope))
+
+    async def relay(self, event: Event) -> None:  # type: ignore[override]
+        """For a proxy: publish an event that was made elsewhere, under its own names."""
+        await self._send(self._attempt_for("relay"), checks.instance("event", event, Event))
+
+    async def _send(self, attempt: Attempt, event: Event) -> None:
+        listener = attempt.request.listener
+        if listener is None or not attempt.is_awaited:
+            await asyncio.sleep(0)  # or a loop that only publishes could never be cancelled
+            return
+        turn = self._call.publishing if self._call else asyncio.Lock()
+        if turn.locked() or not listener._offer(attempt, event):
+            async with turn:
+                deliver = partial(listener._deliver, attempt, event)
+                await on_a_thread(self._registration.runtime, deliver)
+
+
+def current_context() -> AgentContext:
+    """The context of the async agent whose handler or lifecycle hook is running."""
+    return AgentContext(plain.current_context())
+
+
+class _InOrder(Listener):
+    """For a follow-up from the handler's own task, which counts as the handler's thread does."""
+
+    def _attach(self, request: Request) -> None:
+        if (emitter := request.emitter) is not None:
+            request.position = emitter.emitted
+            emitter.emitted += 1
+        super()._attach(request)
+
+
+async def follow_up(attempt: Attempt, route: Callable[[Listener], AgentResponse]) -> AgentResponse:
+    call = current_call.get()
+    is_own_task = (
+        call is not None and call.attempt is attempt and call.task is asyncio.current_task()
+    )
+    listener = _InOrder() if is_own_task else Listener()
+    ended = start_on_a_thread(attempt.request.runtime, partial(route, listener))
+    try:
+        return (await asyncio.shield(ended)).unwrap()
+    except asyncio.CancelledError:
+        if attempt.request.aborted:
+            await ended  # it is ending too, and what it has done should stay in the tree
+        else:
+            listener.cancel()
+        raise

@@ -1,0 +1,141 @@
+"""Crossing between threads and the loop: a thread waits for a coroutine, or a task for a thread."""
+
+import asyncio
+import inspect
+import queue
+from collections.abc import Callable
+from contextvars import Context, ContextVar, copy_context
+from functools import cached_property, partial
+from math import inf
+from time import perf_counter
+from typing import Any, Generic, TypeVar, cast
+
+from .._runtime.attempt_record import Attempt
+from .._runtime.runtime import Runtime
+from ._loop import Loop, call_soon, settle
+
+T = TypeVar("T")
+
+# Seconds at a stretch. A Ctrl-C that lands on another thread is raised only when this one wakes.
+_LONGEST_WAIT = 0.5
+
+current_call: "ContextVar[Call | None]" = ContextVar("intentrouter_call", default=None)
+
+
+class Outcome(Generic[T]):
+    """A result or an exception. Futures cannot carry every exception, `CancelledError` for one."""
+
+    def __init__(self, result: T | None = None, error: BaseException | None = None) -> None:
+        self.result = result
+        self.error = error
+
+    def unwrap(self) -> T:
+        if self.error is not None:
+            raise self.error
+        return cast(T, self.result)
+
+
+class Call:
+    """Runs a function on the loop, with this thread's context variables, and awaits its result."""
+
+    def __init__(self, loop: Loop, function: Callable[[], Any], attempt: Attempt | None) -> None:
+        self.attempt = attempt  # None for a lifecycle hook
+        self.task: asyncio.Task[Any] | None = None
+        self.outcome: Outcome[Any] | None = None
+        self.cancelled = False
+        self.saw_cancel = False  # the coroutine had not ended by then
+        self._loop = loop
+        self._function = function
+        self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+
+    @cached_property
+    def publishing(self) -> asyncio.Lock:
+        """Lines up the events that wait for a reader, so that they take one thread in all."""
+        return asyncio.Lock()
+
+    def run(self, until: float = inf) -> None:
+        """Start it, and wait until it has an outcome or is cancelled, or until that time."""
+        self._loop.cancellers.add(self.cancel)
+        try:
+            self._loop.asyncio.call_soon_threadsafe(self._start)
+            while self.outcome is None and not self.cancelled and perf_counter() < until:
+                self._wait(until)
+            while not self._inbox.empty():
+                self._wait(0)
+        except BaseException:
+            self.cancel()
+            raise
+
+    def let_unwind(self, seconds: float) -> None:
+        until = perf_counter() + seconds
+        while self.outcome is None and perf_counter() < until:
+            self._wait(until)
+
+    def cancel(self) -> None:
+        """From any thread. Only the first has an effect, so that the clean-up is left alone."""
+        if not self.cancelled:
+            self.cancelled = True
+            call_soon(self._loop.asyncio, self._cancel_task)
+            self._inbox.put(None)
+
+    def lend_thread(self, job: Callable[[], None]) -> None:
+        self._inbox.put(job)
+
+    def _wait(self, until: float) -> None:
+        try:
+            job = self._inbox.get(timeout=max(0, min(until - perf_counter(), _LONGEST_WAIT)))
+        except queue.Empty:
+            if not self._loop.is_alive:
+                self.cancel()
+        else:
+            if job is not None:
+                job()
+
+    def _start(self) -> None:
+        self._loop.asyncio.create_task(self._main())
+
+    def _cancel_task(self) -> None:
+        if self.task is not None and self.outcome is None:
+            self.saw_cancel = True
+            self.task.cancel()
+
+    async def _main(self) -> None:
+        self.task = asyncio.current_task()
+        current_call.set(self)
+        try:
+            if self.cancelled:
+                self.saw_cancel = True
+                raise asyncio.CancelledError
+            result = self._function()
+            self.outcome = Outcome(await result if inspect.isawaitable(result) else result)
+        except BaseException as error:  # to be raised on the waiting thread
+            self.outcome = Outcome(error=error)
+        self.task = None
+        self._loop.cancellers.discard(self.cancel)
+        self._inbox.put(None)
+
+
+def start_on_a_thread(runtime: Runtime, function: Callable[[], T]) -> "asyncio.Future[Outcome[T]]":
+    """Run blocking code off the loop, with this task's context variables."""
+    loop, call = asyncio.get_running_loop(), current_call.get()
+    future: asyncio.Future[Outcome[T]] = loop.create_future()
+    work = partial(_outcome_of, copy_context(), function)
+    done = partial(call_soon, loop, settle, future)
+    if call is not None and call.attempt is None and call.outcome is None and not call.cancelled:
+        # The thread that waits for a lifecycle hook holds the router's locks, which this may need.
+        call.lend_thread(lambda: done(work()))
+    elif not runtime.waiting_threads.submit(None, work, done):
+        raise RuntimeError("The system has no thread to give. Lower AsyncRouter's max_requests.")
+    return future
+
+
+async def on_a_thread(runtime: Runtime, function: Callable[[], T]) -> T:
+    return (await start_on_a_thread(runtime, function)).unwrap()
+
+
+def _outcome_of(context: Context, function: Callable[[], T]) -> Outcome[T]:
+    context.run(current_call.set, None)
+    try:
+        return Outcome(context.run(function))
+    except BaseException as error:  # to be raised in the waiting task
+        return Outcome(error=error)

@@ -1,0 +1,179 @@
+"""The router, as an async host meets it."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from time import perf_counter
+from typing import Any, Self, TypeVar
+
+import attrs
+
+from .._agents.adapters import AnyAgent
+from .._router import Router
+from .._runtime.attempt_record import Attempt
+from .._runtime.current import current_attempt
+from .._runtime.listener import Listener
+from .._stream import EventBuffer
+from .._values import checks
+from .._values.enums import RoutingStrategy, ShutdownReason
+from .._values.envelope import IntentEnvelope
+from .._values.intents import IntentRef
+from .._values.request import IntentContext, routing_options
+from .._values.response import AgentResponse
+from ._context import follow_up
+from ._crossing import Outcome, on_a_thread, start_on_a_thread
+from ._loop import loop_of
+from ._stream import Stream
+
+T = TypeVar("T")
+
+_MAX_REFUSALS = 8  # the threads for requests whose deadline passed while they waited
+
+
+class AsyncRouter:
+    """Runs a router's requests on threads of its own, at most `max_requests` at a time.
+
+    `async with` starts and closes the router, and puts its async agents on the running loop.
+    What never blocks, such as `explain` and `agents`, is on `router`.
+    """
+
+    def __init__(self, router: Router, *, max_requests: int = 512) -> None:
+        self._router = checks.instance("router", router, Router)
+        self._runtime = router._runtime
+        self._turns = asyncio.Semaphore(checks.integer("max_requests", max_requests, 1))
+        self._refusals = asyncio.Semaphore(_MAX_REFUSALS)
+
+    @property
+    def router(self) -> Router:
+        return self._router
+
+    async def route(
+        self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
+    ) -> AgentResponse:
+        """As `Router.route`. Cancelling the task that awaits it aborts the request."""
+        checks.instance("envelope", envelope, IntentEnvelope)
+        route = partial(self._router.route, services=services)
+        if emitter := self._emitter():
+            return await follow_up(emitter, lambda listener: route(envelope, listener=listener))
+        listener = Listener()
+        ended = await self._start(envelope, partial(route, listener=listener))
+        try:
+            return (await asyncio.shield(ended)).unwrap()
+        except asyncio.CancelledError:
+            listener.cancel()
+            raise
+
+    async def send(
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        context: IntentContext | None = None,
+        services: Mapping[Any, Any] | None = None,
+        strategy: RoutingStrategy | str | None = None,
+        target_agent: str | None = None,
+        fallback_agents: Iterable[str] = (),
+        timeout: float | None = None,
+        deadline: float | None = None,
+        headers: Mapping[str, str] | None = None,
+        correlation_id: str | None = None,
+    ) -> AgentResponse:
+        """Create an envelope and route it."""
+        envelope = IntentEnvelope.create(
+            intent,
+            payload,
+            context=context,
+            routing=routing_options(strategy, target_agent, fallback_agents, timeout, deadline),
+            headers=headers,
+            correlation_id=correlation_id,
+        )
+        return await self.route(envelope, services=services)
+
+    def stream(
+        self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
+    ) -> Stream:
+        """Route an envelope inside an `async with` block, and read its events."""
+        checks.instance("envelope", envelope, IntentEnvelope)
+
+        def run(buffer: EventBuffer, envelope: IntentEnvelope) -> None:
+            buffer.run(lambda it: self._router.route(envelope, services=services, listener=it))
+
+        return Stream(lambda buffer: self._start(envelope, partial(run, buffer)))
+
+    async def register(self, agent: AnyAgent, *, parent: AnyAgent | str | None = None) -> None:
+        """As `Router.register`."""
+        await on_a_thread(self._runtime, lambda: self._router.register(agent, parent=parent))
+
+    async def unregister(
+        self, name: str, *, reason: ShutdownReason | str = ShutdownReason.REQUESTED
+    ) -> None:
+        """As `Router.unregister`."""
+        await on_a_thread(self._runtime, lambda: self._router.unregister(name, reason=reason))
+
+    async def pause(self, name: str, timeout: float = 30) -> None:
+        """As `Router.pause`."""
+        await on_a_thread(self._runtime, lambda: self._router.pause(name, timeout))
+
+    async def resume(self, name: str) -> None:
+        """As `Router.resume`."""
+        await on_a_thread(self._runtime, lambda: self._router.resume(name))
+
+    async def close(self, timeout: float = 30) -> None:
+        """As `Router.close`."""
+        await on_a_thread(self._runtime, lambda: self._router.close(timeout))
+
+    async def __aenter__(self) -> Self:
+        loop_of(self._runtime, host=asyncio.get_running_loop())
+        try:
+            await on_a_thread(self._runtime, self._router.start)
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def _emitter(self) -> Attempt | None:
+        """The attempt that a request from here would be a follow-up of."""
+        attempt = current_attempt()
+        if attempt is None or attempt.request.runtime is not self._runtime:
+            return None
+        return attempt if attempt.abandoned or not attempt.ended else None
+
+    async def _start(
+        self, envelope: IntentEnvelope, run: Callable[[IntentEnvelope], T]
+    ) -> "asyncio.Future[Outcome[T]]":
+        """Wait for a turn, which then lasts until the thread is done, whoever still waits."""
+        if self._emitter():  # it could wait for ever for the turn that its own root holds
+            return start_on_a_thread(self._runtime, partial(run, envelope))
+        turns = self._turns
+        if turns.locked():
+            turns, envelope = await self._wait_in_line(envelope)
+        else:
+            await turns.acquire()
+        try:
+            ended = start_on_a_thread(self._runtime, partial(run, envelope))
+        except BaseException:
+            turns.release()
+            raise
+        ended.add_done_callback(lambda _: turns.release())
+        return ended
+
+    async def _wait_in_line(
+        self, envelope: IntentEnvelope
+    ) -> tuple[asyncio.Semaphore, IntentEnvelope]:
+        """The turn that was taken, and the envelope with what is left of its deadline."""
+        deadline = self._router.explain(envelope.intent, routing=envelope.routing).routing.deadline
+        turns, started = self._turns, perf_counter()
+        try:
+            async with asyncio.timeout(deadline):
+                await turns.acquire()
+        except TimeoutError:
+            # It is routed all the same, to be refused where the journal and the metrics see it.
+            turns, deadline = self._refusals, 0
+            await turns.acquire()
+        if deadline is None:
+            return turns, envelope
+        left = max(0.0, deadline - (perf_counter() - started))
+        return turns, attrs.evolve(envelope, routing=attrs.evolve(envelope.routing, deadline=left))
