@@ -5,7 +5,7 @@ from time import perf_counter
 ROUNDS = 15
 
 
-def best_of(cases, *, calls, rounds=ROUNDS):
+def best_of(cases, *, calls, rounds=ROUNDS, clock=perf_counter):
     """Microseconds a call for each case, from its best round.
 
     The cases take turns, so a busy moment hurts all alike. A case is a function that does the
@@ -14,11 +14,11 @@ def best_of(cases, *, calls, rounds=ROUNDS):
     best = dict.fromkeys(cases, float("inf"))
     for _ in range(rounds):
         for name, case in cases.items():
-            started = perf_counter()
+            started = clock()
             for _ in range(calls):
                 if not case():
                     raise AssertionError(f"{name} gave a wrong answer")
-            best[name] = min(best[name], (perf_counter() - started) / calls * 1e6)
+            best[name] = min(best[name], (clock() - started) / calls * 1e6)
     return best
 
 

@@ -48,7 +48,7 @@ def _attempts(history: History, step: Step) -> list[dict[str, Any]]:
             "key": attempt.id,
             "status": _attempt_status(attempt),
             "errorCode": attempt.error,
-            "answer": _payload_of(attempt.late_answer or attempt.answer),
+            "answer": _payload_of(attempt, step),
             "steps": [_step(history, each) for each in history.steps_of(attempt)],
         }
         for attempt in history.attempts_at(step)
@@ -75,7 +75,10 @@ def _attempt_status(attempt: StoredAttempt) -> str:
     return "succeeded" if attempt.error is None else "failed"
 
 
-def _payload_of(answer: str | None) -> Any:
+def _payload_of(attempt: StoredAttempt, step: Step) -> Any:
+    answer = attempt.late_answer or attempt.answer
+    if answer is None and attempt.state is State.SUCCEEDED:
+        answer = step.answer
     return None if answer is None else json.loads(answer).get("payload")
 
 

@@ -63,7 +63,7 @@ class LiveAttempt:
         if self._was_told_to_stop(attempt):
             self._leave_unfinished(attempt, error)
         elif error is None or errors.is_unstorable_answer(error):
-            self._succeed(response)
+            self._succeed(attempt, response)
         elif error.code in errors.UNFINISHED:
             run.stop(error)
         elif self._was_cut_off and not _has_run(attempt, error):
@@ -130,9 +130,11 @@ class LiveAttempt:
         else:
             self.run.stop(errors.told_to_stop(self.record.agent, error))
 
-    def _succeed(self, response: AgentResponse) -> None:
+    def _succeed(self, attempt: Attempt, response: AgentResponse) -> None:
         if skipped := self.emitter.skipped():
             self.run.stop(errors.diverged(self.record.agent, f"it left out {skipped.intent}"))
+        elif response.ok and attempt.request.strategy in _IN_TURN:
+            self._step.winner = self.record, response  # it ends the step, so one commit will do
         else:
             self._commit(State.SUCCEEDED, response, in_doubt=False)
 

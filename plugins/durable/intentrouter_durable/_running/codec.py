@@ -45,7 +45,7 @@ class Codec:
                 payload = self._build(payload, output)
         except WireError as fault:
             return attrs.evolve(response, payload=None, error=errors.unstorable_answer(fault))
-        return attrs.evolve(response, payload=payload)
+        return response if payload is response.payload else attrs.evolve(response, payload=payload)
 
     def error_as_restored(self, error: ErrorInfo) -> ErrorInfo:
         """With JSON data for details, and no exception."""

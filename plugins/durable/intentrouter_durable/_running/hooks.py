@@ -164,17 +164,11 @@ class Hooks:
 
     @hookimpl(tryfirst=True)
     def intentrouter_routed(self, request: Request, response: AgentResponse) -> None:
-        if request.abandoned and (emitter := _recorded_emitter(request)):
-            emitter.lost_a_follow_up = True
-        step: LiveStep | None = request.state.get(LiveStep)
-        if step is None:
-            return
-        with step.run.lock:
-            step.note_answer(request, response)
-            if request.emitter is None:
-                step.run.end(request.aborted or response.error)
-            elif step.run.history.changes.saved and not request.aborted:
-                step.run.commit()
+        _tell_an_abandoned_emitter(request)
+        if step := request.state.get(LiveStep):
+            with step.run.lock:
+                step.note_answer(request, response)
+                step.commit(request, response.error)
 
     @hookimpl
     def intentrouter_shutdown(self) -> None:
@@ -191,14 +185,17 @@ def _recorded_emitter(request: Request) -> LiveAttempt | None:
     return None if emitter is None else emitter.state[LiveAttempt]
 
 
+def _tell_an_abandoned_emitter(request: Request) -> None:
+    if request.abandoned and (emitter := _recorded_emitter(request)):
+        emitter.lost_a_follow_up = True
+
+
 def _cut_off(step: LiveStep, request: Request, exception: BaseException) -> None:
     """An exception is no answer, so an emitter that catches it must not go on."""
-    if request.abandoned:
-        if emitter := _recorded_emitter(request):
-            emitter.lost_a_follow_up = True
-        return
+    _tell_an_abandoned_emitter(request)
     error = errors.interrupted(f"{type(exception).__name__} has cut the request off.")
-    # Ctrl-C and `sys.exit()` end the process. A `propagate` type is the host's to deal with.
-    step.run.stop(error, recover=not isinstance(exception, Exception))
-    if request.emitter is None:
-        step.run.end(error)
+    with step.run.lock:
+        if not request.abandoned or request.emitter is None:
+            # Ctrl-C and `sys.exit()` end the process. A `propagate` type is the host's affair.
+            step.run.stop(error, recover=not isinstance(exception, Exception))
+        step.commit(request, error)

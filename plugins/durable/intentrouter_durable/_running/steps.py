@@ -20,6 +20,7 @@ class LiveStep:
         self.run = run
         self.record = record
         self.outputs: dict[str | None, Any] = {}  # the `output=` of each agent that was tried
+        self.winner: tuple[StoredAttempt, AgentResponse] | None = None  # yet to be recorded
         # Work that is begun or done, which this run has yet to get back to.
         self.owed: list[StoredAttempt] = []
         if record.answer is None:
@@ -55,6 +56,20 @@ class LiveStep:
             record.answer, record.ended = run.codec.dump(response), run.history.tick()
             record.error = printable(error.code) if error else None
             run.history.save(record)
+
+    def commit(self, request: Request, error: ErrorInfo | None) -> None:
+        """The step is over, with an answer on record or without. The root's end is the run's."""
+        run = self.run
+        if self.winner is not None:
+            attempt, response = self.winner
+            attempt.state, attempt.in_doubt = State.SUCCEEDED, False
+            # Its own answer is needed only if the step will be routed again.
+            attempt.answer = None if self.record.succeeded else run.codec.dump(response)
+            run.history.save(attempt)
+        if request.emitter is None:
+            run.end(request.aborted or error)
+        elif run.history.changes.saved:
+            run.commit()
 
 
 class Emitter:

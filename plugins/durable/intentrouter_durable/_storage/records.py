@@ -75,7 +75,7 @@ class StoredAttempt:
     state: State = attrs.field(default=State.STARTED, converter=State)
     in_doubt: bool = attrs.field(default=False, converter=bool)  # it failed, but may have worked
     error: str | None = None
-    answer: str | None = None
+    answer: str | None = None  # a success has none if it is its step's answer
     late_answer: str | None = None  # a success that came after its caller had stopped waiting
 
 
