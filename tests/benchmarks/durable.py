@@ -46,7 +46,9 @@ def ours(cleanup, path):
     """A function that sends an intent under a new key."""
     plugins, keys = [Durable(path, synchronous="normal")], itertools.count()
     router = cleanup.enter_context(Router([order, add, ask], plugins=plugins, strict=True))
-    return lambda intent: router.send(intent, {"n": 0}, headers={"Idempotency-Key": str(next(keys))})
+    return lambda intent: router.send(
+        intent, {"n": 0}, headers={"Idempotency-Key": str(next(keys))}
+    )
 
 
 def on_dbos(cleanup, path):
@@ -139,7 +141,9 @@ def leave_waiting(send):
 
 
 def main():
-    for name in [name for name in os.environ if name.startswith(("DBOS", "LANGCHAIN", "LANGSMITH"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("DBOS", "LANGCHAIN", "LANGSMITH"))
+    ]:
         del os.environ[name]  # any of them could switch on tracing to a vendor's service
     with TemporaryDirectory() as name, ExitStack() as cleanup:
         folder = Path(name)
@@ -153,7 +157,9 @@ def main():
             "dbos": on_dbos(cleanup, folder / "dbos.db"),
             "langgraph": on_langgraph(cleanup, folder / "langgraph.db"),
         }
-        best = {case: took / 1000 for case, took in best_of(cases, calls=40, clock=process_time).items()}
+        best = {
+            case: took / 1000 for case, took in best_of(cases, calls=40, clock=process_time).items()
+        }
     print("\nDurable requests, in CPU time")
     for peer in ("dbos", "langgraph"):
         report(f"five steps / {peer}", best["ours"], best[peer], at_most=0.5, unit="ms")

@@ -20,7 +20,7 @@ class LiveAttempt:
     emitter: Emitter  # once it has started
 
     def __init__(self, step: LiveStep, attempt: Attempt) -> None:
-        self.run, self._step = step.run, step
+        self.run, self.step = step.run, step
         history, agent = step.run.history, attempt.definition.name
         id = digest(step.record.id, agent)
         known = history.attempt(step.record, id)
@@ -31,8 +31,9 @@ class LiveAttempt:
 
     def admit(self, attempt: Attempt) -> ErrorInfo | None:
         """Restore the attempt, refuse it, or commit its start."""
-        run, step, record = self.run, self._step, self.record
-        step.outputs[record.agent] = attempt.capability.output
+        run, step, record = self.run, self.step, self.record
+        if attempt.capability.output is not None:
+            step.outputs[record.agent] = attempt.capability.output
         if step.owed and step.owed[0].started < record.started:
             run.stop(errors.cannot_resume(step.owed[0].agent, None))
             return attempt.request.aborted
@@ -82,8 +83,7 @@ class LiveAttempt:
             return
         if not self._was_told_to_stop(attempt):
             if error is None and self.emitter.skipped() is None:
-                answer = run.codec.as_restored(response, attempt.capability.output)
-                record.late_answer = run.codec.dump(answer)
+                record.late_answer = self.step.dump(self.step.as_restored(response))
             elif error is not None and attempt.ran and record.state is State.FAILED:
                 record.in_doubt = _may_have_run(error) or error.code in errors.UNFINISHED
             run.history.save(record)
@@ -95,7 +95,7 @@ class LiveAttempt:
         record, strategy = self.record, attempt.request.strategy
         if record.state is not State.FAILED or record.answer is None:
             return False
-        is_last = record is self.run.history.attempts_at(self._step.record)[-1]
+        is_last = record is self.run.history.attempts_at(self.step.record)[-1]
         if strategy is RoutingStrategy.FALLBACK and not is_last:
             return True
         if attempt.number > 1:
@@ -104,7 +104,7 @@ class LiveAttempt:
         return not (strategy in _IN_TURN and json.loads(record.answer)["error"].get("retryable"))
 
     def _start(self, attempt: Attempt) -> None:
-        run, step, record = self.run, self._step.record, self.record
+        run, step, record = self.run, self.step.record, self.record
         if step.strategy is None:
             step.strategy = str(attempt.request.strategy)
             run.history.save(step)
@@ -134,14 +134,14 @@ class LiveAttempt:
         if skipped := self.emitter.skipped():
             self.run.stop(errors.diverged(self.record.agent, f"it left out {skipped.intent}"))
         elif response.ok and attempt.request.strategy in _IN_TURN:
-            self._step.winner = self.record, response  # it ends the step, so one commit will do
+            self.step.winner = self.record, response  # it ends the step, so one commit will do
         else:
             self._commit(State.SUCCEEDED, response, in_doubt=False)
 
     def _commit(self, state: State, response: AgentResponse, *, in_doubt: bool) -> None:
         run, record = self.run, self.record
         record.state, record.in_doubt = state, in_doubt
-        record.answer = run.codec.dump(response)
+        record.answer = self.step.dump(response)
         record.error = printable(response.error.code) if response.error else None
         run.history.save(record)
         run.commit()

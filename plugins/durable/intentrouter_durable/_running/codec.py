@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -12,6 +13,8 @@ from .. import _errors as errors
 
 if TYPE_CHECKING:
     from cattrs import Converter
+
+Outputs = Mapping[str | None, Any]  # the `output=` of a step's agents that have one, by name
 
 MAX_BYTES = 16 * 1024 * 1024
 
@@ -37,12 +40,12 @@ class Codec:
             envelope, include_secrets=include_secrets, converter=self._converter
         )
 
-    def as_restored(self, response: AgentResponse, output: Any = None) -> AgentResponse:
+    def as_restored(self, response: AgentResponse, outputs: Outputs) -> AgentResponse:
         """The response with the payload that a later run will get, or the error for having none."""
         try:
-            payload = self._own_parts(response)["payload"]
-            if output is not None and response.ok:
-                payload = self._build(payload, output)
+            payload = self._own_parts(self._untyped(response, outputs))["payload"]
+            if response.ok and response.metadata.agent in outputs:
+                payload = self._build(payload, outputs[response.metadata.agent])
         except WireError as fault:
             return attrs.evolve(response, payload=None, error=errors.unstorable_answer(fault))
         return response if payload is response.payload else attrs.evolve(response, payload=payload)
@@ -56,18 +59,31 @@ class Codec:
             exception=None,
         )
 
-    def dump(self, response: AgentResponse) -> str:
+    def dump(self, response: AgentResponse, outputs: Outputs) -> str:
         """The whole tree, of any size. What JSON cannot hold in it is left out."""
         try:
-            return _encode(wire.to_dict(response, converter=self._converter))
+            data = wire.to_dict(self._untyped(response, outputs), converter=self._converter)
         except WireError:
-            return _encode(wire.to_dict(self._storable(response), converter=self._converter))
+            data = wire.to_dict(self._storable(response, outputs), converter=self._converter)
+        return _encode(data)
 
     def load(self, text: str) -> AgentResponse:
         try:
             return wire.load_response(text, max_bytes=sys.maxsize)
         except WireError as fault:
             raise errors.StoreError(f"A stored answer is damaged. {fault}") from None
+
+    def _untyped(self, response: AgentResponse, outputs: Outputs) -> AgentResponse:
+        """With each answer that `output=` will build in a form that builds an equal value."""
+        if not outputs:
+            return response
+        payload = response.payload
+        if response.ok and response.metadata.agent in outputs:
+            alone = AgentResponse(payload=payload, metadata=response.metadata)
+            text = wire.dump_response(alone, converter=self._converter, exact=True)
+            payload = json.loads(text).get("payload")
+        attempts = [self._untyped(each, outputs) for each in response.attempts]
+        return attrs.evolve(response, payload=payload, attempts=attempts)
 
     def _own_parts(self, response: AgentResponse) -> Any:
         own = {"payload": response.payload, "error": response.error}
@@ -87,20 +103,15 @@ class Codec:
         except Exception as error:
             raise WireError("Its output type cannot be built again from its JSON.") from error
 
-    def _storable(self, response: AgentResponse) -> AgentResponse:
+    def _storable(self, response: AgentResponse, outputs: Outputs) -> AgentResponse:
+        attempts = [self._storable(each, outputs) for each in response.attempts]
+        # With attempts, the follow-ups are those of one of them.
+        follow_ups = [self._storable(each, {}) for each in response.follow_ups if not attempts]
+        retried = [self._storable(each, {}) for each in response.retried]
         try:
-            self._own_parts(response)
+            own = self._own_parts(self._untyped(attrs.evolve(response, attempts=()), outputs))
+            response = attrs.evolve(response, payload=own["payload"])
         except WireError as fault:
-            response = attrs.evolve(
-                response,
-                payload=None,
-                error=errors.unstorable_answer(fault),
-                metadata=attrs.evolve(response.metadata, extra={}),
-            )
-        return attrs.evolve(
-            response,
-            attempts=map(self._storable, response.attempts),
-            # With attempts, the follow-ups are those of one of them.
-            follow_ups=map(self._storable, () if response.attempts else response.follow_ups),
-            retried=map(self._storable, response.retried),
-        )
+            stamp = attrs.evolve(response.metadata, extra={})
+            response = AgentResponse(error=errors.unstorable_answer(fault), metadata=stamp)
+        return attrs.evolve(response, attempts=attempts, follow_ups=follow_ups, retried=retried)

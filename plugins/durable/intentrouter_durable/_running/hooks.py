@@ -134,7 +134,7 @@ class Hooks:
         live: LiveAttempt | None = attempt.state.get(LiveAttempt)
         if live is None:
             return (yield)
-        return live.run.codec.as_restored((yield), attempt.capability.output)
+        return live.step.as_restored((yield))
 
     @hookimpl(specname="intentrouter_handle", trylast=True)
     def intentrouter_handle_question(self, attempt: Attempt) -> AgentResponse | None:

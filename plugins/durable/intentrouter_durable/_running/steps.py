@@ -19,7 +19,7 @@ class LiveStep:
     def __init__(self, run: Run, request: Request, record: Step) -> None:
         self.run = run
         self.record = record
-        self.outputs: dict[str | None, Any] = {}  # the `output=` of each agent that was tried
+        self.outputs: dict[str | None, Any] = {}
         self.winner: tuple[StoredAttempt, AgentResponse] | None = None  # yet to be recorded
         # Work that is begun or done, which this run has yet to get back to.
         self.owed: list[StoredAttempt] = []
@@ -32,13 +32,13 @@ class LiveStep:
             request.restore(recorded)
 
     def as_restored(self, response: AgentResponse) -> AgentResponse:
-        """Give a plugin's answer the form that an agent's has been given already."""
-        if any(
-            response.payload is each.payload and response.error is each.error
-            for each in response.attempts
-        ):
-            return response
-        return self.run.codec.as_restored(response, self.outputs.get(response.metadata.agent))
+        for each in response.attempts:
+            if response.payload is each.payload and response.error is each.error:
+                return response  # an attempt's answer, which has been through here
+        return self.run.codec.as_restored(response, self.outputs)
+
+    def dump(self, response: AgentResponse) -> str:
+        return self.run.codec.dump(response, self.outputs)
 
     def note_answer(self, request: Request, response: AgentResponse) -> None:
         """Put the answer on record, unless the step cannot be said to have finished."""
@@ -53,7 +53,7 @@ class LiveStep:
         elif self.owed and not (response.ok and request.strategy is RoutingStrategy.PARALLEL):
             run.stop(errors.cannot_resume(self.owed[0].agent, error))
         else:
-            record.answer, record.ended = run.codec.dump(response), run.history.tick()
+            record.answer, record.ended = self.dump(response), run.history.tick()
             record.error = printable(error.code) if error else None
             run.history.save(record)
 
@@ -64,7 +64,7 @@ class LiveStep:
             attempt, response = self.winner
             attempt.state, attempt.in_doubt = State.SUCCEEDED, False
             # Its own answer is needed only if the step will be routed again.
-            attempt.answer = None if self.record.succeeded else run.codec.dump(response)
+            attempt.answer = None if self.record.succeeded else self.dump(response)
             run.history.save(attempt)
         if request.emitter is None:
             run.end(request.aborted or error)
