@@ -64,7 +64,7 @@ class State(StrEnum):
     SUCCEEDED = "succeeded"
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class StoredAttempt:
     """All of one agent's tries at a step. Its id is the key that the agent is given."""
 

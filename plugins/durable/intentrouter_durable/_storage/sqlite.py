@@ -17,6 +17,12 @@ from .database import Execute
 
 _LOCK_TIMEOUT = 10
 _OWNER_ONLY = 0o600  # SQLite gives the -wal and -shm files the mode of the main one
+_SETTINGS = (
+    "page_size = 2048",  # a commit logs whole pages, and ours change little of each
+    "journal_mode = WAL",
+    "wal_autocheckpoint = 4000",
+    "foreign_keys = ON",
+)
 
 
 class SQLite:
@@ -67,9 +73,8 @@ class SQLite:
                 self._path.chmod(_OWNER_ONLY)
         with ExitStack() as on_failure:
             connection = on_failure.enter_context(closing(self._connect("rw")))
-            _when_unlocked(connection, "PRAGMA journal_mode = WAL")
-            _when_unlocked(connection, f"PRAGMA synchronous = {self._synchronous}")
-            _when_unlocked(connection, "PRAGMA foreign_keys = ON")
+            for setting in (*_SETTINGS, f"synchronous = {self._synchronous}"):
+                _when_unlocked(connection, f"PRAGMA {setting}")
             with connection:
                 _when_unlocked(connection, "BEGIN IMMEDIATE")
                 schema.migrate(partial(_execute, connection), self._version(connection))
