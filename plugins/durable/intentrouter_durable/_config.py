@@ -21,7 +21,7 @@ def add_configured(router: Router, table: Mapping[str, Any]) -> None:
         return  # one that the host gave beats the file
     settings = read_table(_TABLE, table, _KEYS)
     store = _store(settings.pop("store", None), settings.pop("store_env", None))
-    if not is_url(store):
+    if not is_url(store) and store != ":memory:":  # which is refused below
         store = read_path(f"store in {_TABLE}", store, router.base_dir)
     try:
         durable = Durable(store, **settings)

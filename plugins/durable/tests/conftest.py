@@ -9,7 +9,7 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parent / "support"))
 
-from durable_kit import App, Script
+from durable_kit import SUPPORT, App, Script
 from durable_stores import Postgres, postgres_programs
 
 
@@ -53,3 +53,11 @@ def meanwhile():
     """Runs a call on another thread, and gives its future."""
     with ThreadPoolExecutor(4) as pool:
         yield pool.submit
+
+
+@pytest.fixture
+def desk(store, tmp_path, monkeypatch):
+    """Makes the test's folder and store those of `durable_desk`, here and in child processes."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DESK_STORE", store)
+    monkeypatch.setenv("PYTHONPATH", str(SUPPORT), prepend=os.pathsep)
