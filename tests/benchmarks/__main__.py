@@ -1,10 +1,10 @@
-"""Run the benchmarks: `python tests/benchmarks [core] [journal] [remote]`."""
+"""Run the benchmarks: `python tests/benchmarks [core] [durable] [journal] [remote]`."""
 
 import importlib
 import platform
 import sys
 
-PARTS = ["core", "journal", "remote", "resilience"]
+PARTS = ["core", "durable", "journal", "remote", "resilience"]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):
