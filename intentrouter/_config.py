@@ -97,9 +97,17 @@ def _parse_toml(text: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         if place := re.search(r"\(at line (\d+), column (\d+)\)$", str(error)):
             line = text.split("\n")[int(place[1]) - 1]
-            if advice := lookalike_advice(line[int(place[2]) - 1 :][:1]):
+            if advice := _toml_advice(line[int(place[2]) - 1 :]):
                 raise ConfigError(f"{error}. {advice}") from None
         raise
+
+
+def _toml_advice(rest_of_line: str) -> str | None:
+    if rest_of_line.startswith("```"):
+        return "This is a Markdown code fence. Remove both fences."
+    if "\r" in rest_of_line.rstrip("\r"):
+        return "Its lines end in a bare carriage return. Save it with LF or CRLF."
+    return lookalike_advice(rest_of_line[:1])
 
 
 def parse_config(data: object) -> Config:

@@ -166,8 +166,10 @@ def test_a_table_for_no_agent_is_warned_of_at_the_start(make_router, caplog):
         ("[router]\r\n\u00a0\u00a0max_hops = 5", "no-break space"),
         ("[router]\nmax_hops = 5\u202f# five", "narrow no-break space"),
         ("[router]\nenvironment = \u201ctest\u201d", "straight quote"),
+        ("```toml\n[router]\n```", "Markdown code fence"),
+        ("[router]\rmax_hops = 5\r", "bare carriage return"),
     ],
 )
-def test_a_character_that_only_looks_right_is_named_as_the_cause(tmp_path, text, cause):
+def test_what_an_editor_or_pasting_left_behind_is_named_as_the_cause(tmp_path, text, cause):
     with pytest.raises(ConfigError, match=cause):
         from_file(tmp_path, text.encode())

@@ -55,12 +55,12 @@ class Computed:
     double: int = field(init=False)
 
     def __post_init__(self, seed):
-        self.double = 2 * seed
+        self.double = seed + seed
 
 
 class Options(TypedDict):
     colour: Colour
-    tags: NotRequired[set[str]]
+    tags: NotRequired[frozenset[str]]
 
 
 class Point(NamedTuple):
