@@ -19,10 +19,10 @@ MAX_CALLS = 64
 def tool_server(tools: list[IntentTool]) -> Server[Any]:
     slots = anyio.CapacityLimiter(MAX_CALLS)  # not the default one, which the pipes need
     by_name = {tool.other_name: tool for tool in tools}
-    by_name |= {tool.listing.name: tool for tool in tools}
+    by_name |= {tool.listing.tool.name: tool for tool in tools}
 
     async def list_tools(context: Any, params: Any) -> ListToolsResult:
-        return ListToolsResult(tools=[tool.listing for tool in tools])
+        return ListToolsResult(tools=[tool.listing.tool for tool in tools])
 
     async def call_tool(context: Any, params: CallToolRequestParams) -> CallToolResult:
         if (tool := by_name.get(params.name)) is None:
@@ -32,7 +32,7 @@ def tool_server(tools: list[IntentTool]) -> Server[Any]:
         )
 
     def input_schema(name: str) -> dict[str, Any] | None:
-        return by_name[name].listing.input_schema if name in by_name else None
+        return by_name[name].listing.tool.input_schema if name in by_name else None
 
     return Server(
         "intentrouter",

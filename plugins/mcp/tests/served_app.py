@@ -171,6 +171,53 @@ def namer(intent):
     return agent(intent, name=f"names-{intent[:50]}")(lambda env: str(env.intent))
 
 
+@dataclass
+class Refund:
+    order: int
+    amount: float
+
+
+@dataclass
+class Exchange:
+    order: int
+    size: Literal["big", "small"]
+
+
+@dataclass
+class Counts:
+    by_order: dict[int, set[str]]
+
+
+class Desk(BaseAgent):
+    definition = AgentDefinition(
+        "desk",
+        [
+            Capability(
+                "ticket", when={"kind": "refund"}, input=Refund, output=Cat, description="Pays."
+            ),
+            Capability(
+                "ticket",
+                when={"kind": ["swap", "exchange"], "user.vip": True},
+                input=Exchange,
+                output=Counts,
+            ),
+            Capability("shaped", when={"n": 1}, input=dict[str, int], output=dict[int, set[int]]),
+            Capability("shaped", when={"api_key": "sesame"}),
+            Capability("shaped", input=list[int], description="Takes a list."),
+        ],
+    )
+
+    def handle_intent(self, env):
+        match env.payload:
+            case Refund():
+                return AgentResponse.success(Cat(9))
+            case Exchange(order, size):
+                return AgentResponse.success(Counts({order: {size}}))
+            case {"n": 1}:
+                return AgentResponse.success({1: {2}})
+        return AgentResponse.success(env.payload)
+
+
 @agent("gate")
 def gate(env, context):
     """Waits for a file named `open`, and leaves files that say what it has seen."""
@@ -193,6 +240,7 @@ router = Router(
     [
         Noisy(),
         gate,
+        Desk(),
         *(mirror(f"type.{name}", name, input=kind, output=kind) for name, kind in KINDS.items()),
         mirror(Capability("type.closed", input=Box[Model], forbid_extra=True), "closed"),
         *map(namer, ["a", "a@2.0", "a_v2.0", "b@3.*", "c@*", "café/x", "long" * 40, "any.*"]),

@@ -123,6 +123,38 @@ def test_a_tool_describes_the_agents_that_can_come_to_answer(assistant):
     assert not assistant.fits("chain", {})
 
 
+def test_one_tool_takes_what_any_condition_of_its_intent_takes(assistant):
+    refund = {"kind": "refund", "order": 1, "amount": 2.5}
+    swap = {"kind": "swap", "user": {"vip": True}, "order": 1, "size": "big"}
+    tool = assistant.tools["ticket"]
+    assert tool.description.splitlines() == [
+        'When kind is "swap" or "exchange" and user.vip is true: accepted.',
+        'When kind is "refund": Pays.',
+        "Otherwise: refused.",
+    ]
+    assert set(tool.input_schema["properties"]) == {*refund, *swap}
+    assert tool.input_schema["required"] == ["order"]
+    assert assistant.fits("ticket", refund)
+    assert assistant.fits("ticket", swap)
+    assert not assistant.fits("ticket", swap | {"size": "huge"})
+    assert assistant.call("ticket", refund).structured_content == {"result": {"lives": 9}}
+    counts = {"by_order": {"1": ["big"]}}
+    assert assistant.call("ticket", swap).structured_content == {"result": counts}
+    refused = assistant.call("ticket", refund | {"kind": "other"})
+    assert refused.content[0].text.startswith("CAPABILITY_NOT_FOUND: ")
+
+
+def test_conditions_with_unlike_inputs_share_one_argument_and_show_no_secret(assistant):
+    tool = assistant.tools["shaped"]
+    assert "When api_key is the right one: accepted." in tool.description
+    assert tool.description.endswith("Otherwise: Takes a list.")
+    assert tool.output_schema is None
+    secret = {"api_key": "sesame"}
+    for given, answer in ({"n": 1}, {"1": [2]}), ([3], {"result": [3]}), (secret, secret):
+        assert assistant.fits("shaped", {"input": given})
+        assert assistant.call("shaped", {"input": given}).structured_content == answer
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [

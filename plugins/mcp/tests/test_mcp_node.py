@@ -61,6 +61,7 @@ CALLS = [
     ("type_counts", {"7": True}),
     ("type_maybe", {"input": None}),
     ("chain", {"_name": "Rex"}),
+    ("ticket", {"kind": "refund", "order": 1, "amount": 2.5}),
     ("type.box", {"item": 3}),
 ]
 
