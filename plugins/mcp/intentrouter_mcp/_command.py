@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import click
 from click.core import ParameterSource
@@ -15,9 +15,9 @@ from intentrouter import Capability, Router
 from intentrouter.plugin_kit import HttpAccess, read_token
 
 if TYPE_CHECKING:
-    from mcp.server import Server
+    from ._server import ToolServer
 
-StartServer = Callable[[Router], "Server[Any]"]
+StartServer = Callable[[Router], "ToolServer"]
 
 SECONDS_AFTER_SIGNAL = 1  # for calls in flight; an assistant's SIGKILL is about two seconds behind
 
@@ -74,8 +74,8 @@ def mcp(
         _over_stdio(context.obj, start)
 
 
-def _start(router: Router, expose: tuple[str, ...], plain_names: bool) -> "Server[Any]":
-    from ._server import tool_server  # the SDK is slow to import
+def _start(router: Router, expose: tuple[str, ...], plain_names: bool) -> "ToolServer":
+    from ._server import ToolServer  # the SDK is slow to import
     from ._tools import matches, tools_of
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the agents are stopped
@@ -92,17 +92,17 @@ def _start(router: Router, expose: tuple[str, ...], plain_names: bool) -> "Serve
             "The router has no exact intent to serve. Give --config the full path of your "
             "config, or --app your router, or --expose an intent that a prefix serves."
         )
-    return tool_server(tools)
+    return ToolServer(tools)
 
 
 def _over_stdio(get_router: Callable[[], Router], start: StartServer) -> None:
     reader, writer = _take_stdio()  # first, since a plugin may print as it is imported
 
-    from ._server import in_background, serve_pipes
+    from ._server import in_background
 
     router = get_router()
     with suppress(KeyboardInterrupt):
-        in_background(serve_pipes, start(router), reader, writer).result()
+        in_background(start(router).serve_pipes, reader, writer).result()
         router.close()
     router.close(timeout=SECONDS_AFTER_SIGNAL)
 

@@ -3,23 +3,27 @@
 import os
 import threading
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 from mcp import MCPError
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.types import CONNECTION_CLOSED, PARSE_ERROR, CallToolResult, Tool
 
 from intentrouter import AgentContext, AgentResponse, ErrorCode, ErrorInfo
 
 from ._endpoint import Endpoint
 from ._lost import Lost
+from ._progress import Inbox
 from ._session import Forgotten, NoSuchTool, Session, log
 
 TOOL_ERROR = "TOOL_ERROR"
 TOO_LARGE = 413  # the same payload would be refused again
+
+Outcome = AgentResponse | ErrorInfo
 
 
 class Connection:
@@ -64,25 +68,40 @@ class Connection:
 
     def call(
         self, intent: str, tool: str | None, arguments: dict[str, Any], context: AgentContext
-    ) -> AgentResponse | ErrorInfo:
+    ) -> Outcome:
         if self._pid != os.getpid():
             reason = "its connection belongs to the parent process. Start the router after the fork"
             return self._transport_error(Lost(reason, may_have_run=False))
-        future: Future[AgentResponse | ErrorInfo]
+        inbox = Inbox()
+        report = inbox.put if context.is_streaming() else None
         try:
-            future = self._portal.start_task_soon(self._answer, intent, tool, arguments, context)
+            future = self._portal.start_task_soon(
+                self._answer, intent, tool, arguments, report, context
+            )
         except RuntimeError:
             return ErrorInfo(ErrorCode.CANCELLED, f"The connection to {self.label} is closed.")
         try:
-            while (left := context.time_left()) != 0:
-                with suppress(TimeoutError):
-                    return future.result(left and min(left, threading.TIMEOUT_MAX))
+            return self._wait_for(future, inbox, context)
         except CancelledError:
             return ErrorInfo(ErrorCode.CANCELLED, f"{self.label} was closed in mid-call.")
         finally:
             future.cancel()  # which tells the server to stop working on it
-        # If it was a timeout that ran out, the router puts its own error in the place of this.
-        return ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, f"The deadline passed in {self.label}.")
+
+    def _wait_for(self, future: Future[Outcome], inbox: Inbox, context: AgentContext) -> Outcome:
+        future.add_done_callback(lambda _: inbox.wake())
+        context.on_cancel(inbox.cancel)
+        while not future.done():
+            # If it was a timeout that ran out, the router puts its own error in the place of these.
+            if (left := context.time_left()) == 0:
+                return ErrorInfo(
+                    ErrorCode.DEADLINE_EXCEEDED, f"The deadline passed in {self.label}."
+                )
+            if inbox.is_cancelled and context.is_stopping():  # asked, so plugins know it was cut
+                return ErrorInfo(ErrorCode.CANCELLED, f"The call to {self.label} was cancelled.")
+            inbox.wait(left)
+            inbox.publish_to(context.publish)
+        inbox.publish_to(context.publish)
+        return future.result()
 
     def _open(self) -> dict[str, Tool]:
         self._session, self._pid = None, os.getpid()
@@ -104,10 +123,15 @@ class Connection:
         return session.tools
 
     async def _answer(
-        self, intent: str, tool: str | None, arguments: dict[str, Any], context: AgentContext
-    ) -> AgentResponse | ErrorInfo:
+        self,
+        intent: str,
+        tool: str | None,
+        arguments: dict[str, Any],
+        report: ProgressFnT | None,
+        context: AgentContext,
+    ) -> Outcome:
         try:
-            return _outcome(await self._call(intent, tool, arguments), context)
+            return _outcome(await self._call(intent, tool, arguments, report), context)
         except NoSuchTool as hint:
             message = f"{self.label} has no tool for {intent!r}.{hint}"
             return ErrorInfo(ErrorCode.CAPABILITY_NOT_FOUND, message)
@@ -123,13 +147,13 @@ class Connection:
             return ErrorInfo(ErrorCode.INVALID_RESPONSE, message, exception=error)
 
     async def _call(
-        self, intent: str, tool: str | None, arguments: dict[str, Any]
+        self, intent: str, tool: str | None, arguments: dict[str, Any], report: ProgressFnT | None
     ) -> CallToolResult:
         # A server that has forgotten a session refuses its calls unread, so none can run twice.
         for _ in range(2):
             session = self._live_session()
             try:
-                return await session.call(intent, tool, arguments)
+                return await session.call(intent, tool, arguments, report)
             except Forgotten:
                 session.retire()
         raise Lost("it keeps forgetting its sessions", may_have_run=False)
@@ -157,7 +181,7 @@ def _is_unreadable(error: MCPError) -> bool:
     return is_its_code and error.message.startswith(("Failed to parse", "SSE stream failed"))
 
 
-def _outcome(result: CallToolResult, context: AgentContext) -> AgentResponse | ErrorInfo:
+def _outcome(result: CallToolResult, context: AgentContext) -> Outcome:
     text = "\n".join(block.text for block in result.content if block.type == "text")
     if result.is_error:
         details = {} if result.structured_content is None else {"data": result.structured_content}

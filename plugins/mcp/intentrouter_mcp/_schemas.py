@@ -17,10 +17,6 @@ ANY_OBJECT: Schema = {"type": "object", "properties": {}}  # some assistants ins
 log = logging.getLogger("intentrouter.mcp")
 
 
-def union_of(types: Iterable[Any]) -> Any:
-    return Union[tuple(types)]  # noqa: UP007
-
-
 def tool_schema(
     subject: str, types: Iterable[Any], wrapper: str, converter: "Converter", **options: Any
 ) -> tuple[Schema, bool]:
@@ -28,7 +24,7 @@ def tool_schema(
 
     `subject` is what a warning calls the schema, and `options` are those of `json_schema`.
     """
-    schema = _schema(subject, union_of(types), converter, **options)
+    schema = _schema(subject, Union[tuple(types)], converter, **options)  # noqa: UP007
     if schema.get("type") == "object":
         return schema, False
     defs = _take_defs(schema)

@@ -17,6 +17,7 @@ from mcp import (
     StdioServerParameters,
     stdio_client,
 )
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.types import CallToolResult, Tool
 
 from intentrouter.plugin_kit import did_you_mean, printable
@@ -86,7 +87,7 @@ class Session:
         return cast(Client, self._client)
 
     async def call(
-        self, intent: str, tool: str | None, arguments: dict[str, Any]
+        self, intent: str, tool: str | None, arguments: dict[str, Any], report: ProgressFnT | None
     ) -> CallToolResult:
         """With no `tool`, the intent's is looked up in the server's own list."""
         self._calls += 1
@@ -95,7 +96,7 @@ class Session:
             client = await self.connected()
             tool = await self._listed(client, intent, tool)
             is_sent = True
-            result = await client.call_tool(tool, arguments)
+            result = await client.call_tool(tool, arguments, progress_callback=report)
         except SessionNotFoundError:
             raise Forgotten from None
         except ConnectionClosedError as error:

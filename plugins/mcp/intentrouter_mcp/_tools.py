@@ -1,28 +1,26 @@
 """A router's intents as tools."""
 
 import json
-from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import attrs
 from mcp.types import CallToolResult, TextContent
 
 from intentrouter import (
-    AgentResponse,
     ErrorCode,
     ErrorInfo,
     IntentEnvelope,
     IntentRef,
+    Listener,
     Router,
     WireError,
+    wire,
 )
 from intentrouter.plugin_kit import IntentPattern
 
-from ._listing import INPUT_KEY, RESULT_KEY, Listing, Offer, listing_of, offers_for
+from ._listing import INPUT_KEY, RESULT_KEY, Listing, listing_of, offers_for
 from ._names import tool_names
 from ._payloads import sendable
-from ._schemas import union_of
 
 NEVER_OFFERED = "human.ask"  # only an agent may ask, from inside a durable request
 
@@ -33,39 +31,28 @@ class IntentTool:
     intent: IntentRef
     listing: Listing
     other_name: str  # the spelling that is not listed, which calls may use too
-    outputs: Mapping[str | None, list[Any]]  # each agent's types, one for each of its conditions
 
-    def call(self, arguments: dict[str, Any]) -> CallToolResult:
+    def call(self, arguments: dict[str, Any], listener: Listener) -> CallToolResult:
         if self.listing.wraps_input and INPUT_KEY not in arguments:
             message = f"The argument {INPUT_KEY!r} is required."
             return _failure(ErrorInfo(ErrorCode.VALIDATION_ERROR, message))
         payload = arguments[INPUT_KEY] if self.listing.wraps_input else arguments
         # Not `send`, which takes None for no payload and makes it {}.
         envelope = attrs.evolve(IntentEnvelope.create(self.intent, source="mcp"), payload=payload)
-        response = self.router.route(envelope)
+        response = self.router.route(envelope, listener=listener)
         if response.error is not None:
             return _failure(response.error)
         try:
-            data = self._json_form(response)
+            answer = wire.to_answer(response, converter=self.router.converter)
+            data = sendable(answer["payload"], None)
         except WireError as error:
-            message = f"The call succeeded, but its result cannot be sent: {error}"
+            fault = str(error).replace("$.payload", "$", 1)
+            message = f"The call succeeded, but its result cannot be sent: {fault}"
             return _failure(ErrorInfo(ErrorCode.INVALID_RESPONSE, message))
         text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
         if self.listing.wraps_output or not isinstance(data, dict):
             data = {RESULT_KEY: data}
         return CallToolResult(content=[TextContent(text=text)], structured_content=data)
-
-    def _json_form(self, response: AgentResponse) -> Any:
-        """Only its type says that a dict's sets are lists and its numeric keys are text."""
-        payload, converter = response.payload, self.router.converter
-        types = self.outputs.get(response.metadata.agent, [])
-        if None in types:  # it may have no type, and must not be forced into another's
-            with suppress(WireError):
-                return sendable(payload, converter)
-        if declared := [one for one in types if one is not None]:
-            with suppress(Exception):  # `sendable` says what is wrong, and where
-                payload = converter.unstructure(payload, union_of(declared))
-        return sendable(payload, converter)
 
 
 def _failure(error: ErrorInfo) -> CallToolResult:
@@ -86,7 +73,7 @@ def tools_of(router: Router, patterns: tuple[str, ...], *, plain_names: bool) ->
         intent = IntentRef(text)
         if any(matches(one, intent) for one in patterns) and (offers := offers_for(router, intent)):
             listing = listing_of(router, name, intent, offers)
-            tools.append(IntentTool(router, intent, listing, other_names[text], _outputs(offers)))
+            tools.append(IntentTool(router, intent, listing, other_names[text]))
     return tools
 
 
@@ -101,10 +88,3 @@ def _exact(pattern: str) -> IntentRef | None:
     name, _, version = pattern.partition("@")
     first = "1.0" if version in ("", "*") else version.replace("*", "0")
     return None if "*" in name else IntentRef(name, first)
-
-
-def _outputs(offers: list[Offer]) -> dict[str | None, list[Any]]:
-    by_agent: dict[str | None, list[Any]] = {}
-    for definition, capability in offers:
-        by_agent.setdefault(definition.name, []).append(capability.output)
-    return by_agent

@@ -13,4 +13,11 @@ def error_handling(env):
     return ErrorInfo("ALWAYS", "It failed, as asked.")
 
 
-router = Router([simple_text, error_handling])
+@agent("test_tool_with_progress", description="Reports its progress.")
+def with_progress(env, context):
+    for done in 0, 50, 100:
+        context.publish({"progress": done, "total": 100})
+    return "Done."
+
+
+router = Router([simple_text, error_handling, with_progress])

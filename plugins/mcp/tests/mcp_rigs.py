@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -90,8 +91,14 @@ class Assistant:
         self.portal, self.client = portal, client
         self.tools = {tool.name: tool for tool in portal.call(client.list_tools).tools}
 
-    def begin(self, name, arguments=None):
-        return self.portal.start_task_soon(self.client.call_tool, name, arguments)
+    def begin(self, name, arguments=None, progress=None):
+        """`progress` is a list that the notifications are added to."""
+
+        async def note(*report):
+            progress.append(report)
+
+        call = partial(self.client.call_tool, progress_callback=None if progress is None else note)
+        return self.portal.start_task_soon(call, name, arguments)
 
     def call(self, name, arguments=None):
         return self.begin(name, arguments).result(PATIENCE)

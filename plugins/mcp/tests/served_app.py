@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import atexit
 import os
 import subprocess
@@ -218,11 +219,33 @@ class Desk(BaseAgent):
         return AgentResponse.success(env.payload)
 
 
+@agent("talk")
+def talk(env, context):
+    for data in env.payload["events"]:
+        context.publish(object() if data == "opaque" else data)
+    return {"was_streamed": context.is_streaming()}
+
+
+@agent("relay")
+def relay(env, context):
+    """Emits `inner`, and leaves a file if it gets to go on afterwards."""
+    response = context.emit_intent(env.payload["inner"], env.payload)
+    if "folder" in env.payload:
+        Path(env.payload["folder"], "went_on").touch()
+    return response
+
+
+@agent("give_up")
+def give_up(env):
+    raise asyncio.CancelledError
+
+
 @agent("gate")
 def gate(env, context):
     """Waits for a file named `open`, and leaves files that say what it has seen."""
     folder, name = Path(env.payload["folder"]), env.payload["name"]
     (folder / f"{name}.began").touch()
+    context.publish("At the gate.")
     while not (folder / "open").exists():
         if context.is_stopping():
             (folder / f"{name}.stopping").touch()
@@ -240,6 +263,9 @@ router = Router(
     [
         Noisy(),
         gate,
+        talk,
+        relay,
+        give_up,
         Desk(),
         *(mirror(f"type.{name}", name, input=kind, output=kind) for name, kind in KINDS.items()),
         mirror(Capability("type.closed", input=Box[Model], forbid_extra=True), "closed"),

@@ -161,6 +161,7 @@ def test_conditions_with_unlike_inputs_share_one_argument_and_show_no_secret(ass
         ("refuse", "NO_TEA: The pot is empty."),
         ("crash", "INTERNAL_AGENT_ERROR: Agent 'crash' raised KeyError"),
         ("opaque", "INVALID_RESPONSE: The call succeeded, but its result cannot be sent: $.it"),
+        ("give_up", "INTERNAL_AGENT_ERROR: "),
         ("broken_text", "INVALID_RESPONSE: "),
     ],
 )

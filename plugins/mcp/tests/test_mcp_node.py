@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 from mcp_rigs import APP, HERE, PATIENCE, eventually, give_up, served_over_http
 
-from intentrouter import Router
+from intentrouter import IntentEnvelope, Router
 from intentrouter_mcp import mcp_agents
 
 PACKAGES = "node_modules/@modelcontextprotocol"
@@ -112,7 +112,7 @@ def everything(folder, port):
             process.kill()
 
 
-def test_a_restart_of_the_reference_server_costs_no_call(folder):
+def test_the_reference_server_answers_and_streams_after_a_restart(folder):
     with Router() as router:
         with everything(folder, 0) as port:
             for agent in mcp_agents(
@@ -122,6 +122,13 @@ def test_a_restart_of_the_reference_server_costs_no_call(folder):
             assert router.send("e.echo", {"message": "one"}).unwrap()["text"] == "Echo: one"
         with everything(folder, port):
             assert router.send("e.echo", {"message": "two"}).unwrap()["text"] == "Echo: two"
+            steps = {"duration": 0.1, "steps": 2}
+            request = IntentEnvelope.create("e.trigger-long-running-operation", steps)
+            with router.stream(request) as stream:
+                assert [(one.data["progress"], one.data["total"]) for one in stream] == [
+                    (1, 2),
+                    (2, 2),
+                ]
 
 
 SCENARIOS = [
@@ -130,6 +137,7 @@ SCENARIOS = [
     "tools-list",
     "tools-call-simple-text",
     "tools-call-error",
+    "tools-call-with-progress",
     "server-sse-multiple-streams",
 ]
 
