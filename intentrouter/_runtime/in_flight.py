@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from time import perf_counter
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -57,6 +58,9 @@ class InFlight(Generic[T]):
             inside = set(self.inside.copy())
             return not any(map(counts, inside))
 
+        cutoff = perf_counter() + timeout
         with self._changed:
-            self._changed.wait_for(drained, min(timeout, threading.TIMEOUT_MAX))
+            # In stretches: a signal that comes just as a wait begins is raised only when it ends.
+            while not drained() and (left := cutoff - perf_counter()) > 0:
+                self._changed.wait(min(left, 0.5))
         return inside

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, TextIO
@@ -102,7 +103,7 @@ def _over_stdio(get_router: Callable[[], Router], start: StartServer) -> None:
 
     router = get_router()
     with suppress(KeyboardInterrupt):
-        in_background(start(router).serve_pipes, reader, writer).result()
+        _wait_for(in_background(start(router).serve_pipes, reader, writer))
         router.close()
     router.close(timeout=SECONDS_AFTER_SIGNAL)
 
@@ -124,8 +125,14 @@ def _over_http(get_router: Callable[[], Router], start: StartServer, host: str, 
         serving(router, start(router), listener, access) as done,
     ):
         click.echo(f"Serving MCP on {url}{PATH}, with {token}.", err=True)
-        done.result()
+        _wait_for(done)
     router.close(timeout=SECONDS_AFTER_SIGNAL)  # a second signal cuts the wait short
+
+
+def _wait_for(done: Future[None]) -> None:
+    while not done.done():
+        wait([done], 0.5)  # a signal that comes just as a wait begins is raised only when it ends
+    done.result()
 
 
 @contextmanager
