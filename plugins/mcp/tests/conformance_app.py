@@ -1,6 +1,8 @@
 """The tools that the conformance suite asks for, as far as an agent can give them."""
 
-from intentrouter import ErrorInfo, Router, agent
+from dataclasses import dataclass
+
+from intentrouter import Capability, ErrorInfo, Router, agent
 
 
 @agent("test_simple_text", description="Answers with text.")
@@ -20,4 +22,22 @@ def with_progress(env, context):
     return "Done."
 
 
-router = Router([simple_text, error_handling, with_progress])
+@dataclass
+class address:  # the suite looks for this name in $defs
+    street: str
+
+
+@dataclass
+class Person:
+    address: address
+
+
+@agent(
+    Capability("json_schema_2020_12_tool", input=Person, forbid_extra=True),
+    description="Has a nested schema.",
+)
+def with_schema(env):
+    return "Done."
+
+
+router = Router([with_schema, simple_text, error_handling, with_progress])
