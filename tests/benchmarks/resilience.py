@@ -57,7 +57,7 @@ def main():
             "open": open_circuit(cleanup),
         }
         threads = set(threading.enumerate())
-        best = best_of(cases, calls=500, rounds=60)
+        best = best_of(cases, calls=50, rounds=600)  # short rounds, so that some run undisturbed
         workers = len(set(threading.enumerate()) - threads)
     ours, theirs = best["ours"] - best["bare"], best["theirs"] - best["bare"]
     report("retry and breaker add, to stamina + pybreaker", ours, theirs, at_most=1)

@@ -24,6 +24,8 @@ class TokenBudget(Limit):
     @hookimpl
     def intentrouter_after_admit(self, request: Request) -> None:
         self._routed_here(request).add(request.envelope.metadata.request_id)
+        # Now, since `per` may read what the agent changes, or what only this thread has.
+        request.state[self, "key"] = self._key(request.envelope)
 
     @hookimpl
     def intentrouter_attempted(self, attempt: Attempt, response: AgentResponse) -> None:
@@ -66,10 +68,10 @@ class TokenBudget(Limit):
         """Charge each allowance once, of the request and of those above it."""
         if tokens <= 0:
             return
-        keys = {self._key(request.envelope)}
+        keys = {request.state.get((self, "key"))}
         while request.emitter is not None:
             request = request.emitter.request
-            keys.add(self._key(request.envelope))
+            keys.add(request.state.get((self, "key")))
         for key in filter(None, keys):
             self._guarded(partial(self._spend, tokens), key)
 

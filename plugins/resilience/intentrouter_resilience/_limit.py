@@ -175,10 +175,10 @@ def _nearest_rate(text: str) -> str:
 def _read_per(per: object) -> tuple[Per, str]:
     """The function, and a name for it that is the same in every process."""
     if isinstance(per, str):
-        if per not in _PER:
+        if (name := per.lower()) not in _PER:
             hint = did_you_mean(per, _PER)
             raise ValueError(f'per must be "tenant", "all" or a function, not {per!r}.{hint}')
-        return _PER[per], per
+        return _PER[name], name
     if not callable(per) or inspect.iscoroutinefunction(per):
         raise TypeError('per must be "tenant", "all" or a plain function of the envelope.')
     return per, getattr(per, "__qualname__", type(per).__name__)

@@ -2,10 +2,10 @@
 
 from collections import OrderedDict, deque
 from time import time
-from urllib.parse import urlsplit
+from typing import Any
 
 from limits.errors import ConfigurationError
-from limits.storage import MovingWindowSupport, Storage, storage_from_string
+from limits.storage import MovingWindowSupport, RedisStorage, Storage
 
 from intentrouter.plugin_kit import did_you_mean
 
@@ -14,6 +14,11 @@ from ._policy import LOCK
 TIMEOUT = 1.0  # seconds to wait for Redis, unless the URL says otherwise
 
 _REDIS_SCHEMES = ("redis", "rediss", "redis+unix")
+_REDIS_OPTIONS: dict[str, Any] = {
+    "socket_timeout": TIMEOUT,
+    "socket_connect_timeout": TIMEOUT,
+    "max_connections": 100_000,  # past redis's default of 100, a burst would pass for an outage
+}
 
 
 def open_storage(url: object) -> Storage:
@@ -22,24 +27,25 @@ def open_storage(url: object) -> Storage:
         raise TypeError(f'storage must be a URL, such as "memory://", not {type(url).__name__}.')
     if url == "memory://":
         return Memory()
+    scheme = url.partition("://")[0]
+    if scheme not in _REDIS_SCHEMES:
+        choices = [f"{each}://" for each in ("memory", *_REDIS_SCHEMES)]
+        hint = did_you_mean(f"{scheme}://", choices)
+        raise ValueError(f'storage must be "memory://" or the URL of a Redis server.{hint}')
     try:
-        scheme = urlsplit(url).scheme
-        if scheme in _REDIS_SCHEMES:
-            storage = storage_from_string(
-                url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT
-            )
-            assert isinstance(storage, Storage)
-            return storage
+        storage = RedisStorage(url, **_REDIS_OPTIONS)
+        storage.storage.connection_pool.make_connection()  # it checks the URL's options
     except ConfigurationError:
         raise ValueError(
             "This storage needs the redis package. "
             "Run: pip install 'intentrouter-resilience[redis]'"
         ) from None
-    except ValueError:
-        raise ValueError('storage must be a URL, such as "redis://host:6379/0".') from None
-    choices = [f"{each}://" for each in ("memory", *_REDIS_SCHEMES)]
-    hint = did_you_mean(f"{scheme or url[:8]}://", choices)
-    raise ValueError(f'storage must be "memory://" or the URL of a Redis server.{hint}')
+    except (TypeError, ValueError):
+        raise ValueError(
+            'storage must be a URL, such as "redis://:password@host:6379/0?socket_timeout=2". '
+            "Check its port and its options."
+        ) from None
+    return storage
 
 
 class Memory(Storage, MovingWindowSupport):

@@ -4,10 +4,12 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import permutations
 
 import attrs
 import pytest
+from redis import Redis as Client
 from resilience_rigs import DOWN, PATIENCE, Gate, Scripted, at_once, code, eventually, tenant
 
 from intentrouter import AgentResponse, ErrorInfo, TokenUsage, agent, hookimpl
@@ -52,7 +54,7 @@ def test_the_window_moves_and_the_refusal_says_when_to_come_back(make_router, cl
 
 @pytest.mark.parametrize(
     ("per", "admitted"),
-    [("tenant", 6), ("all", 1), (lambda env: (env.context.tenant_id or "a")[0], 4)],
+    [("tenant", 6), ("All", 1), (lambda env: (env.context.tenant_id or "a")[0], 4)],
 )
 def test_per_says_who_shares_an_allowance(make_router, storage, per, admitted):
     router = make_router([Scripted("hi")], RateLimit("*", "1/hour", per=per, storage=storage))
@@ -130,6 +132,18 @@ def test_under_32_threads_a_limit_admits_exactly_its_number(make_router, storage
     outcomes = at_once(lambda: Counter(send(router) for _ in range(10)))
 
     assert sum(outcomes, Counter()) == {"ok": 100, "RATE_LIMITED": 220}
+
+
+def test_a_burst_of_waiting_threads_does_not_pass_for_an_outage(make_router, redis):
+    limit = RateLimit("*", "10/hour", storage=f"{redis.url}?socket_timeout={PATIENCE}")
+    router = make_router([Scripted("hi")], limit)
+    with Client(unix_socket_path=redis.path) as client, ThreadPoolExecutor(120) as pool:
+        client.client_pause(PATIENCE * 1000, all=False)  # scripts wait, and so hold a connection
+        pending = [pool.submit(send, router) for _ in range(120)]
+        eventually(lambda: len(client.client_list()) > 120 or any(map(Future.done, pending)))
+        client.client_unpause()
+
+    assert Counter(each.result() for each in pending) == {"ok": 10, "RATE_LIMITED": 110}
 
 
 SENDER = """
@@ -282,6 +296,14 @@ def test_tokens_spent_at_a_peer_or_by_a_hook_count(make_router):
 
     assert router.send("planner").total_usage.total_tokens == 42
     assert meter.is_exact(router, "planner")
+
+
+def test_tokens_are_charged_to_the_allowance_that_admitted_the_request(make_router):
+    budget = TokenBudget("*", "5/day", per=lambda env: env.payload.get("user"))
+    router = make_router([Scripted(spends(5, lambda env, _: env.payload.clear()))], budget)
+
+    assert router.send("llm.chat", {"user": "a"}).ok
+    assert code(router.send("llm.chat", {"user": "a"})) == "BUDGET_EXCEEDED"
 
 
 def test_a_budget_stops_a_loop_of_follow_ups(make_router):

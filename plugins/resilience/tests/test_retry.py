@@ -55,15 +55,22 @@ def test_a_timeout_is_retried_only_when_asked(make_router, timeouts, tries):
     assert codes(router.send("llm.chat")) == ["AGENT_TIMEOUT"] * tries
 
 
-def test_the_waits_double_up_to_max_delay_and_differ(make_router, monkeypatch):
-    waits = []
-    monkeypatch.setattr("intentrouter._dispatch.waiting.Waiter.pause", waits.append)
+def test_the_waits_double_up_to_max_delay_and_are_drawn_at_random(make_router, monkeypatch):
+    ranges = []
+    monkeypatch.setattr("intentrouter_resilience._retry._jitter", lambda *x: ranges.append(x) or 0)
     retry = Retry("*", attempts=1200, delay=1, max_delay=5, throttle=False)
     make_router([Scripted(DOWN)], retry, max_hops=2000).send("llm.chat")
 
-    ceilings = [1, 2, 4] + [5] * 1196
-    assert all(top / 2 <= wait <= top for wait, top in zip(waits, ceilings, strict=True))
-    assert len(set(waits)) > 1000
+    assert ranges == [(0.5, 1), (1, 2), (2, 4)] + [(2.5, 5)] * 1196
+
+
+def test_the_router_waits_out_the_backoff(make_router):
+    primary = Scripted(DOWN)
+    make_router([primary], Retry("*", delay=0.04)).send("llm.chat")
+    first, second, third = primary.calls
+
+    assert second - first >= 0.02
+    assert third - second >= 0.04
 
 
 def test_retry_after_is_waited_out_also_under_a_breaker(make_router):

@@ -116,6 +116,7 @@ def test_a_config_with_one_wrong_table_adds_no_policy(configured):
         (lambda: RateLimit("*", "1/day", per=None), "a plain function of the envelope"),
         (lambda: RateLimit("*", "1/day", storage="memory"), "Did you mean 'memory://'?"),
         (lambda: RateLimit("*", "1/day", storage="reddis://:s3cret@db"), "mean 'redis://'?"),
+        (lambda: RateLimit("*", "1/day", storage="redis://:s3cret@db?timout=1"), "its options"),
         (lambda: RateLimit("*", "1/day", storage="redis://u:s3cret"), "storage must be a URL"),
     ],
 )
