@@ -1,4 +1,4 @@
-"""Run the benchmarks: `python tests/benchmarks [core] [durable] [journal] [remote]`."""
+"""Run the benchmarks: `python tests/benchmarks [core] [durable] [journal] [remote] [resilience]`."""
 
 import importlib
 import platform

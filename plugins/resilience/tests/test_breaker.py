@@ -20,7 +20,7 @@ from resilience_rigs import (
 )
 
 from intentrouter import ErrorInfo, RoutingOptions, hookimpl, wire
-from intentrouter_resilience import CircuitBreaker
+from intentrouter_resilience import CircuitBreaker, Retry
 
 pytestmark = pytest.mark.usefixtures("clock")
 
@@ -262,6 +262,23 @@ def test_a_dead_agent_gets_one_probe_a_period_among_tenants(make_router, clock, 
         probes.append([send(router, name) for name in "aabcdabcd"].count("DOWN"))
 
     assert probes == [first, 1, 1, 1]  # the second shows that the fault is not one tenant's
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_restored_attempt_meets_no_circuit_and_is_not_retried(make_router, order):
+    (recorded,) = make_router([Scripted(DOWN)]).send("llm.chat").attempts
+
+    class Restorer:
+        @hookimpl
+        def intentrouter_admit_attempt(self, envelope, attempt):
+            if envelope.payload == "again":
+                attempt.restore(recorded)
+
+    plugins = [Restorer(), Retry("*", delay=0), CircuitBreaker("*", failures=1)]
+    router = make_router([Scripted(DOWN)], *plugins[::order])
+    outcomes = [codes(router.send("llm.chat", each)) for each in ("again", "new", "again")]
+
+    assert outcomes == [["DOWN"], ["DOWN", "CIRCUIT_OPEN"], ["DOWN"]]
 
 
 def test_an_unregistered_agent_is_forgotten_and_a_closed_router_is_not(make_router):
