@@ -1,4 +1,4 @@
-"""Run the benchmarks: `python tests/benchmarks [core] [durable] [journal] [remote] [resilience]`."""
+"""Run the benchmarks: `python tests/benchmarks [PART]...`, or all of `PARTS`."""
 
 import importlib
 import platform
