@@ -32,7 +32,7 @@ from ._storage.database import Database
 from ._storage.records import Question, Status, StoredRequest
 from ._storage.store import Store
 
-__all__ = ["Durable", "Question", "is_url"]
+__all__ = ["Durable", "Question", "is_url", "store_of"]
 
 Services = Mapping[Any, Any] | None
 
@@ -57,18 +57,19 @@ class Durable:
         include_secrets: bool = False,
         synchronous: str = "full",
     ) -> None:
-        self.keep_days = _positive("keep_days", keep_days, int | float, inf)
-        self.lease = _positive("lease", lease, int | float, _MAX_LEASE)
-        self.max_runs = int(_positive("max_runs", max_runs, int, 10**9))
+        _check_positive("keep_days", keep_days, int | float, inf)
+        _check_positive("lease", lease, int | float, _MAX_LEASE)
+        _check_positive("max_runs", max_runs, int, 10**9)
         if scope is not None and not callable(scope):
             raise TypeError("scope must be a function of the envelope, so give it in Python.")
         if not isinstance(include_secrets, bool):
             raise TypeError(f"include_secrets must be true or false, not {include_secrets!r}.")
         if str(synchronous).lower() not in ("full", "normal"):
             raise ValueError(f"synchronous must be 'full' or 'normal', not {synchronous!r}.")
-        self._store = Store(_database(store, synchronous.lower(), lease), lease)
-        keeper = Keeper(self._store, keep_days)
-        self._gate = Gate(self._store, keeper, max_runs, scope, include_secrets)
+        self._store = Store(
+            _database(store, synchronous.lower(), lease), lease, max_runs, keep_days
+        )
+        self._gate = Gate(self._store, Keeper(self._store), scope, include_secrets)
         self._hooks: Hooks | None = None
 
     def questions(self, tenant_id: str | None = None) -> list[Question]:
@@ -95,7 +96,7 @@ class Durable:
     def recover(self, *, services: Services = None) -> list[AgentResponse]:
         """Resume on this thread what crashed, was cut off by `close()`, or has been answered."""
         hooks, responses = self._attached("recover"), []
-        for id in self._store.due(self.max_runs):
+        for id in self._store.due():
             if (stored := self._store.get(id)) is None:
                 continue
             resumption = Resumption(id, only_if_due=True)
@@ -136,6 +137,11 @@ class Durable:
                 return
             time.sleep(0.02)
             asker = self._store.get(asker.id)
+
+
+def store_of(durable: Durable) -> Store:
+    """For the commands, which show more than the public methods do."""
+    return durable._store
 
 
 def is_url(store: object) -> bool:
@@ -190,14 +196,13 @@ def _database(store: object, synchronous: str, lease: float) -> Database:
     return PostgreSQL(str(store), synchronous, lease)
 
 
-def _positive(name: str, value: float, type_: Any, at_most: float) -> float:
+def _check_positive(name: str, value: float, type_: Any, at_most: float) -> None:
     if isinstance(value, bool) or not isinstance(value, type_):
         wanted = "a whole number" if type_ is int else "a number"
         raise TypeError(f"{name} must be {wanted}, not {value!r}.")
     if not 0 < value <= at_most:
         limit = "" if at_most == inf else f" and at most {at_most:,}"
         raise ValueError(f"{name} must be above 0{limit}, not {value!r}.")
-    return value
 
 
 def _text(name: str, value: object) -> str:

@@ -63,7 +63,11 @@ def waiting(request_id: str, questions: Iterable["Question"]) -> ErrorInfo:
 
 def interrupted(reason: str, cause: ErrorInfo | None = None) -> ErrorInfo:
     message = f"{reason} Send the request again to resume it."
-    return ErrorInfo("REQUEST_INTERRUPTED", message, retryable=True, final=True, cause=cause)
+    wait = cause.details.get("retry_after") if cause else None
+    details = {} if wait is None else {"retry_after": wait}
+    return ErrorInfo(
+        "REQUEST_INTERRUPTED", message, retryable=True, final=True, details=details, cause=cause
+    )
 
 
 def closing(cause: ErrorInfo | None = None) -> ErrorInfo:

@@ -25,7 +25,7 @@ def twice(router):
 def test_the_table_switches_it_on_with_a_file_beside_the_config(configure, tmp_path):
     router = configure("[plugins.durable]\nStore = 'state.db'\nmax-runs = 3")
 
-    assert (router.find_plugin(Durable).max_runs, router.check()) == (3, [])
+    assert (router.find_plugin(Durable).questions(), router.check()) == ([], [])
     assert twice(router) == [1, 1]
     assert (tmp_path / "state.db").exists()
 

@@ -1,5 +1,6 @@
 """Durable requests through child processes, peers and the resilience plugin."""
 
+import asyncio
 import http.client
 import os
 import shutil
@@ -14,7 +15,7 @@ from durable_desk import make_router, payments
 from durable_kit import KEY, CutOff, Script, code, emits
 from durable_stores import eventually, unused_port
 
-from intentrouter import IntentEnvelope, TokenUsage, wire
+from intentrouter import IntentEnvelope, TokenUsage, aio, wire
 from intentrouter_durable import Durable
 from intentrouter_remote import ProcessAgent, celery_agents, http_agents
 from intentrouter_resilience import CircuitBreaker, RateLimit, Retry, TokenBudget
@@ -177,3 +178,33 @@ def test_an_open_circuit_does_not_hand_begun_work_to_a_fallback(start):
     error = app.send("pay", strategy="fallback").error
 
     assert (error.code, error.cause.code, b.calls) == ("REQUEST_INTERRUPTED", "CIRCUIT_OPEN", 0)
+    assert error.details["retry_after"] == error.cause.details["retry_after"]
+
+
+@pytest.mark.parametrize("limited", ["order", "pay"])
+def test_a_run_that_a_limit_turns_away_does_not_use_up_max_runs(start, limited):
+    agents = Script("order", emits("human.ask", "pay")), Script("pay", "paid")
+    app = start(*agents, plugins=[RateLimit(limited, "1/hour")], max_runs=2)
+    app.router.send("pay")
+    app.send()
+
+    assert not app.answer(True).ok
+    assert [len(app.durable.recover()) for _ in range(4)] == [1] * 4
+    assert [each.ok for each in start(*agents, max_runs=2).durable.recover()] == [True]
+
+
+def test_an_async_agent_asks_and_another_passes_the_answer_on(start):
+    @aio.agent("order")
+    async def order(env, context):
+        await asyncio.gather(*(context.emit_intent("pay", n) for n in (1, 2)))
+        return (await context.emit_intent("human.ask")).unwrap()
+
+    @aio.agent("approve")
+    async def approve(env):
+        return (await asyncio.to_thread(app.answer, "yes")).payload
+
+    pay = Script("pay", "paid")
+    app = start(order, approve, pay)
+
+    assert code(app.send()) == "REQUEST_WAITING"
+    assert (app.router.send("approve").payload, app.send().payload, pay.calls) == ("yes", "yes", 2)

@@ -203,5 +203,6 @@ def test_an_answer_that_a_limit_holds_up_is_not_lost(make_router, durable, clock
     router.send("llm.chat", headers=KEY)
 
     assert durable.answer(durable.questions()[0].id, "yes").error.cause.code == "RATE_LIMITED"
+    assert [len(durable.recover()) for _ in range(12)] == [1] * 12  # more often than max_runs
     clock.now += 3600
     assert [each.payload for each in durable.recover()] == ["yes"]

@@ -1,6 +1,7 @@
 """`intentrouter durable answer`, `recover`, `cancel` and `prune`."""
 
 import json
+import signal
 import sys
 import time
 from contextlib import redirect_stdout
@@ -11,7 +12,7 @@ import click
 from intentrouter import AgentResponse, Router, wire
 from intentrouter.plugin_kit import printable
 
-from .._durable import Durable
+from .._durable import Durable, store_of
 from .._errors import StoreError
 from .._storage.store import PRUNE_BATCH
 from .shared import GetRouter, as_text, durable_of, json_option, say, say_json, tenant_option
@@ -59,12 +60,14 @@ def recover(get_router: GetRouter, watch: bool, every: float | None, as_json: bo
     if every is not None and not watch:
         raise click.UsageError("--every says how often --watch looks. Give both, or neither.")
     durable, router = durable_of(get_router), get_router()
+    if watch:  # so that a run under way releases its lease, and does not count as a crash
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
     while watch:
         try:
             _recover(durable, router, as_json)
         except StoreError as error:  # the database may be restarting
             click.echo(printable(str(error)), err=True)
-        time.sleep(every or durable.lease / 3)
+        time.sleep(every or store_of(durable).lease / 3)
     responses = _recover(durable, router, as_json)
     if not responses and not as_json:
         say("There is nothing to recover.")
@@ -95,13 +98,13 @@ def cancel(get_router: GetRouter, request_id: str, as_json: bool) -> None:
 @click.pass_obj
 def prune(get_router: GetRouter, keep_days: float | None, as_json: bool) -> None:
     """Delete requests that ended long ago, which frees their keys."""
-    durable = durable_of(get_router)
-    days = durable.keep_days if keep_days is None else keep_days
+    store = store_of(durable_of(get_router))
+    days = store.keep_days if keep_days is None else keep_days
     if not days >= 0:
         raise click.BadParameter("Give a number of days.", param_hint="--keep-days")
-    deleted = batch = durable._store.prune(days)
+    deleted = batch = store.prune(days)
     while batch == PRUNE_BATCH:
-        deleted += (batch := durable._store.prune(days))
+        deleted += (batch := store.prune(days))
     if as_json:
         say_json({"deleted": deleted})
     else:

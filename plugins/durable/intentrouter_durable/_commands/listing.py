@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from .._durable import store_of
 from .._storage.records import Question
 from .shared import (
     GetRouter,
@@ -34,8 +35,8 @@ from .shared import (
 @click.pass_obj
 def list_requests(get_router: GetRouter, unfinished: bool, limit: int, as_json: bool) -> None:
     """List durable requests, the newest first."""
-    durable = durable_of(get_router)
-    found, max_runs = durable._store.newest(limit + 1, unfinished=unfinished), durable.max_runs
+    store = store_of(durable_of(get_router))
+    found, max_runs = store.newest(limit + 1, unfinished=unfinished), store.max_runs
     if as_json:
         say_json([request_data(request, max_runs) for request in found[:limit]])
     elif found:

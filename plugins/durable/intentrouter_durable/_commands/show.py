@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from .._durable import store_of
 from .._running.history import History
 from .._storage.records import State, Step, StoredAttempt
 from .listing import question_data
@@ -20,11 +21,10 @@ _MAX_SHOWN = 80
 @click.pass_obj
 def show(get_router: GetRouter, request_id: str, as_json: bool) -> None:
     """Show how far a request got, step by step."""
-    durable = durable_of(get_router)
-    store = durable._store
+    store = store_of(durable_of(get_router))
     request = store.named(request_id)
     history = History(*store.records(request.id))
-    data = request_data(request, durable.max_runs) | {
+    data = request_data(request, store.max_runs) | {
         "payload": json.loads(request.envelope).get("payload"),
         "attempts": _attempts(history, history.root) if history.root else [],
         "questions": [question_data(each) for each in store.questions(of=request.id)],

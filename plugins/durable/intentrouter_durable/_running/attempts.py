@@ -57,6 +57,8 @@ class LiveAttempt:
         if not self._started:
             return
         run.has_run = run.has_run or attempt.ran or attempt.abandoned or response.ok
+        if not attempt.ran:
+            run.note_refusal(error)
         if attempt.abandoned:
             if not (attempt.request.aborted or attempt.request.abandoned):  # else it is cut off
                 self._commit(State.FAILED, response, in_doubt=True)

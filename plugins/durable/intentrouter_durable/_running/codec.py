@@ -80,8 +80,11 @@ class Codec:
         payload = response.payload
         if response.ok and response.metadata.agent in outputs:
             alone = AgentResponse(payload=payload, metadata=response.metadata)
-            text = wire.dump_response(alone, converter=self._converter, exact=True)
-            payload = json.loads(text).get("payload")
+            try:
+                text = wire.dump_response(alone, converter=self._converter, exact=True)
+                payload = json.loads(text).get("payload")
+            except WireError:  # what is declared `Any` may become JSON data, but nothing be lost
+                payload = wire.to_dict(payload, converter=self._converter, exact=True)
         attempts = [self._untyped(each, outputs) for each in response.attempts]
         return attrs.evolve(response, payload=payload, attempts=attempts)
 

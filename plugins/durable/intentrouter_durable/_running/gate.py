@@ -30,7 +30,6 @@ Verdict = LiveStep | ErrorInfo | None  # None: the stored response has been rest
 class Gate:
     store: Store
     keeper: Keeper
-    max_runs: int
     scope: Scope | None
     include_secrets: bool
 
@@ -56,7 +55,7 @@ class Gate:
 
     def resume(self, router: Router, request: Request, id: str, *, only_if_due: bool) -> Verdict:
         def may_resume(found: StoredRequest) -> bool:
-            is_due = found.due and found.runs < self.max_runs
+            is_due = found.due and found.runs < self.store.max_runs
             return self._may_resume(found) and (is_due or not only_if_due)
 
         owner = uuid.uuid4().hex
@@ -81,7 +80,7 @@ class Gate:
 
     def _may_resume(self, found: StoredRequest) -> bool:
         is_open = found.status in (Status.RUNNING, Status.INTERRUPTED, Status.FAILED)
-        return is_open and found.crashes < self.max_runs
+        return is_open and found.crashes < self.store.max_runs
 
     def _go_on(
         self, router: Router, request: Request, found: StoredRequest, owner: str | None
@@ -96,7 +95,7 @@ class Gate:
             return errors.CANCELLED
         if found.status is Status.WAITING:
             return errors.waiting(found.request_id, self.store.questions(of=found.id))
-        if found.crashes >= self.max_runs and not found.leased:
+        if found.crashes >= self.store.max_runs and not found.leased:
             return errors.given_up(found.crashes)
         return errors.IN_PROGRESS
 

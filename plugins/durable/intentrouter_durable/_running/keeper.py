@@ -21,9 +21,8 @@ _RENEWALS_PER_LEASE = 4
 class Keeper:
     """Its thread starts with the first run, and ends at the first renewal that finds none."""
 
-    def __init__(self, store: Store, keep_days: float) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._keep_days = keep_days
         self._interval = store.lease / _RENEWALS_PER_LEASE
         self._start_afresh()
         _keepers.add(self)
@@ -78,7 +77,7 @@ class Keeper:
     def _prune(self, stop: threading.Event) -> None:
         until = monotonic() + self._interval / 2
         try:
-            while self._store.prune(self._keep_days) == PRUNE_BATCH and monotonic() < until:
+            while self._store.prune(self._store.keep_days) == PRUNE_BATCH and monotonic() < until:
                 if stop.wait(0.01):  # which also lets requests at the store
                     return
         except StoreError as error:

@@ -41,6 +41,7 @@ class Run:
         self._waits = False
         self._cut_off = False  # by something that says nothing about the request itself
         self._holds_on = False
+        self._refusals: list[ErrorInfo] = []
         keeper.add(self)
 
     def commit(self) -> None:
@@ -77,6 +78,11 @@ class Run:
             self._cut_off = recover
             root.abort(error)
 
+    def note_refusal(self, error: ErrorInfo | None) -> None:
+        """A limit or an open circuit says when to come back, and that must not use up runs."""
+        if error is not None and "retry_after" in error.details:
+            self._refusals.append(error)
+
     def end(self, error: ErrorInfo | None) -> None:
         """Commit the outcome, and release the lease unless an abandoned attempt still runs."""
         root = self._root
@@ -84,12 +90,13 @@ class Run:
             return
         self._keeper.remove(self)
         with self.lock:
+            error = root.aborted or error
             with self._stopping_on_failure():
                 if error is not None and not (self.has_run or self.running):
                     self.lease.free_key()
                 else:
                     self._holds_on = bool(self.running)
-                    ending = self._ending(error, root.aborted)
+                    ending = self._ending(error, aborted=root.aborted is not None)
                     self.lease.end(self.history.changes, ending, hold_on=self._holds_on)
                     self.history.changes = Changes()
             self._root = None
@@ -107,17 +114,17 @@ class Run:
             self.stop(error)
             self._waits = self._waits or (self._root is not None and self._root.aborted is error)
 
-    def _ending(self, error: ErrorInfo | None, aborted: ErrorInfo | None) -> Ending:
-        before = self.lease.request
-        answered = before.answers > 0  # then its sender has long gone, and will not try again
-        if aborted is not None:
-            code = printable(aborted.code)
-            if self._waits:
-                return Ending(Status.WAITING, code, due=False)
-            return Ending(Status.INTERRUPTED, code, due=self._cut_off or before.due or answered)
+    def _ending(self, error: ErrorInfo | None, *, aborted: bool) -> Ending:
         if error is None:
-            return Ending(Status.SUCCEEDED, None, due=False)
-        return Ending(Status.FAILED, printable(error.code), due=answered and error.retryable)
+            return Ending(Status.SUCCEEDED)
+        before, code = self.lease.request, printable(error.code)
+        if self._waits:
+            return Ending(Status.WAITING, code)
+        answered = before.answers > 0  # then its sender has long gone, and will not try again
+        counts = not any(each in self._refusals for each in _with_causes(error))
+        if aborted:
+            return Ending(Status.INTERRUPTED, code, self._cut_off or before.due or answered, counts)
+        return Ending(Status.FAILED, code, answered and error.retryable, counts)
 
     @contextmanager
     def _stopping_on_failure(self) -> Iterator[None]:
@@ -133,3 +140,9 @@ class Run:
         self._keeper.remove(self)
         error = errors.CANCELLED if isinstance(lost, Cancelled) else errors.lease_lost()
         self.stop(error, recover=True)
+
+
+def _with_causes(error: ErrorInfo | None) -> Iterator[ErrorInfo]:
+    while error is not None:
+        yield error
+        error = error.cause

@@ -4,7 +4,7 @@ from collections import Counter
 from time import monotonic
 from typing import Any
 
-from intentrouter import AgentResponse, ErrorInfo, RoutingStrategy, WireError
+from intentrouter import AgentResponse, ErrorInfo, WireError
 from intentrouter.plugin_kit import Request, printable
 
 from .. import _errors as errors
@@ -45,12 +45,14 @@ class LiveStep:
         run, record, error = self.run, self.record, response.error
         if request.aborted or request.abandoned:
             return
+        if not (request.restored or response.attempts):
+            run.note_refusal(error)
         if request.restored:
             if record.succeeded and error is not None:
                 run.stop(errors.unfit_record(error))
         elif error is not None and run.router.closed:
             run.stop(errors.closing(error), recover=True)
-        elif self.owed and not (response.ok and request.strategy is RoutingStrategy.PARALLEL):
+        elif error is not None and self.owed:
             run.stop(errors.cannot_resume(self.owed[0].agent, error))
         else:
             record.answer, record.ended = self.dump(response), run.history.tick()
@@ -67,7 +69,7 @@ class LiveStep:
             attempt.answer = None if self.record.succeeded else self.dump(response)
             run.history.save(attempt)
         if request.emitter is None:
-            run.end(request.aborted or error)
+            run.end(error)
         elif run.history.changes.saved:
             run.commit()
 

@@ -78,18 +78,18 @@ class Lease:
         with self.store.database.transaction() as execute:
             status, _, answers = self._check(execute)
             self._write(execute, changes)
+            runs = self.request.runs + ending.counts if ending.due else 0
             if status == Status.CANCELLED:
-                ending = Ending(Status.CANCELLED, None, due=False)
+                ending = Ending(Status.CANCELLED)
             elif answers != self.request.answers and ending.status is not Status.SUCCEEDED:
-                ending = Ending(Status.INTERRUPTED, ending.error, due=True)  # answered meanwhile
+                # An answer came during the run, which may have stopped at that very question.
+                ending, runs = Ending(Status.INTERRUPTED, ending.error, due=True), 0
+            lease_until = f"clock() + {self.store.lease:f}" if hold_on else "0"
             execute(
-                """UPDATE durable_requests SET status = ?, error = ?, due = ?, crashes = 0,
-                    runs = runs * ?, lease_until = (clock() + ?) * ?, updated_at = clock()
+                f"""UPDATE durable_requests SET status = ?, error = ?, due = ?, runs = ?,
+                    crashes = 0, lease_until = {lease_until}, updated_at = clock()
                 WHERE id = ?""",
-                [
-                    *(str(ending.status), ending.error, ending.due, int(ending.due)),
-                    *(self.store.lease, int(hold_on), self.request.id),
-                ],
+                [str(ending.status), ending.error, ending.due, runs, self.request.id],
             )
         if status == Status.CANCELLED:
             raise Cancelled

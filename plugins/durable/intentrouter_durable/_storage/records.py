@@ -84,8 +84,9 @@ class Ending:
     """How a run leaves its request."""
 
     status: Status
-    error: str | None
-    due: bool
+    error: str | None = None
+    due: bool = False
+    counts: bool = True  # towards `max_runs`
 
 
 @attrs.frozen(kw_only=True)

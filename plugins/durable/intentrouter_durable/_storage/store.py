@@ -25,10 +25,12 @@ _REQUEST_COLUMNS = ", ".join(
 )
 
 
+@attrs.frozen
 class Store:
-    def __init__(self, database: Database, lease: float) -> None:
-        self.database = database
-        self.lease = lease
+    database: Database
+    lease: float
+    max_runs: int
+    keep_days: float
 
     def add(self, new: StoredRequest, owner: str) -> bool:
         """Store a request and lease it to `owner`, unless its key or its request id is taken."""
@@ -73,13 +75,13 @@ class Store:
         where = f"NOT ({_FINISHED})" if unfinished else "TRUE"
         return self._select(f"{where} ORDER BY created_at DESC LIMIT ?", [limit])
 
-    def due(self, max_runs: int) -> list[str]:
+    def due(self) -> list[str]:
         """The ids of the requests that are to be recovered, the oldest first."""
         with self.database.transaction() as execute:
             rows = execute(
                 """SELECT id FROM durable_requests
                 WHERE due AND lease_until <= clock() AND runs < ? ORDER BY created_at""",
-                [max_runs],
+                [self.max_runs],
             )
         return [id for (id,) in rows]
 
