@@ -4,6 +4,7 @@ from collections import abc
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from typing import Any, TypeVar, get_args
@@ -34,7 +35,7 @@ def first_difference(
     # The package's own values leave their secrets behind on purpose.
     if sent is built or type(sent).__module__.startswith("intentrouter."):
         return None
-    if (parts := _matching_parts(sent, built, type_)) is not None:
+    if (parts := _matching_parts(sent, built, type_, any_is_json)) is not None:
         for key, *part in parts:
             if fault := first_difference(*part, any_is_json=any_is_json):
                 return (key, *fault[0]), fault[1]
@@ -45,7 +46,15 @@ def first_difference(
         return (), _OTHER_VALUE
     if any_is_json and built is not None and _mentions(type_, _UNTYPED):
         return None
+    is_number = isinstance(sent, float) and isinstance(built, Decimal)
+    if any_is_json and is_number and _is_stand_in(sent, type_) and float(built) == sent:
+        return None
     return (), _other_type(sent, built)
+
+
+def _is_stand_in(sent: Any, type_: Any) -> bool:
+    """Like a tuple where a list is declared. It loses nothing by arriving as the declared type."""
+    return type(sent) in (list, tuple, float) and not _mentions(type_, (type(sent),))
 
 
 def _other_type(sent: Any, built: Any) -> str:
@@ -55,7 +64,9 @@ def _other_type(sent: Any, built: Any) -> str:
     )
 
 
-def _matching_parts(sent: Any, built: Any, type_: Any) -> list[tuple[Any, Any, Any, Any]] | None:
+def _matching_parts(
+    sent: Any, built: Any, type_: Any, any_is_json: bool
+) -> list[tuple[Any, Any, Any, Any]] | None:
     """For two values of one shape: each key, the two parts there, and the nearest annotation."""
     if hints.has_fields(type(sent)) and _origin(type(sent)) is _origin(type(built)):
         cls: type = type(built)
@@ -67,7 +78,8 @@ def _matching_parts(sent: Any, built: Any, type_: Any) -> list[tuple[Any, Any, A
         return [(key, item, built[key], type_) for key, item in sent.items()]
     if not (isinstance(sent, ORDERED) and isinstance(built, ORDERED) and len(sent) == len(built)):
         return None
-    if type(sent) is not type(built) and not _mentions(type_, _ANY_SEQUENCE):
+    is_stand_in = any_is_json and _is_stand_in(sent, type_)
+    if type(sent) is not type(built) and not (is_stand_in or _mentions(type_, _ANY_SEQUENCE)):
         return None
     return [(index, item, built[index], type_) for index, item in enumerate(sent)]
 

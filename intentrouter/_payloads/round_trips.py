@@ -24,6 +24,21 @@ if TYPE_CHECKING:
 Write = Callable[[Any, Any], Any]  # gives the plain JSON data of a value and its type
 
 
+def with_read_keys(value: Any, written: Any) -> Any:
+    """`written`, and each field also under the key that its class reads. Nothing is built."""
+    return _filled_from(written, _as_read(value, written, is_known=False))
+
+
+def _filled_from(form: Any, other: Any) -> Any:
+    if isinstance(form, dict) and isinstance(other, dict):
+        return {key: _filled_from(part, other.get(key)) for key, part in form.items()} | {
+            key: part for key, part in other.items() if key not in form
+        }
+    if isinstance(form, list) and isinstance(other, list) and len(form) == len(other):
+        return list(map(_filled_from, form, other))
+    return form
+
+
 def instance_form(converter: "Converter", value: Any, written: Any) -> Any:
     """The form of `value` for a receiver whose type is unknown, and may be the same class or none.
 

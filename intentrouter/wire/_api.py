@@ -26,7 +26,7 @@ from ._faults import Fault
 from ._fields import Message, Record
 from ._limits import MAX_BYTES, MAX_NESTING, TOO_DEEP_FOR_PYTHON, too_large
 from ._parsing import as_text, parse
-from ._plain import Forms, Simplifier
+from ._plain import Forms, Instances, Simplifier
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -73,7 +73,8 @@ def to_dict(
     `exact`, so it does for an instance that its class would build again with other values.
     """
     forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
-    return Simplifier(forms, converter, MAX_NESTING, exact=exact).simplify(value)
+    instances = Instances.EXACTLY if exact else Instances.AS_USUAL
+    return Simplifier(forms, converter, MAX_NESTING, instances).simplify(value)
 
 
 def to_answer(response: AgentResponse, *, converter: "Converter | None" = None) -> dict[str, Any]:
@@ -98,12 +99,13 @@ def dump_envelope(
     *,
     include_secrets: bool = False,
     converter: "Converter | None" = None,
+    exact: bool = False,
     input: Any = None,
 ) -> str:
     """One line of JSON. Sensitive baggage and headers are left out unless asked for.
 
-    A typed payload is written so that its class, or the receiver's `input` type if that is given,
-    builds an equal value. Where no form would, this raises `WireError`.
+    With `exact`, a typed payload is written so that its class builds an equal value, and with
+    `input` so that this type of the receiver's does. Where no form would, this raises `WireError`.
     """
     checks.instance("envelope", envelope, IntentEnvelope)
     if input not in (None, Any):
@@ -111,7 +113,8 @@ def dump_envelope(
 
         forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
         envelope = with_exact_input(envelope, input, forms, converter)
-    return _dump(envelope, converter, include_secrets, exact=True)
+    instances = Instances.EXACTLY if exact else Instances.WITH_READ_KEYS
+    return _dump(envelope, converter, include_secrets, instances)
 
 
 def dump_response(
@@ -201,11 +204,13 @@ def load_definition(
 
 
 def _dump(
-    value: object, converter: "Converter | None", include_secrets: bool = False, exact: bool = False
+    value: object,
+    converter: "Converter | None",
+    include_secrets: bool = False,
+    instances: Instances = Instances.AS_USUAL,
 ) -> str:
-    text = _encode(
-        to_dict(value, include_secrets=include_secrets, converter=converter, exact=exact)
-    )
+    forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
+    text = _encode(Simplifier(forms, converter, MAX_NESTING, instances).simplify(value))
     if len(text) > MAX_BYTES:
         raise WireError(too_large(MAX_BYTES), "$")
     return text

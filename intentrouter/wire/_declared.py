@@ -14,7 +14,7 @@ from .._values.errors import WireError
 from .._values.response import AgentResponse
 from ._faults import payload_fault
 from ._limits import MAX_NESTING, TOO_DEEP_FOR_PYTHON
-from ._plain import Forms, Simplifier
+from ._plain import Forms, Instances, Simplifier
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -33,7 +33,8 @@ def with_exact_output(
 ) -> AgentResponse:
     payload, output = response.payload, response.metadata._output
     if output is None or output.type_ is Any:
-        form = Simplifier(forms, converter, MAX_NESTING, exact=True).simplify_payload(payload, Any)
+        simplifier = Simplifier(forms, converter, MAX_NESTING, Instances.EXACTLY)
+        form = simplifier.simplify_payload(payload, Any)
     else:
         form = _form(output_form, payload, output.type_, forms, converter)
     attempts = [

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from enum import Enum, auto
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,14 @@ _HUGE = 10**MAX_DIGITS
 _CYCLE = "The value contains itself. Break the cycle."
 
 
+class Instances(Enum):
+    """How an instance of a user's class is written."""
+
+    AS_USUAL = auto()
+    WITH_READ_KEYS = auto()  # a field that is read under another name is written under both
+    EXACTLY = auto()  # only in a form that builds it again
+
+
 @attrs.frozen
 class Declared:
     """A value with its declared type, which alone gives a set or a numeric key a JSON form."""
@@ -37,16 +46,19 @@ class Simplifier:
     """Copies one value as plain data. `forms` says how the package's own classes are written.
 
     The JSON encoder cannot be left to check: it would quietly turn the key 1 into "1".
-    With `exact`, an instance of a user's class is written only in a form that builds it again.
     """
 
     def __init__(
-        self, forms: Forms, converter: "Converter | None", max_nesting: int, *, exact: bool = False
+        self,
+        forms: Forms,
+        converter: "Converter | None",
+        max_nesting: int,
+        instances: Instances = Instances.AS_USUAL,
     ) -> None:
         self._forms = forms
         self._converter = converter
         self._max_nesting = max_nesting
-        self._exact = exact
+        self._instances = instances
         self._around_fault: list[object] = []
 
     def simplify(self, value: object) -> Any:
@@ -92,11 +104,12 @@ class Simplifier:
                 return self._copy(form(value), room)
         if isinstance(value, Mapping):
             return self._copy_mapping(value, room)
+        is_usual = self._instances is Instances.AS_USUAL
         # The converter would write a deque's instances without their being read back.
-        if isinstance(value, list | tuple) or (self._exact and cls is deque):
+        if isinstance(value, list | tuple) or (cls is deque and not is_usual):
             return self._copy_list(value, room)
         written = self._copy(self._convert(value), room)
-        return self._read_back(value, written, room) if self._exact else written
+        return written if is_usual else self._for_reading(value, written, room)
 
     def _copy_mapping(self, mapping: Mapping[Any, Any], room: int) -> dict[str, Any]:
         if room <= 0:
@@ -155,11 +168,13 @@ class Simplifier:
                 "Check that its fields hold the types that it declares."
             ) from None
 
-    def _read_back(self, value: object, written: Any, room: int) -> Any:
-        from .._payloads.round_trips import instance_form  # plain data needs none of this
+    def _for_reading(self, value: object, written: Any, room: int) -> Any:
+        from .._payloads import round_trips  # plain data needs none of this
 
+        if self._instances is Instances.WITH_READ_KEYS:
+            return self._copy(round_trips.with_read_keys(value, written), room)
         try:
-            form = instance_form(self._converter or default_converter(), value, written)
+            form = round_trips.instance_form(self._converter or default_converter(), value, written)
         except PayloadError as error:
             raise payload_fault(error) from None
         return written if form is written else self._copy(form, room)

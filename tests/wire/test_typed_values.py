@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import InitVar, dataclass, field, make_dataclass
 from datetime import UTC, date, datetime
+from decimal import Decimal
 from enum import Enum
 from typing import Annotated, Any, Literal, NewType
 from uuid import UUID, uuid4
@@ -32,8 +33,9 @@ def holder(type_):
     return make_dataclass("Holder", [("it", type_)])
 
 
-def written(payload, **options):
-    return json.loads(wire.dump_envelope(IntentEnvelope.create("a", payload), **options))["payload"]
+def written(payload, exact=True, **options):
+    text = wire.dump_envelope(IntentEnvelope.create("a", payload), exact=exact, **options)
+    return json.loads(text)["payload"]
 
 
 def answered(value, type_, converter=None):
@@ -152,6 +154,36 @@ def test_an_answer_that_would_change_is_refused_only_if_it_is_to_be_built(value,
     with pytest.raises(WireError) as caught:
         wire.dump_response(response, exact=True)
     assert caught.value.path == path
+
+
+@pytest.mark.parametrize("value", [value for value, _ in CHANGING])
+def test_an_envelope_is_written_in_its_usual_form_unless_it_is_asked_to_be_exact(value):
+    assert written(value, exact=False) == wire.to_dict(value)
+
+
+def test_the_usual_form_builds_nothing():
+    built = []
+    cls = make_dataclass("Counted", [], namespace={"__post_init__": lambda self: built.append(1)})
+    assert (written(cls(), exact=False), built) == ({}, [1])
+
+
+def test_the_usual_form_also_has_the_keys_that_a_model_reads_and_loses_none():
+    class Open(Camel, extra="allow"):
+        pass
+
+    both = {"page_size": 5, "pageSize": 5}
+    assert written(holder(list[Camel])([Camel(pageSize=5)]), exact=False) == {"it": [both]}
+    assert written(Open(pageSize=5, more=1), exact=False) == both | {"more": 1}
+    assert written(Closed(pageSize=5), exact=False) == both | {"double": 10}
+    assert written(Swapped(a=1, b=2), exact=False) == {"a": 2, "b": 1}
+
+
+@pytest.mark.parametrize(
+    ("type_", "value", "form"),
+    [(list[int], (1, 2), [1, 2]), (tuple[int, ...], [1], [1]), (Decimal, 1.1, 1.1)],
+)
+def test_a_stand_in_for_the_declared_type_is_sent_to_a_receiver_of_unknown_type(type_, value, form):
+    assert written(holder(type_)(value)) == {"it": form}
 
 
 @pytest.mark.parametrize("container", [list, tuple, deque])

@@ -1,5 +1,6 @@
 """The local agent that stands for one elsewhere."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # A deadline is cooperative: an agent that wraps up when its time is out must still be heard.
 GRACE = 0.25
 MAX_BYTES = 16 * 1024 * 1024  # the wire's
+_MASKED = "*" * 10  # what pydantic writes for a secret
 
 
 class TransportError(IntentRouterError):
@@ -84,6 +86,7 @@ class Proxy(BaseAgent):
     """Carries an agent's definition, and makes the remote attempt its own."""
 
     is_proxy = True
+    _knows_input = False  # a definition that has crossed the wire has lost it
 
     def __init__(
         self, definition: AgentDefinition, include_secrets: bool, converter: "Converter | None"
@@ -113,13 +116,18 @@ class Proxy(BaseAgent):
         if capability.output not in (None, Any):
             headers = {**metadata.headers, TYPED_ANSWER: "1"}
             envelope = attrs.evolve(envelope, metadata=attrs.evolve(metadata, headers=headers))
+        dump = partial(
+            wire.dump_envelope,
+            envelope,
+            include_secrets=self._include_secrets,
+            converter=self._converter,
+        )
         try:
-            return wire.dump_envelope(
-                envelope,
-                include_secrets=self._include_secrets,
-                converter=self._converter,
-                input=capability.input,
-            )
+            # An agent that builds no class is served by the usual form, unless that masks a secret.
+            is_untyped = self._knows_input and capability.input in (None, Any)
+            if is_untyped and _MASKED not in (text := dump()):
+                return text
+            return dump(exact=True, input=capability.input)
         except WireError as error:
             raise TransportError(f"the request cannot be sent. {error}", retryable=False) from error
 

@@ -4,6 +4,7 @@ import pickle
 import random
 from collections import Counter
 
+import pydantic
 import pytest
 import remote_generated as generated
 import remote_typed as typed
@@ -92,6 +93,17 @@ def test_a_masked_secret_is_never_built_into_a_value(knowing, unknowing):
     lost = knowing.send("login", {"password": "s3cret"})
     assert (lost.error.code, lost.error.details) == ("TRANSPORT_ERROR", {"may_have_run": True})
     assert unknowing.send("login", {"password": "s3cret"}).unwrap() == {"password": "**********"}
+
+
+def test_an_untyped_child_gets_the_usual_form_of_a_model_but_no_masked_secret():
+    class User(pydantic.BaseModel):
+        name: str
+        password: str = pydantic.Field("", exclude=True)
+
+    with Router([ProcessAgent("remote_typed:echo")]) as router:
+        assert router.send("echo", User(name="Ada", password="p")).unwrap() == {"name": "Ada"}
+        assert router.send("echo", "*" * 10).unwrap() == "*" * 10
+        assert "$.payload.password" in router.send("echo", typed.Login(password="p")).error.message
 
 
 def test_unset_fields_stay_unset_and_the_agent_sees_no_header_of_ours(knowing):

@@ -37,7 +37,7 @@ class Codec:
 
     def dump_envelope(self, envelope: IntentEnvelope, include_secrets: bool) -> str:
         return wire.dump_envelope(
-            envelope, include_secrets=include_secrets, converter=self._converter
+            envelope, include_secrets=include_secrets, converter=self._converter, exact=True
         )
 
     def as_restored(self, response: AgentResponse, outputs: Outputs) -> AgentResponse:

@@ -42,6 +42,8 @@ class ProcessAgent(Proxy):
     name the children's in the same way, since objects cannot cross over.
     """
 
+    _knows_input = True
+
     def __init__(
         self,
         agent: str,

@@ -200,7 +200,10 @@ class Guest:
             kind, envelope = "route", attrs.evolve(envelope, context=IntentContext())
         try:
             message = wire.dump_envelope(
-                envelope, include_secrets=self._include_secrets, converter=self._converter
+                envelope,
+                include_secrets=self._include_secrets,
+                converter=self._converter,
+                exact=True,
             )
         except WireError as error:
             unsent = TransportError(f"its follow-up cannot be sent. {error}", retryable=False)

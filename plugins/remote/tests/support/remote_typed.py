@@ -25,6 +25,11 @@ def shop(env):
     return {1: {"one"}} if env.intent == "tally" else env.payload
 
 
+@agent("echo")
+def echo(env):
+    return env.payload
+
+
 @agent("relay")
 def relay(env, context):
     return context.emit_intent("tally").unwrap()
