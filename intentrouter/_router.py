@@ -326,6 +326,11 @@ class Router:
         return self._registry.closed
 
     @property
+    def node_id(self) -> str | None:
+        """An agent with another `node_id` than this is remote."""
+        return self._runtime.settings.node_id
+
+    @property
     def converter(self) -> "Converter":
         """The converter that builds this router's typed payloads."""
         return self._runtime.settings.converter or default_converter()

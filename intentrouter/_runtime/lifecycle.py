@@ -367,4 +367,5 @@ class Lifecycle:
             in_lifecycle_hook.set(outer)
 
     def _describe(self, error: BaseException) -> str:
-        return describe(error, self._registration.runtime.settings.debug)
+        is_for_showing = isinstance(error, AgentInitializationError)
+        return describe(error, is_for_showing or self._registration.runtime.settings.debug)

@@ -150,7 +150,7 @@ class LifecycleError(IntentRouterError):
 
 
 class AgentInitializationError(LifecycleError):
-    """An agent failed to start, on a strict router."""
+    """An agent failed to start, on a strict router. Raised by `on_start`, its text is shown."""
 
 
 class PluginError(IntentRouterError):
