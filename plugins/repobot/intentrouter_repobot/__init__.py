@@ -5,7 +5,7 @@ from typing import Any
 
 from intentrouter import AgentProtocol, ConfigError, IntentEnvelope, agent, hookimpl
 
-from .issues import Triage, label_by_keyword, label_for_humans
+from .issues import Triage, escalate, label_by_keyword, label_for_humans
 from .pull_requests import size_label, size_pull_request
 from .pushes import check_push, guard_default_branch, lint_commits
 from .releases import announce_release, draft_announcement
@@ -26,6 +26,7 @@ def intentrouter_agents(config: Mapping[str, Any]) -> list[AgentProtocol]:
         Triage(),
         label_by_keyword,
         label_for_humans,
+        escalate,
         size_pull_request,
         size_label,
         check_push,

@@ -70,3 +70,15 @@ def label_by_keyword(env: IntentEnvelope[Issue], context: AgentContext) -> list[
 def label_for_humans(env: IntentEnvelope) -> list[str]:
     """Leaves the issue to a person."""
     return ["needs-triage"]
+
+
+@agent(
+    "github.issues.labeled",
+    when={"label.name": ["security", "regression"], "issue.state": "open"},
+    input=IssueEvent,
+)
+def escalate(env: IntentEnvelope[IssueEvent]) -> dict[str, Any]:
+    """Tells the maintainers of an open issue that cannot wait."""
+    issue = env.payload.issue
+    text = f"Issue {issue.number} is urgent: {issue.title}"
+    return {"actions": [{"do": "announce", "to": "maintainers", "text": text}]}

@@ -55,6 +55,21 @@ def test_an_issue_without_keywords_or_body_falls_back_and_asks_for_details(route
     assert response.follow_ups[0].metadata.decision_path == ("label_by_keyword", "label_for_humans")
 
 
+@pytest.mark.parametrize(
+    ("label", "state", "texts"),
+    [
+        ("security", "open", ["Issue 41 is urgent: Leak"]),
+        ("security", "closed", []),
+        ("question", "open", []),
+    ],
+)
+def test_only_an_urgent_label_on_an_open_issue_is_escalated(router, label, state, texts):
+    event = {"label": {"name": label}, "issue": {"number": 41, "title": "Leak", "state": state}}
+    actions = router.send("github.issues.labeled", event).payload["actions"]
+
+    assert [action["text"] for action in actions] == texts
+
+
 def test_a_huge_pull_request_is_asked_to_split(router):
     label, comment = router.send(*sample(6)).payload["actions"]
 
