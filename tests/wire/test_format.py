@@ -160,3 +160,10 @@ def test_a_malformed_condition_on_the_wire_is_refused_with_its_place():
     with pytest.raises(WireError) as raised:
         wire.load_definition({"name": "a", "capabilities": [{"intent": "a", "when": {"b": {}}}]})
     assert raised.value.path == "$.capabilities[0].when"
+
+
+def test_a_response_with_an_earlier_try_is_format_1_1():
+    text = (FIXTURES / "response-1.1.json").read_bytes()
+    response = wire.load_response(text)
+    assert [each.error.code for each in response.attempts[0].retried] == ["AGENT_BUSY"]
+    assert wire.to_dict(response) == json.loads(text)
