@@ -1,9 +1,11 @@
-"""Fuzz a reader with atheris: `python tests/fuzz_readers.py wire|stream|config [libFuzzer flags]`.
+"""Fuzz a reader with atheris: `python tests/fuzz_readers.py TARGET [libFuzzer flags]`.
 
-Any exception but the reader's own is a finding. Turn it into a test.
+Each `fuzz_` function is a target. Any exception but the reader's own is a finding. Turn it
+into a test.
 """
 
 import io
+import json
 import sys
 import tempfile
 from contextlib import suppress
@@ -11,11 +13,13 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["intentrouter", "tomllib"]):
+with atheris.instrument_imports(include=["intentrouter", "intentrouter_text", "tomllib"]):
     import tomllib  # noqa: F401 (the config reader imports it too late to be instrumented)
 
-    from intentrouter import ConfigError, PluginError, Router, WireError, wire
+    from intentrouter import ConfigError, PluginError, Router, WireError, agent, wire
     from intentrouter.wire._stream import read_envelopes
+    from intentrouter_text import Classifier, TextError
+    from intentrouter_text._settings import read_examples
 
 CONFIG = b"""
 [router]
@@ -32,6 +36,13 @@ config = { team = "core" }
 [plugins.journal]
 path = "journal.db"
 """
+WHEN = b'[{"a.b": ["x", 1], "c": false, "d": null}, {"a": [{"b": "x"}], "c": false, "d": null}]'
+EXAMPLES = {
+    ".jsonl": b'{"text": "hi", "intent": "a.b"}\n{"text": "ho", "intent": null}\n',
+    ".csv": b'Title\ntext;intent\n"hi; there";a.b@2\nho;\n',
+    ".toml": b'a.b = ["hi"]\n"c" = ["ho"]\n',
+    ".json": b'{"a": {"b": ["hi"]}, "c": ["ho"]}',
+}
 
 
 def fuzz_wire(data):
@@ -57,12 +68,56 @@ def fuzz_config(data):
         router.check()
 
 
+def fuzz_when(data):
+    """A condition and a payload. Routing, `explain` and the wire must agree about them."""
+    try:
+        when, payload = json.loads(data)
+        served = agent("event", name="it", when=when)(lambda env: None)
+    except (TypeError, ValueError, RecursionError):
+        return
+    with suppress(WireError):  # the wire has limits of its own
+        text = wire.dump_definition(served.definition)
+        assert wire.load_definition(text) == served.definition
+    with Router([served]) as router:
+        explained = router.explain("event", payload={} if payload is None else payload)
+        error = router.send("event", payload).error
+        assert (error and error.code) == (None if explained.candidates else "CAPABILITY_NOT_FOUND")
+
+
+def fuzz_wire_1_1(data):
+    """As `wire`, from the 1.1 fixtures, and what a peer defines must be fit to route by."""
+    fuzz_wire(data)
+    try:
+        definition = wire.load_definition(data)
+    except WireError:
+        return
+    for capability in definition.capabilities:
+        with Router([agent(capability, name="it")(lambda env: None)]) as router:
+            assert router.check() == []
+            if "*" not in capability.intent:
+                assert router.explain(capability.intent).candidates
+
+
+def fuzz_examples(data):
+    for suffix in EXAMPLES:
+        path = folder / f"examples{suffix}"
+        path.write_bytes(data)
+        with suppress(TextError):
+            examples, out_of_scope = read_examples(path)
+            Classifier(examples, None, out_of_scope=out_of_scope).classify("hi")
+
+
+def seeds(target):
+    own = {"config": [CONFIG], "when": [WHEN], "examples": EXAMPLES.values()}
+    fixtures = "wire/**/*1.1.json*" if target == "wire_1_1" else "wire/**/*.json*"
+    return own.get(target) or [each.read_bytes() for each in Path(__file__).parent.glob(fixtures)]
+
+
 if __name__ == "__main__":
     target, *flags = sys.argv[1:]
     folder = Path(tempfile.mkdtemp(prefix="fuzz-"))
-    fixtures = [each.read_bytes() for each in Path(__file__).parent.glob("wire/**/*.json*")]
     (folder / "corpus").mkdir()
-    for number, seed in enumerate([CONFIG] if target == "config" else fixtures):
+    for number, seed in enumerate(seeds(target)):
         (folder / "corpus" / str(number)).write_bytes(seed)
     arguments = [sys.argv[0], str(folder / "corpus"), f"-artifact_prefix={folder}/", *flags]
     atheris.Setup(arguments, globals()[f"fuzz_{target}"])

@@ -28,6 +28,17 @@ def write_if_named(example):
         path.write_text(example.parsed, encoding="utf-8")
 
 
+def need_the_text_model():
+    from intentrouter_text import Classifier, TextError
+
+    try:
+        Classifier({})
+    except TextError as error:
+        if os.environ.get("CI") == "true":
+            raise
+        pytest.skip(str(error))
+
+
 @pytest.fixture
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -44,6 +55,8 @@ def empty_folder(tmp_path, monkeypatch):
     "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=page_id
 )
 def test_every_python_block_runs(page):
+    if page.name == "text.md":
+        need_the_text_model()
     parsers = [PythonCodeBlockParser(), CodeBlockParser("toml", write_if_named)]
     examples = list(Sybil(parsers).parse(page))
 

@@ -24,6 +24,7 @@ MODULES = [
     "intentrouter_otel",
     "intentrouter_remote",
     "intentrouter_resilience",
+    "intentrouter_text",
 ]
 
 

@@ -4,7 +4,7 @@ import importlib
 import platform
 import sys
 
-PARTS = ["core", "durable", "journal", "remote", "resilience"]
+PARTS = ["core", "conditions", "durable", "journal", "remote", "resilience", "text"]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):

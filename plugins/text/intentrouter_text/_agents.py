@@ -1,0 +1,130 @@
+"""The two agents: one says what a text means, and the other sends it there."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    Capability,
+    ErrorCode,
+    ErrorInfo,
+    IntentEnvelope,
+    Router,
+    json_schema,
+    wire,
+)
+
+from ._classifying.classifier import Classification
+from ._follower import Follower
+from ._settings import CLASSIFY, ROUTE
+
+_FIRST = -1000
+_NO_TEXT = ErrorInfo(
+    ErrorCode.VALIDATION_ERROR,
+    'The payload needs a string under "text", as in {"text": "where is my parcel?"}.',
+    details={"errors": [{"path": "$.text", "message": "is required, as a string"}]},
+)
+_UNWANTED_TEXT = {"path": "$.text", "message": "is not a known key"}
+
+
+class _TextAgent(BaseAgent):
+    def __init__(self, follower: Follower, router: Router) -> None:
+        self._follower = follower
+        self._router = router
+
+    def on_start(self) -> None:
+        self._follower.start()
+
+    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        payload = env.payload
+        text = (
+            payload.get("text") if isinstance(payload, Mapping) else getattr(payload, "text", None)
+        )
+        if not isinstance(text, str):
+            return AgentResponse.failure(_NO_TEXT)
+        return self._answer(self._follower.classify(text), payload)
+
+    def _answer(self, result: Classification, payload: Any) -> AgentResponse:
+        raise NotImplementedError
+
+
+class ClassifyText(_TextAgent):
+    definition = AgentDefinition(
+        "text_classifier",
+        [CLASSIFY],
+        description='Says which intent the payload\'s "text" means, and runs nothing.',
+        node_priority=_FIRST,
+        emits=[],
+    )
+
+    def _answer(self, result: Classification, payload: Any) -> AgentResponse:
+        return AgentResponse.success({"intent": result.intent, "candidates": _candidates(result)})
+
+
+class RouteText(_TextAgent):
+    definition = AgentDefinition(
+        "text_router",
+        [ROUTE],
+        description='Sends the payload to the intent that its "text" means.',
+        node_priority=_FIRST,
+    )
+
+    def _answer(self, result: Classification, payload: Any) -> AgentResponse:
+        if result.intent is None:
+            message = "The text matches no intent well enough. Ask for other words."
+            details = {"candidates": _candidates(result)}
+            return AgentResponse.failure(self.error(message, code="NO_MATCH", details=details))
+        self.context.add_metadata("intent", result.intent)
+        self.context.add_metadata("score", result.candidates[0].score)
+        response = self._send(result.intent, payload)
+        if (error := response.error) is None:
+            return response
+        if faults := _input_faults(response):
+            message = f"The text means {result.intent!r}, which needs other input. {error.message}"
+            error = ErrorInfo(
+                "NEEDS_INPUT",
+                message,
+                details={"intent": result.intent, "errors": faults},
+                cause=error,
+            )
+        elif not error.final:  # the intent was tried, so no fallback may take the text again
+            error = attrs.evolve(error, final=True, cause=error)
+        return AgentResponse.failure(error)
+
+    def _send(self, intent: str, payload: Any) -> AgentResponse:
+        candidates = self._router.explain(intent, payload=payload).candidates
+        if candidates and self._refuses_text(candidates[0].capability):
+            return self.emit_intent(intent, self._without_text(payload))
+        response = self.emit_intent(intent, payload)
+        if _UNWANTED_TEXT in _input_faults(response):  # a proxy's types are known only over there
+            return self.emit_intent(intent, self._without_text(payload))
+        return response
+
+    def _refuses_text(self, capability: Capability | None) -> bool:
+        if capability is None or capability.input is None or not capability.forbid_extra:
+            return False
+        schema = json_schema(capability.input, converter=self._router.converter, forbid_extra=True)
+        is_closed = schema.get("additionalProperties") is False
+        return is_closed and "text" not in schema.get("properties", ())
+
+    def _without_text(self, payload: Any) -> dict[str, Any]:
+        if not isinstance(payload, Mapping):
+            payload = wire.to_dict(payload, converter=self._router.converter)
+        return {key: value for key, value in payload.items() if key != "text"}
+
+
+def _candidates(result: Classification) -> list[dict[str, Any]]:
+    return [attrs.asdict(each) for each in result.candidates]
+
+
+def _input_faults(response: AgentResponse) -> list[Any]:
+    """What `input=` found wrong, provided that no agent has done anything yet."""
+    for each in response.walk():
+        if each.follow_ups or each.error is None or each.error.code != ErrorCode.VALIDATION_ERROR:
+            return []
+    faults = response.error.details.get("errors") if response.error else None
+    return list(faults) if isinstance(faults, list | tuple) else []

@@ -1,0 +1,68 @@
+"""Checks on what `Classifier` and `TextRouter` both take. Each returns the value to store."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+MAX_EXAMPLES = 5000
+
+Model = str | os.PathLike[str] | None
+Examples = Mapping[str, tuple[str, ...]]
+
+
+def texts(what: str, given: object) -> tuple[str, ...]:
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        raise TypeError(f"{what} must be a list of texts, not {type(given).__name__}.")
+    listed = tuple(given)
+    for index, text in enumerate(listed):
+        if not isinstance(text, str):
+            raise TypeError(f"{what}[{index}] must be a text, not {type(text).__name__}.")
+        if not text.strip():
+            raise ValueError(f"{what}[{index}] is blank. Write what a person might say.")
+    return tuple(dict.fromkeys(listed))
+
+
+def examples(given: object) -> Examples:
+    """Sorted, so that the order of registration changes no score. Empty lists are left out."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"examples must map intents to texts, not be {type(given).__name__}.")
+    checked: dict[str, set[str]] = {}
+    for intent, listed in _flattened(given):
+        checked.setdefault(intent, set()).update(texts(f"examples[{intent[:80]!r}]", listed))
+    return {intent: tuple(sorted(checked[intent])) for intent in sorted(checked) if checked[intent]}
+
+
+def _flattened(table: Mapping[object, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if not isinstance(key, str) or not key.strip():
+            raise TypeError(f"Each key of examples must be an intent's name, not {key!r}.")
+        if isinstance(value, Mapping):  # as TOML reads `order.cancel = [...]`
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def model(given: object) -> Model:
+    if given is not None and not (isinstance(given, str | os.PathLike) and given):
+        raise TypeError(f"model must be a hub id, a folder or None, not {given!r}.")
+    return given
+
+
+def threshold(given: object) -> float | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not isinstance(given, int | float):
+        raise TypeError(f"threshold must be a number, not {type(given).__name__}.")
+    if not 0 <= given <= 1:
+        raise ValueError(f"threshold must be from 0 to 1, as scores are, not {given}.")
+    return float(given)
+
+
+def why_too_many(examples: Examples, out_of_scope: tuple[str, ...]) -> str | None:
+    count = len(examples) + sum(map(len, examples.values())) + len(out_of_scope)
+    if count <= MAX_EXAMPLES:
+        return None
+    return (
+        f"There are {count:,} examples, each intent's name included, and the limit is "
+        f"{MAX_EXAMPLES:,}. Keep 10 to 30 varied ones for each intent."
+    )

@@ -1,0 +1,1 @@
+"""From examples to scores. Nothing here knows of a router."""

@@ -1,0 +1,137 @@
+"""Telling which intent a text means."""
+
+import copy
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+import attrs
+import numpy as np
+
+from .. import _arguments
+from .._arguments import DEFAULT_MODEL, Examples, Model
+from .._errors import TextError
+from .encoder import Encoder
+from .fit import Fit, Floats
+
+MAX_CHARACTERS = 1000
+_CANDIDATES = 5
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+
+
+@attrs.frozen
+class Candidate:
+    """A score runs from 0 to 1, and is no probability."""
+
+    intent: str
+    score: float
+
+
+@attrs.frozen
+class Classification:
+    """`intent` is the first candidate's, unless the threshold or the out-of-scope texts beat it."""
+
+    intent: str | None
+    candidates: tuple[Candidate, ...]
+
+
+class Classifier:
+    """Learns intents from a few examples of each. Any number of threads may share one.
+
+    `model` is a hub id, a folder, or None to match on wording alone. `out_of_scope` are texts
+    that mean none of the intents. A `threshold` of None is worked out from the examples.
+    """
+
+    def __init__(
+        self,
+        examples: Mapping[str, Iterable[str]],
+        model: Model = DEFAULT_MODEL,
+        *,
+        out_of_scope: Iterable[str] = (),
+        threshold: float | None = None,
+    ) -> None:
+        self._out_of_scope = _arguments.texts("out_of_scope", out_of_scope)
+        self._given_threshold = _arguments.threshold(threshold)
+        checked, model = self._checked(examples), _arguments.model(model)
+        self._encoder = None if model is None else Encoder(model)
+        self._learn(checked, {})
+
+    @property
+    def threshold(self) -> float:
+        """The lowest score that is accepted."""
+        if self._given_threshold is not None:
+            return self._given_threshold
+        return self._fit.threshold if self._fit else 1.0
+
+    def classify(self, text: str) -> Classification:
+        """The best five intents. Only the first 1,000 characters are read."""
+        if not (cleaned := _cleaned(text)) or self._fit is None:
+            return Classification(None, ())
+        return self._judge(self._fit.scores(cleaned))
+
+    def nearest(self, text: str, count: int = 5) -> list[tuple[str, str | None, float]]:
+        """The examples most like the text, each with its intent and a likeness from 0 to 1."""
+        if not (cleaned := _cleaned(text)) or self._fit is None:
+            return []
+        likeness = self._fit.likeness(cleaned)[: len(self._labelled)]
+        return [(*self._labelled[row], float(likeness[row])) for row in _best(likeness, count)]
+
+    def leave_one_out(self) -> list[tuple[str, str | None, Classification]]:
+        """Each example with its intent, and how it would be classified by all the others."""
+        scores = self._fit.left_out_scores if self._fit else ()
+        return [
+            (text, intent, self._judge(row))
+            for (text, intent), row in zip(self._labelled, scores, strict=False)
+        ]
+
+    def with_examples(self, examples: Mapping[str, Iterable[str]]) -> Self:
+        """A classifier for other examples. It shares the model, and embeds only the new texts."""
+        other = copy.copy(self)
+        other._learn(self._checked(examples), self._fit.embedded if self._fit else {})
+        return other
+
+    def _checked(self, examples: object) -> Examples:
+        checked = _arguments.examples(examples)
+        if reason := _arguments.why_too_many(checked, self._out_of_scope):
+            raise TextError(reason)
+        return checked
+
+    def _learn(self, examples: Examples, embedded: Mapping[str, Floats]) -> None:
+        self._intents = list(examples)
+        self._labelled: list[tuple[str, str | None]] = [
+            *((text, intent) for intent, texts in examples.items() for text in texts),
+            *((text, None) for text in self._out_of_scope),
+        ]
+        # Each intent's name is one more example.
+        rows = self._labelled + [(_as_words(intent), intent) for intent in examples]
+        columns = {intent: column for column, intent in enumerate([*examples, None])}
+        targets = np.zeros((len(rows), len(columns)), np.float32)
+        for row, (_, intent) in enumerate(rows):
+            targets[row, columns[intent]] = 1
+        texts = [_cleaned(text) for text, _ in rows]
+        self._fit = Fit(texts, targets, self._encoder, embedded) if examples else None
+
+    def _judge(self, scores: Floats) -> Classification:
+        candidates = tuple(
+            Candidate(self._intents[column], min(max(float(scores[column]), 0.0), 1.0))
+            for column in _best(scores[:-1], _CANDIDATES)
+        )
+        accepted = candidates[0].score >= max(self.threshold, scores[-1])
+        return Classification(candidates[0].intent if accepted else None, candidates)
+
+
+def _best(values: Floats, count: int) -> list[int]:
+    places: list[int] = np.argsort(-values, kind="stable")[:count].tolist()
+    return places
+
+
+def _cleaned(text: str) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"The text must be a string, not {type(text).__name__}.")
+    start = unicodedata.normalize("NFKC", text.lstrip()[:MAX_CHARACTERS])
+    return start.encode(errors="replace").decode()  # the tokenizer refuses a lone surrogate
+
+
+def _as_words(intent: str) -> str:
+    return _BETWEEN_WORDS.sub(" ", intent.partition("@")[0]).strip().lower()

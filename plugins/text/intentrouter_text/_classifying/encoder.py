@@ -1,0 +1,114 @@
+"""A sentence-embedding model in ONNX form, from a folder or from the Hugging Face Hub."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import TextError
+
+MAX_TOKENS = 128
+
+_TOKENIZER = "tokenizer.json"
+_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+_OR_DO_WITHOUT = "To match on wording alone, give model=None, or model = false in a config."
+
+
+class Encoder:
+    def __init__(self, model: str | os.PathLike[str]) -> None:
+        # onnxruntime reports its use unless it finds this as it is first imported.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        try:
+            import onnxruntime  # type: ignore[import-untyped]
+            import tokenizers
+
+            tokenizer_file, weights_file = _find(model)
+        except ImportError as error:
+            raise TextError(
+                f"The model needs a package that is missing or too old ({error}). "
+                f"Run: pip install 'intentrouter-text[model]'. {_OR_DO_WITHOUT}"
+            ) from error
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # requests bring their own, and a pool survives no fork
+        try:
+            self._tokenizer = _load_tokenizer(tokenizers, tokenizer_file)
+            self._session = onnxruntime.InferenceSession(
+                weights_file, options, providers=["CPUExecutionProvider"]
+            )
+            self._inputs = [each.name for each in self._session.get_inputs()]
+            self.embed("a trial")
+        except Exception as error:  # onnxruntime's errors have no base of their own
+            raise TextError(
+                f"The model in {weights_file.parent} cannot be run ({error}). If a file is "
+                "damaged, fetch it again. The model must give one vector for each token."
+            ) from error
+
+    def embed(self, text: str) -> NDArray[np.float32]:
+        """The mean of the tokens' vectors, at unit length.
+
+        It takes one text at a time, since a quantised model's vectors vary with the batch.
+        """
+        ids = np.array([self._tokenizer.encode(text).ids], np.int64)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        tokens = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]
+        total: NDArray[np.float32] = np.einsum("btd->d", tokens, dtype=np.float32)
+        return total / np.linalg.norm(total)
+
+
+def _load_tokenizer(tokenizers: Any, file: Path) -> Any:
+    """Version 1.0 has a new API, and other libraries of the host's may need an older one."""
+    tokenizer = tokenizers.Tokenizer.from_file(str(file))
+    if hasattr(tokenizer, "compile"):
+        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(MAX_TOKENS)
+        return tokenizer.compile()
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(MAX_TOKENS)
+    return tokenizer
+
+
+def _find(model: str | os.PathLike[str]) -> tuple[Path, Path]:
+    folder = Path(model).expanduser()
+    if isinstance(model, str) and not folder.is_dir() and not model.startswith(("/", ".", "~")):
+        return _in_hub_cache(model) or _download(model)
+    if files := _in_folder(folder):
+        return files
+    raise TextError(f"{folder} is no folder with {_TOKENIZER} and one of {', '.join(_WEIGHTS)}.")
+
+
+def _in_folder(folder: Path) -> tuple[Path, Path] | None:
+    weights = next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
+    return (folder / _TOKENIZER, weights) if weights and (folder / _TOKENIZER).is_file() else None
+
+
+def _in_hub_cache(model: str) -> tuple[Path, Path] | None:
+    """A download asks the hub for news even of a file that it has, so look here first."""
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        tokenizer = try_to_load_from_cache(model, _TOKENIZER)
+    except ValueError as error:
+        raise TextError(f"The model {model!r} is neither a folder nor a hub id.") from error
+    return _in_folder(Path(tokenizer).parent) if isinstance(tokenizer, str) else None
+
+
+def _download(model: str) -> tuple[Path, Path]:
+    from huggingface_hub import constants, errors, hf_hub_download
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # its variable is read on import, which may be past
+    try:
+        tokenizer = Path(hf_hub_download(model, _TOKENIZER))
+        for name in _WEIGHTS:
+            try:
+                return tokenizer, Path(hf_hub_download(model, name))
+            except errors.RemoteEntryNotFoundError:
+                continue
+    except Exception as error:  # the hub's, the network's or the disk's
+        raise TextError(
+            f"The model {model!r} is not on disk, and downloading it failed with "
+            f"{type(error).__name__}. Check its name and the network, or name a folder that has "
+            f"it. {_OR_DO_WITHOUT}"
+        ) from error
+    raise TextError(f"The model {model!r} has none of {', '.join(_WEIGHTS)}. Name an ONNX export.")

@@ -1,0 +1,116 @@
+"""`TextRouter`, and reading one from `[plugins.text]`."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from intentrouter import (
+    BaseAgent,
+    ConfigError,
+    ErrorCode,
+    ErrorInfo,
+    IntentEnvelope,
+    Problem,
+    Router,
+    hookimpl,
+)
+from intentrouter.plugin_kit import IntentPattern, Request, did_you_mean, read_path, read_table
+
+from . import _arguments
+from ._agents import ClassifyText, RouteText
+from ._arguments import DEFAULT_MODEL, Model
+from ._follower import Follower
+from ._settings import GivenExamples, Settings, read_examples
+
+_TABLE = "[plugins.text]"
+
+
+class TextRouter:
+    """Serves `text.classify` and `text.route`, from the capabilities' `examples` and these.
+
+    `examples` is a mapping of intents to texts, or a file. `intents` are the patterns that text
+    may reach; a peer's examples count only if they are given. The rest is as for `Classifier`.
+    """
+
+    def __init__(
+        self,
+        model: Model = DEFAULT_MODEL,
+        examples: GivenExamples = None,
+        out_of_scope: Iterable[str] = (),
+        threshold: float | None = None,
+        intents: str | Iterable[str] | None = None,
+    ) -> None:
+        in_scope, unlabelled = read_examples(examples)
+        self._settings = Settings(
+            model=_arguments.model(model),
+            examples=in_scope,
+            out_of_scope=(*_arguments.texts("out_of_scope", out_of_scope), *unlabelled),
+            threshold=_arguments.threshold(threshold),
+            intents=None if intents is None else _patterns(intents),
+        )
+
+    @hookimpl
+    def intentrouter_agents(self, router: Router) -> list[BaseAgent]:
+        follower = Follower(self._settings, router)
+        return [ClassifyText(follower, router), RouteText(follower, router)]
+
+    @hookimpl
+    def intentrouter_admit(self, envelope: IntentEnvelope, request: Request) -> ErrorInfo | None:
+        """An agent may not reach by text what its `emits` keeps it from naming."""
+        ours = request.emitter
+        if ours is None or ours.definition.name != RouteText.definition.name:
+            return None
+        asker = ours.request.emitter
+        if asker is None or asker.definition.emits is None:
+            return None
+        chosen = IntentPattern(f"{envelope.intent.name}@{envelope.intent.version}")
+        if any(map(chosen.overlaps, asker.definition.emits)):
+            return None
+        return ErrorInfo(
+            ErrorCode.UNAUTHORIZED,
+            f"The text means {str(envelope.intent)!r}, which agent {asker.definition.name!r} may "
+            "not emit. Add it to the agent's `emits`.",
+        )
+
+    @hookimpl
+    def intentrouter_check(self, router: Router) -> list[Problem]:
+        return [Problem(kind="text_examples", message=each) for each in self._faults(router)]
+
+    def _faults(self, router: Router) -> Iterator[str]:
+        examples = self._settings.examples_in(router)
+        if not examples:
+            yield "No intent can be reached by text. Give examples= to an agent or to TextRouter."
+        if reason := _arguments.why_too_many(examples, self._settings.out_of_scope):
+            yield reason
+        for pattern in self._settings.intents or ():
+            if not any(map(pattern.matches, examples)):
+                yield f"TextRouter's pattern {pattern.text!r} matches no intent with examples."
+        owners: dict[str, str] = {}
+        for intent, texts in examples.items():
+            if not (explanation := router.explain(intent)).candidates:
+                hint = did_you_mean(intent, explanation.suggestions)
+                yield f"There are examples for {intent!r}, which no agent serves.{hint}"
+            for text in texts:
+                if (first := owners.setdefault(text.casefold(), intent)) != intent:
+                    yield f"{text[:80]!r} is an example of {first!r} and of {intent!r}. Keep one."
+
+
+def _patterns(intents: str | Iterable[str]) -> tuple[IntentPattern, ...]:
+    listed = [intents] if isinstance(intents, str) else intents
+    return tuple(map(IntentPattern, _arguments.texts("intents", listed)))
+
+
+def from_table(table: Mapping[str, Any], base_dir: Path) -> TextRouter:
+    settings = read_table(_TABLE, table, inspect.signature(TextRouter).parameters)
+    if not isinstance(examples := settings.get("examples", {}), Mapping):
+        settings["examples"] = read_path(f"The examples in {_TABLE}", examples, base_dir)
+    if (model := settings.get("model")) is False:  # TOML has no None
+        settings["model"] = None
+    elif model is not None:
+        folder = read_path(f"The model in {_TABLE}", model, base_dir)
+        settings["model"] = folder if folder.is_dir() or str(model).startswith(".") else model
+    try:
+        return TextRouter(**settings)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"In {_TABLE}: {error}") from None

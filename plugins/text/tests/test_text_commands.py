@@ -1,0 +1,164 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.metadata import entry_points
+
+import pytest
+from click.testing import CliRunner
+
+from intentrouter import Router
+from intentrouter_text import TextError
+
+commands = entry_points(group="intentrouter.commands")["text"].load()
+
+ROWS = [("where is my café", "order.track"), ("cancel, please", "order.cancel"), ("hi", None)]
+LINES = "".join(json.dumps({"text": text, "intent": intent}) + "\n" for text, intent in ROWS)
+CSV = 'text,intent\nwhere is my café,order.track\n"cancel, please",order.cancel\nhi,\n'
+SEMICOLONS = "Intent;id;TEXT\norder.track;1;where is my café\norder.cancel;2;cancel, please\n;3;hi"
+
+
+@pytest.fixture
+def text(tmp_path, monkeypatch, examples):
+    """Runs `intentrouter text` beside a config, and gives the status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "100")
+    (tmp_path / "examples.json").write_text(json.dumps(examples))
+    config = (
+        '[router]\nplugins = ["text"]\n[plugins.text]\nmodel = false\nexamples = "examples.json"'
+    )
+    (tmp_path / "intentrouter.toml").write_text(config)
+
+    def run(*words):
+        with Router.from_config("intentrouter.toml") as router:
+            result = CliRunner().invoke(commands, words, obj=lambda: router)
+        if isinstance(result.exception, TextError):  # the program shows it, with status 2
+            return 2, result.stdout, str(result.exception)
+        return result.exit_code, result.stdout, result.stderr
+
+    return run
+
+
+def test_try_shows_the_scores_the_nearest_examples_and_the_threshold(text):
+    status, out, _ = text("try", "where is", "my parcel")
+    data = json.loads(text("try", "where is my parcel", "--json")[1])
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert (status, data["intent"]) == (0, "order.track")
+    assert lines[:2] == ["Intent order.track", f"Threshold {data['threshold']:.3f}"]
+    assert f"{data['candidates'][0]['score']:.3f} order.track" in lines
+    assert "1.000 where is my parcel order.track" in lines
+    assert text("try", "where is my parcel", "--threshold", "0.99")[0] == 1
+
+
+def test_an_option_chooses_the_model(text, model):
+    words = "try", "locked out, credentials rejected", "--json"
+    assert json.loads(text(*words, "--model", model)[1])["intent"] == "account.password"
+    assert json.loads(text(*words)[1])["intent"] is None
+
+
+def test_a_persons_text_stays_text(text, tmp_path):
+    (tmp_path / "odd.json").write_text(json.dumps({"a": ["[bold]hi\x1b[2J\n:smile:"]}))
+    assert r"[bold]hi\x1b[2J\n:smile:" in text("try", "hi", "--examples", "odd.json")[1]
+
+
+def test_evaluate_counts_accuracy_refusals_and_confusions(text, tmp_path):
+    (tmp_path / "said.csv").write_text(
+        "text,intent\nwhere is my parcel,order.track\ncancel my order,order.track\n"
+        "reset my login,account.pasword\nzzz,\ncancel my order,\n"
+    )
+    status, out, _ = text("evaluate", "said.csv")
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert status == 0
+    assert lines[:5] == [
+        "Accuracy 33.3% 1 of 3",
+        "Accepted and right 33.3% 1 of 3",
+        "Accepted and wrong 66.7% 2 of 3",
+        "Refused 0.0% 0 of 3",
+        "Out of scope refused 50.0% 1 of 2",
+    ]
+    assert "1 order.track order.cancel cancel my order" in lines
+    assert lines[-1].endswith("count as wrong. Did you mean 'account.password'?")
+
+
+def test_evaluate_with_no_file_leaves_each_example_out(text):
+    report = json.loads(text("evaluate", "--json")[1])
+    assert report["inScope"] == 9
+    assert 0 < report["bestIsRight"] < 9  # each would be right if it were left in
+
+
+def test_evaluate_shows_its_progress_on_a_terminal(text, tmp_path):
+    (tmp_path / "said.jsonl").write_text(LINES)
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "intentrouter", "text", "evaluate", "said.jsonl", "--json"]
+    env, shown = {**os.environ, "TERM": "xterm"}, b""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=env) as process:
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+            while chunk := terminal.read(4096):
+                shown += chunk
+        assert json.loads(process.stdout.read())["inScope"] == 2
+    assert b"Classifying" in shown
+    assert b"100%" in shown
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("said.jsonl", LINES.encode()),
+        ("said.JSONL", ("\n" + LINES).replace("\n", "\r\n").encode("utf-16")),
+        ("said.json", f"[{','.join(LINES.splitlines())}]".encode("utf-8-sig")),
+        ("said.csv", CSV.encode()),
+        ("said.csv", f"Our texts,\n,\n{CSV},\n".replace("\n", "\r\n").encode("utf-8-sig")),
+        ("said.csv", f"sep=;\n{SEMICOLONS}".encode()),
+        ("said.tsv", SEMICOLONS.replace(";", "\t").encode("utf-16")),
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(text, tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    nearest = json.loads(text("try", "x", "--examples", name, "--json")[1])["nearest"]
+    assert {(each["text"], each["intent"]) for each in nearest} == set(ROWS)
+
+
+def test_toml_may_leave_dotted_names_unquoted(text, tmp_path):
+    (tmp_path / "said.toml").write_text('order.track = ["where"]\n"order.cancel" = ["stop"]')
+    nearest = json.loads(text("try", "where", "--examples", "said.toml", "--json")[1])["nearest"]
+    assert [each["intent"] for each in nearest] == ["order.track", "order.cancel"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "says"),
+    [
+        ("said.txt", b"hi", "must end in one of .jsonl"),
+        ("said.csv", CSV.encode("cp1252"), "Save it as UTF-8"),
+        ("said.csv", b"sentence,label\nhi,a", "one column named text and one named intent"),
+        ("said.csv", b"text,intent\nhi,a\nwell, hi,a", "Line 3 has 3 cells"),
+        ("said.csv", b"text,intent\nhi", "Line 2 has 1 cell"),
+        ("said.csv", b'text,intent\n"hi,a\nho,b', "Check its quotes"),
+        ("said.csv", b"text,intent\n,a", "Line 2 has no text"),
+        ("said.csv", b"text,intent\n", "has no texts"),
+        ("said.csv", b"text,intent\nhi,my intent", "white space"),
+        ("said.jsonl", b'{"text": "hi", "intent": "a"}\n{', "Line 2 is not JSON"),
+        ("said.jsonl", b'{"text": "hi", "label": "a"}', 'the keys "text" and "intent"'),
+        ("said.jsonl", b'{"text": "hi", "intent": 3}', "a string as its intent"),
+        ("said.json", b'{"a": ["hi"], "a": ["ho"]}', "given twice"),
+        ("said.json", b"[" * 100_000, "nested too deeply"),
+        ("said.json", b" " * (16 * 2**20 + 1), "larger than 16 MiB"),
+        ("said.toml", b'a = "hi"', "must be a list of texts"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_file_is_refused_with_its_name_and_the_cause(text, tmp_path, name, content, says):
+    (tmp_path / name).write_bytes(content)
+    status, out, err = text("evaluate", "--examples", name)
+    assert (status, out) == (2, "")
+    assert name in err
+    assert says in " ".join(err.split())
+
+
+def test_a_router_with_no_examples_says_where_to_give_them(text, tmp_path):
+    (tmp_path / "intentrouter.toml").write_text("[router]\nplugins = []")
+    status, _, err = text("try", "hello")
+    assert status == 2
+    assert "--examples" in err
