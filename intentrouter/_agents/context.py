@@ -244,6 +244,10 @@ class AgentContext:
         attempt = self._attempt_for("adopt")
         checks.instance("response", response, AgentResponse)
         for each in response.attempts or [response]:
+            for earlier in each.retried:  # here they are all one attempt
+                follow_ups.adopt(attempt, earlier.follow_ups)
+                if earlier.usage is not None:
+                    attempt.add_usage(earlier.usage)
             follow_ups.adopt(attempt, each.follow_ups)
         for key, value in response.metadata.extra.items():
             self.add_metadata(key, value)

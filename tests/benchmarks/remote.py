@@ -1,15 +1,18 @@
-"""A remote call against its transport's bare JSON echo, and two worker processes against one.
+"""A remote call against its transport's bare JSON echo, two workers against one, and overload.
 
 Needs the remote plugin with its `test` extra, and `redis-server`.
 """
 
 import json
+import logging
+import os
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from time import monotonic
 
 from rounds import best_of, report
 
@@ -105,11 +108,48 @@ def two_workers():
     report(case, best[2] / 8000, best[1] / 8000, at_least=1.6, unit="ms")
 
 
+def seconds_per_success(router, callers):
+    """Each caller sends calls of 0.3 seconds, with a timeout of two, one after another."""
+    work, began = {"log": os.devnull, "seconds": 0.3}, monotonic()
+
+    def successes(_):
+        ends = []
+        while monotonic() < began + 6:
+            if router.send("do.work", work, timeout=2).ok:
+                ends.append(monotonic())
+        return ends
+
+    with ThreadPoolExecutor(callers) as threads:
+        ends = [end for each in threads.map(successes, range(callers)) for end in each]
+    return (max([began + 6, *ends]) - began) / max(len(ends), 1)
+
+
+def overload():
+    logging.getLogger("intentrouter.agents").setLevel(logging.ERROR)  # each refusal is a warning
+    with ExitStack() as stack:
+        one, two, three = (stack.enter_context(folder()) for _ in range(3))
+        server = HttpRig(one)
+        server.command += ["--threads=1"]
+        worker = CeleryRig(three, stack.enter_context(Redis(two)), "q", "--concurrency=1")
+        rigs = {"HTTP": stack.enter_context(server), "Celery": stack.enter_context(worker)}
+        for name, rig in {"Process": ProcessRig(), **rigs}.items():
+            with Router(rig.agents("doer"), max_workers=128) as router:
+                alone, crowded = (1000 * seconds_per_success(router, n) for n in (1, 40))
+            report(
+                f"{name}: a success with 40 callers, with 1",
+                crowded,
+                alone,
+                at_least=0.8,
+                unit="ms",
+            )
+
+
 def main():
     process()
     http()
     celery()
     two_workers()
+    overload()
 
 
 if __name__ == "__main__":

@@ -68,10 +68,12 @@ class PeerAgent(Proxy):
         if routing.target_agent != self._remote_name:
             routing = attrs.evolve(routing, target_agent=self._remote_name)
             envelope = attrs.evolve(envelope, routing=routing)
+        cancellation = Cancellation(context)
         call = partial(
             Call,
             self._dump(envelope),
-            is_cancelled=Cancellation(context).has_come,
+            # Of the time the agent knows by itself, and what it answers then is still of use.
+            is_cancelled=lambda: context.time_left() != 0 and cancellation.has_come(),
             on_event=partial(self._relay, context) if context.is_streaming() else None,
         )
         if routing.deadline is not None:

@@ -64,17 +64,20 @@ class Cancelled(TransportError):
 
 
 class Cancellation:
-    """Hears when a call is aborted or loses a race. Of its time the agent knows by itself."""
+    """Tells whether a call was aborted or abandoned. It listens only from the first question on."""
 
     def __init__(self, context: AgentContext) -> None:
-        self._heard = False
-        context.on_cancel(lambda: self._hear(context))
-
-    def _hear(self, context: AgentContext) -> None:
-        self._heard = context.time_left() != 0
+        self._context = context
+        self._listens = self._heard = False
 
     def has_come(self) -> bool:
+        if not self._listens:
+            self._listens = True
+            self._context.on_cancel(self._hear)
         return self._heard
+
+    def _hear(self) -> None:
+        self._heard = True
 
 
 def note_cut_short(context: AgentContext) -> None:

@@ -17,7 +17,7 @@ import remote_specimens as specimens
 import trustme
 from remote_rigs import PATIENCE, TOKEN, HttpRig, environment, eventually, free_port, lines, pid_in
 
-from intentrouter import ConfigError, Router, agent, wire
+from intentrouter import ConfigError, IntentEnvelope, Router, TokenUsage, agent, hookimpl, wire
 from intentrouter_remote import http_agents, wsgi_app
 
 ECHO = b'{"intent": "do.echo", "payload": 1}'
@@ -313,6 +313,48 @@ def test_a_peer_that_is_closing_does_not_end_a_fallback():
         error = router.send("do.echo").error
 
     assert (error.code, error.final) == ("TRANSPORT_ERROR", False)
+
+
+def test_what_a_peers_retries_spent_and_emitted_is_counted():
+    class Again:
+        @hookimpl
+        def intentrouter_retry(self, attempt):
+            return 0 if attempt.number == 1 else None
+
+    @agent("flaky")
+    def flaky(env, context):
+        context.add_usage(TokenUsage(input_tokens=2))
+        context.emit_intent("price")
+        return context.error("Not now.")
+
+    with (
+        Router([flaky, specimens.in_stock], plugins=[Again()]) as remote,
+        listening(wsgi_app(remote)) as server,
+        Router(http_agents(server.url)) as router,
+    ):
+        response = router.send("flaky")
+
+    assert (response.total_usage.total_tokens, len(response.follow_ups)) == (24, 2)
+
+
+def test_on_another_wsgi_server_a_reader_that_left_is_noticed_at_a_later_event():
+    told = threading.Event()
+
+    @agent("tick")
+    def ticker(env, context):
+        context.on_cancel(told.set)
+        while not told.wait(0.01):
+            context.publish("tick")
+
+    with (
+        Router([ticker]) as remote,
+        listening(wsgi_app(remote)) as server,
+        Router(http_agents(server.url)) as host,
+    ):
+        with host.stream(IntentEnvelope.create("tick")) as stream:
+            assert next(stream).data == "tick"
+
+        assert told.wait(PATIENCE)
 
 
 def test_two_routers_that_only_forward_to_each_other_stop_at_the_limit():

@@ -26,7 +26,7 @@ from intentrouter import (
 from .. import _arguments as arguments
 from .._events import load_event
 from .._overload import Patience
-from .._proxy import GRACE, Cancellation, Cancelled, Proxy, note_cut_short
+from .._proxy import GRACE, Cancellation, Proxy, note_cut_short
 from .._replies import dump_reply
 from . import loading
 from .channel import Frame
@@ -150,8 +150,6 @@ class ProcessAgent(Proxy):
         raise UnrecoverableError("The agent has failed for good in its child process.")
 
     def _call_child(self, child: Child, context: AgentContext, cancellation: Cancellation) -> Frame:
-        if cancellation.has_come():
-            raise Cancelled(may_have_run=False)
         envelope = context.forward()
         seconds = envelope.routing.deadline
         expires = inf if seconds is None else monotonic() + seconds + GRACE
