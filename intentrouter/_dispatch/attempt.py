@@ -12,8 +12,9 @@ from .._runtime.hooks import HOOK_FAULTS, attempt_arguments, first_refusal, obse
 from .._runtime.limits import NOT_AWAITED
 from .._runtime.request_record import Request
 from .._values import checks
-from .._values.enums import RoutingStrategy
+from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope
+from .._values.errors import ErrorInfo
 from .._values.mappings import with_headers
 from .._values.request import evolve_metadata, evolve_path
 from .._values.response import AgentResponse, evolve_response
@@ -69,9 +70,19 @@ def _admit(attempt: Attempt) -> None:
     elif attempt.recorded is not None:
         restore_attempt(attempt, attempt.recorded)
     elif attempt.headers:
-        ids = attempt.envelope.metadata
-        metadata = evolve_metadata(ids, headers=with_headers(ids.headers, attempt.headers))
-        attempt.envelope = evolve_envelope(attempt.envelope, metadata=metadata)
+        _add_headers(attempt)
+
+
+def _add_headers(attempt: Attempt) -> None:
+    try:
+        own = checks.mapping("attempt.headers", attempt.headers, of=str)
+    except TypeError as error:
+        message = f"An intentrouter_admit_attempt hook set headers that cannot be sent. {error}"
+        attempt.finish(None, ErrorInfo(ErrorCode.PLUGIN_ERROR, message))
+        return
+    ids = attempt.envelope.metadata
+    metadata = evolve_metadata(ids, headers=with_headers(ids.headers, own))
+    attempt.envelope = evolve_envelope(attempt.envelope, metadata=metadata)
 
 
 def _set_timeout(attempt: Attempt, seconds: float) -> None:

@@ -245,3 +245,22 @@ def test_retry_after_makes_an_error_retryable():
     error = Router([agent("job")(throttled)]).send("job").error
 
     assert (error.retryable, error.details) == (True, {"by": "provider", "retry_after": 2})
+
+
+@pytest.mark.parametrize("strategy", ["direct", "gather"])
+@pytest.mark.parametrize("headers", [{"try": 1}, {"try": None}, {1: "try"}, "try"])
+def test_an_attempts_headers_that_are_not_text_fail_it_before_it_runs(headers, strategy):
+    class Careless:
+        @hookimpl
+        def intentrouter_admit_attempt(self, attempt):
+            attempt.headers = headers
+
+    ran = []
+    with Router(
+        [agent("job", name="job")(lambda env: ran.append(env))], plugins=[Careless()]
+    ) as router:
+        error = router.send("job", strategy=strategy).error
+
+    assert error.code == "PLUGIN_ERROR"
+    assert "attempt.headers must be" in error.message
+    assert ran == []
