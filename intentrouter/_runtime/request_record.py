@@ -265,7 +265,8 @@ class Request:
     def with_abort(self, response: AgentResponse) -> AgentResponse:
         """An aborted root answers with the abort's error, whatever its agents returned."""
         if self._root is None and self._abort is not None and response.error is not self._abort:
-            return self.refuse(self._abort)
+            by_hooks = response.usage if response.metadata.agent is None else None  # in no attempt
+            return self.answer(AgentResponse.failure(self._abort, usage=by_hooks))
         return response
 
     def take_over(self, response: AgentResponse) -> None:

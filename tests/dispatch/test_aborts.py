@@ -4,7 +4,16 @@ from contextlib import suppress
 
 import pytest
 
-from intentrouter import ErrorInfo, RequestAborted, Router, RoutingStrategy, agent, hookimpl
+from intentrouter import (
+    AgentResponse,
+    ErrorInfo,
+    RequestAborted,
+    Router,
+    RoutingStrategy,
+    TokenUsage,
+    agent,
+    hookimpl,
+)
 
 STOP = ErrorInfo("STOP", "Stopped.")
 PATIENCE = 20
@@ -146,3 +155,28 @@ def test_the_first_error_stands_and_a_finished_request_is_left_alone():
     assert Router([recorder("job", [])], plugins=[plugin]).send("job").ok
     plugin.roots[0].abort(STOP)
     assert plugin.roots[0].aborted is None
+
+
+@pytest.mark.parametrize(("hook_answers", "total"), [(False, 2), (True, 7)])
+def test_an_abort_keeps_the_tokens_of_agents_and_hooks_and_counts_each_once(hook_answers, total):
+    class Judge:
+        @hookimpl(wrapper=True)
+        def intentrouter_route(self):
+            response = yield
+            if hook_answers:
+                return AgentResponse.success("Better.", usage=TokenUsage(output_tokens=5))
+            return response
+
+        @hookimpl
+        def intentrouter_routed(self, request):
+            request.abort(STOP)
+
+    @agent("job")
+    def worker(env, context):
+        context.add_usage(TokenUsage(output_tokens=2))
+
+    with Router([worker], plugins=[Judge()]) as router:
+        response = router.send("job")
+
+    assert response.error is STOP
+    assert response.total_usage.total_tokens == total
