@@ -11,7 +11,7 @@ from .._values import checks
 from .._values.definition import AgentDefinition, Capability
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
-from .._values.errors import ErrorInfo, causes
+from .._values.errors import ErrorInfo, RequestAborted, causes
 from .._values.ids import new_id
 from .._values.mappings import EMPTY
 from .._values.response import (
@@ -143,7 +143,7 @@ class Attempt:
                 return
             try:
                 callback()
-            except Exception as error:
+            except (Exception, RequestAborted) as error:  # or the abort would stop half-way
                 self.registration.log_exception("An on_cancel callback raised", error)
 
     def waits_for(self) -> list[Request]:

@@ -154,7 +154,7 @@ def notify(
                 take(answer)
         except passing as error:
             passed.append(error)
-        except Exception as error:
+        except HOOK_FAULTS as error:
             log_exception(router_log, f"{hook} raised", error, {})
     if passed:
         raise passed[0]

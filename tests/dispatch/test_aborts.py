@@ -180,3 +180,33 @@ def test_an_abort_keeps_the_tokens_of_agents_and_hooks_and_counts_each_once(hook
 
     assert response.error is STOP
     assert response.total_usage.total_tokens == total
+
+
+def test_an_on_cancel_callback_that_emits_does_not_cut_the_abort_short(caplog):
+    told, plugin = [], AbortsAt("nothing")
+
+    @agent("job")
+    def tidy(env, context):
+        context.on_cancel(lambda: told.append("the other callback"))
+        context.on_cancel(lambda: context.emit_intent("clean_up"))
+        plugin.roots[0].abort(STOP)
+        told.append("abort() returned")
+
+    with Router([tidy], plugins=[plugin]) as router:
+        assert router.send("job").error is STOP
+
+    assert told == ["the other callback", "abort() returned"]
+    assert "An on_cancel callback raised" in caplog.text
+
+
+def test_an_abort_that_an_observer_of_states_raises_is_logged_and_never_leaves_route(caplog):
+    class Raises:
+        @hookimpl
+        def intentrouter_state_changed(self):
+            raise RequestAborted(STOP)
+
+    router = Router([recorder("job", [])], plugins=[Raises()])
+
+    assert router.send("job").ok
+    router.close()
+    assert "intentrouter_state_changed of plugin 'Raises' raised" in caplog.text
