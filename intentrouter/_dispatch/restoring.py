@@ -20,7 +20,7 @@ def restored_request(request: Request, recorded: AgentResponse) -> AgentResponse
 
 def restore_attempt(attempt: Attempt, recorded: AgentResponse) -> AgentResponse:
     binding = attempt.binding
-    response = _made_own(attempt.request, recorded, {binding.agent: binding})
+    response = _made_own(attempt.request, recorded, {recorded.metadata.agent or "": binding})
     attempt.usage, attempt.extra = response.usage, response.metadata.extra
     attempt.retried += response.retried
     attempt.follow_ups = {str(at): each for at, each in enumerate(response.follow_ups)}

@@ -37,16 +37,20 @@ def around_request(
         return request.with_abort(run(request, plan))
 
     arguments = request_arguments(request)
-    return _around(request.hooks.route, arguments, inside, partial(_for_request, request))
+    return _around(request.hooks.route, arguments, inside, request, partial(_for_request, request))
 
 
 def around_attempt(attempt: Attempt, run: Callable[[Attempt], AgentResponse]) -> AgentResponse:
     hooks, arguments = attempt.request.hooks.handle, attempt_arguments(attempt)
-    return _around(hooks, arguments, partial(run, attempt), partial(_for_attempt, attempt))
+    return _around(hooks, arguments, partial(run, attempt), attempt, partial(_for_attempt, attempt))
 
 
 def _around(
-    hooks: Sequence[Hook], arguments: Arguments, run: Callable[[], AgentResponse], adopt: _Adopt
+    hooks: Sequence[Hook],
+    arguments: Arguments,
+    run: Callable[[], AgentResponse],
+    work: Request | Attempt,
+    adopt: _Adopt,
 ) -> AgentResponse:
     """Go in through the hooks until one answers or `run` does, then out through the wrappers."""
     entered: list[tuple[Hook, _Wrapper]] = []
@@ -67,6 +71,8 @@ def _around(
     try:
         for hook in hooks:
             response: AgentResponse = ask(hook, None, _enter, hook, arguments, entered)
+            if response is _GO_ON and work.recorded is not None:  # restored, though not returned
+                response = adopt(work.recorded, None)
             if response is not _GO_ON:
                 break
         else:

@@ -55,7 +55,7 @@ class Request(Protocol):
         """End the root and all below it, from any thread. The first error stands."""
 
     def restore(self, response: AgentResponse) -> AgentResponse:
-        """Answer with a recorded response and run nothing. In a `route` hook, return the result."""
+        """Answer with a recorded response and run nothing. Returns that response."""
 
     def pin(self, agent: str) -> None:
         """Make that agent the next to be tried, whatever the ranks. Several go in turn."""

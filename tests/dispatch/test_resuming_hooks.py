@@ -2,9 +2,10 @@
 
 import threading
 
+import attrs
 import pytest
 
-from intentrouter import ErrorInfo, RoutingOptions, agent, hookimpl
+from intentrouter import AgentResponse, ErrorInfo, RoutingOptions, agent, hookimpl
 
 PATIENCE = 60
 
@@ -120,3 +121,41 @@ def test_a_router_is_closed_while_close_still_waits_for_a_request(make_router):
 
     assert router.send("pay").payload == (False, True)
     closing.join()
+
+
+@pytest.mark.parametrize("hook", ["route", "handle"])
+def test_a_hook_that_restores_and_returns_nothing_does_not_run_the_agent(make_router, hook):
+    recorded = AgentResponse.success("Paid before.")
+
+    class RestoresRequest:
+        @hookimpl
+        def intentrouter_route(self, request):
+            request.restore(recorded)
+
+    class RestoresAttempt:
+        @hookimpl
+        def intentrouter_handle(self, attempt):
+            attempt.restore(recorded)
+
+    paid = []
+    plugin = RestoresRequest() if hook == "route" else RestoresAttempt()
+    router = make_router(agent("pay", name="bank")(lambda env: paid.append(env)), plugins=[plugin])
+
+    assert router.send("pay").payload == "Paid before."
+    assert paid == []
+
+
+def test_a_restored_attempt_is_built_by_its_output_type_though_no_agent_is_named(make_router):
+    @attrs.frozen
+    class Receipt:
+        cents: int
+
+    class Restores:
+        @hookimpl
+        def intentrouter_admit_attempt(self, attempt, envelope):
+            attempt.restore(AgentResponse.success(envelope.payload))
+
+    router = make_router(payer("bank", output=Receipt), plugins=[Restores()])
+
+    assert router.send("pay", {"cents": 5}).payload == Receipt(5)
+    assert router.send("pay", {"cents": "five"}).error.code == "INVALID_RESPONSE"
