@@ -51,8 +51,8 @@ def problems_found_by(hooks: Iterable[Hook], router: object) -> Iterator[Problem
 
 def agent_problems(registrations: Mapping[str, Registration], table: Table) -> Iterator[Problem]:
     for name, registration in sorted(registrations.items()):
-        if registration.lifecycle.state is AgentState.FAILED or registration.lifecycle.store_fault:
-            yield Problem(kind="failed_agent", message=registration.lifecycle.not_ready().message)
+        if registration.status.state is AgentState.FAILED or registration.status.store_fault:
+            yield Problem(kind="failed_agent", message=registration.status.not_ready().message)
         for text, pattern in zip(
             registration.definition.emits or (), registration.emits, strict=True
         ):

@@ -71,7 +71,7 @@ class BaseAgent(Handler):
             decision_path=(name,),
         )
         if registration is not None:
-            return AgentResponse(error=registration.lifecycle.not_ready(), metadata=stamp)
+            return AgentResponse(error=registration.status.not_ready(), metadata=stamp)
         error = ErrorInfo(ErrorCode.AGENT_NOT_READY, self.__no_router())
         return AgentResponse(error=error, metadata=stamp)
 
@@ -111,7 +111,7 @@ class BaseAgent(Handler):
         return (
             AgentState.INITIALIZING
             if self._registered_as is None
-            else self._registered_as.lifecycle.state
+            else self._registered_as.status.state
         )
 
     @property

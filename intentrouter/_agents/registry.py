@@ -174,7 +174,7 @@ class Registry:
             self.started = True
 
     def _start(self, registration: Registration) -> None:
-        if registration.lifecycle.state is not AgentState.INITIALIZING:
+        if registration.status.state is not AgentState.INITIALIZING:
             return
         # An agent that an `on_start` registers starts before others that were registered earlier.
         self._unstopped[registration] = self._unstopped.pop(registration, None)

@@ -31,8 +31,9 @@ def enter(attempt: Attempt) -> ErrorInfo | None:
             entered = in_flight.enter(attempt)
     if entered:
         return None
-    lifecycle = registration.lifecycle
-    return enter(attempt) if lifecycle.finish_start() else lifecycle.not_ready()
+    if registration.lifecycle.finish_start():
+        return enter(attempt)
+    return registration.status.not_ready()
 
 
 def _why_full(registration: Registration) -> str | None:

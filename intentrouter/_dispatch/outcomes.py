@@ -101,7 +101,7 @@ def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> Agen
     for each in leaves(error):
         if isinstance(each, UnrecoverableError):
             reason = f"it raised {describe(each, settings.debug)}"
-            registration.lifecycle.fail(f"{reason}. Register a new instance in its place.")
+            registration.status.fail(f"{reason}. Register a new instance in its place.")
             break
     raise_if_propagated(thrown, settings.propagate)
     if unwrapped := _failed_follow_up(error):

@@ -1,44 +1,23 @@
-"""An agent's states, and the hooks that run between them."""
+"""Starting, pausing, resuming and stopping an agent, with its hooks and its checkpoint."""
 
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
-from logging import INFO, WARNING
+from logging import WARNING
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .._logs import FieldLogger, describe
-from .._values.enums import AgentState, ErrorCode, ShutdownReason
-from .._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
+from .._logs import describe
+from .._values.enums import ShutdownReason
+from .._values.errors import AgentInitializationError, LifecycleError
 from .attempt_record import Attempt
 from .checkpoints import json_object
 from .current import attempts_on_this_stack, outside_any_attempt
 from .exception_groups import as_fault, raise_if_propagated
-from .hooks import notify
+from .status import FAILED, INITIALIZING, READY, SUSPENDED, TERMINATED, TERMINATING
 
 if TYPE_CHECKING:
     from .registration import Registration
-
-INITIALIZING, READY, PROCESSING, WAITING, SUSPENDED, TERMINATING, TERMINATED, FAILED = AgentState
-
-TRANSITIONS: dict[AgentState, set[AgentState]] = {
-    INITIALIZING: {READY, FAILED, TERMINATING},
-    READY: {PROCESSING, SUSPENDED, TERMINATING},
-    PROCESSING: {READY, WAITING, FAILED, TERMINATING},
-    WAITING: {PROCESSING, READY, TERMINATING},
-    SUSPENDED: {READY, FAILED, TERMINATING},
-    TERMINATING: {TERMINATED},
-    TERMINATED: set(),
-    FAILED: set(),
-}
-
-_REMEDIES = {
-    INITIALIZING: "has not started yet. Start its router first, or call router.route().",
-    SUSPENDED: "is paused. Call router.resume({name!r}).",
-    FAILED: "has failed for good: {failure}",
-    TERMINATING: "is stopping.",
-    TERMINATED: "has stopped.",
-}
 
 in_lifecycle_hook: ContextVar["Registration | None"] = ContextVar(
     "intentrouter_lifecycle", default=None
@@ -46,13 +25,10 @@ in_lifecycle_hook: ContextVar["Registration | None"] = ContextVar(
 
 
 class Lifecycle:
-    """`_phase` never holds PROCESSING or WAITING: those are read off the calls in flight."""
-
     def __init__(self, registration: "Registration") -> None:
         self._registration = registration
-        self._phase = INITIALIZING
+        self._status = registration.status
         self._started = False
-        self.store_fault = ""  # why the start waits for its checkpoint
         self._stop_asked = False
         self._stop_reason: ShutdownReason | None = None
         self._saves_on_stop = False
@@ -60,44 +36,24 @@ class Lifecycle:
         self.stopping = False  # what the agent is told, from well before it is stopped
         self.over = False  # `on_stop` has returned
         self.stop_errors: list[Exception] = []  # logged, and kept for a test to raise
-        self.failure = ""
         self._make_locks()
 
     def _make_locks(self) -> None:
         self._one_at_a_time = threading.RLock()  # held for a start, pause or resume, and to stop
-        self._moving = threading.RLock()  # re-entered if a signal handler closes the router
         self._loading = False
 
     def forget_threads(self) -> None:
         """In a forked child: take back a start or a pause that another thread had under way."""
         if not self._one_at_a_time.acquire(blocking=False):
-            if self._phase is INITIALIZING and not self.store_fault:
+            if self._status.phase is INITIALIZING and not self._status.store_fault:
                 self._started = False
-            self._registration.in_flight.open = self._phase is READY
+            self._status.open_if_ready()
         self._make_locks()
-
-    @property
-    def state(self) -> AgentState:
-        phase, attempts = self._phase, self._registration.in_flight.inside.copy()
-        if phase is not READY or not attempts:
-            return phase
-        return WAITING if all(attempt.waits_for() for attempt in attempts) else PROCESSING
-
-    def not_ready(self) -> ErrorInfo:
-        phase = self._phase
-        if phase is READY:  # it refuses calls only while a pause waits for those in flight
-            phase = SUSPENDED
-        return ErrorInfo(
-            ErrorCode.AGENT_NOT_READY,
-            self._explain(phase),
-            retryable=phase in (INITIALIZING, SUSPENDED),
-            details={"state": phase.value},
-        )
 
     def start(self) -> None:
         """Raises `AgentInitializationError` if that leaves the agent FAILED."""
         with self._one_at_a_time:
-            if self._started or self._phase is not INITIALIZING:
+            if self._started or self._status.phase is not INITIALIZING:
                 return
             self._started = True
             registration = self._registration
@@ -108,14 +64,14 @@ class Lifecycle:
 
     def finish_start(self) -> bool:
         """Ask the store again, if the start waits for it. True if the agent is ready then."""
-        if self.store_fault and self._one_at_a_time.acquire(blocking=False):
+        if self._status.store_fault and self._one_at_a_time.acquire(blocking=False):
             try:
-                if self.store_fault and not self._loading and not self.stopping:
+                if self._status.store_fault and not self._loading and not self.stopping:
                     with suppress(AgentInitializationError):  # it is FAILED, and says so
                         self._take_up_checkpoint()
             finally:
                 self._one_at_a_time.release()
-            return self._phase is READY
+            return self._status.phase is READY
         return False
 
     def _take_up_checkpoint(self) -> None:
@@ -124,34 +80,34 @@ class Lifecycle:
             self._loading = True  # `on_resume` may route a request to its own agent
             if registration.agent._takes_state:
                 state = self._load_at_start()
-                if self.store_fault:
+                if self._status.store_fault:
                     return
                 if state is not None:
                     self._restore(AgentInitializationError, state)
-            self._move(INITIALIZING, READY, "started")
+            self._status.move(INITIALIZING, READY, "started")
         finally:
             self._loading = False
 
     def _load_at_start(self) -> dict[str, Any] | None:
         """Data that cannot be read fails the agent. Any other fault may pass, so it waits."""
-        registration, is_news = self._registration, not self.store_fault
+        registration, is_news = self._registration, not self._status.store_fault
         try:
             state: dict[str, Any] | None = self.run_hook(
                 registration.runtime.checkpoints.load, registration.name
             )
         except BaseException as error:
-            self.store_fault = f"loading its checkpoint raised {self._describe(error)}."
+            self._status.store_fault = f"loading its checkpoint raised {self._describe(error)}."
             self._raise_if_it_passes(error)
             if isinstance(error, ValueError | TypeError):
                 remedy = (
                     f" If it is damaged, call router.checkpoints.delete({registration.name!r})."
                 )
-                failure, self.store_fault = self.store_fault + remedy, ""
+                failure, self._status.store_fault = self._status.store_fault + remedy, ""
                 self._fail_by(error, failure, AgentInitializationError)
             if is_news:
-                registration.log_exception(self._explain(INITIALIZING), error)
+                registration.log_exception(self._status.explain(INITIALIZING), error)
             return None
-        self.store_fault = ""
+        self._status.store_fault = ""
         return state
 
     def pause(self, timeout: float) -> None:
@@ -162,35 +118,34 @@ class Lifecycle:
                 "pause waits for them. Pause it after the request, or from another thread."
             )
         with self._one_at_a_time:
-            if self._phase is SUSPENDED:
+            if self._status.phase is SUSPENDED:
                 return
             try:
-                self._expect(READY, "pause")
+                self._status.expect(READY, "pause")
                 in_flight = registration.in_flight.drain(
                     timeout, lambda attempt: not self._stop_asked
                 )
                 if self._stop_asked:
-                    raise LifecycleError(f"Cannot pause. {self._explain(TERMINATING)}")
+                    raise LifecycleError(f"Cannot pause. {self._status.explain(TERMINATING)}")
                 if in_flight:
                     raise LifecycleError(
                         f"Agent {registration.name!r} still has calls in flight after {timeout:g} "
                         "seconds, and keeps serving. Try again, or pass a longer timeout."
                     )
-                self._expect(READY, "pause")
+                self._status.expect(READY, "pause")
                 self._save_state()
-                self._move(READY, SUSPENDED, "paused")
+                self._status.move(READY, SUSPENDED, "paused")
             finally:
-                with self._moving:
-                    registration.in_flight.open = self._phase is READY
+                self._status.open_if_ready()
 
     def resume(self) -> None:
         registration = self._registration
-        if self._phase is READY and self._own_attempts():
+        if self._status.phase is READY and self._own_attempts():
             return  # a pause that holds the lock would be waiting for this very call
         with self._one_at_a_time:
-            if self._phase is READY:
+            if self._status.phase is READY:
                 return
-            self._expect(SUSPENDED, "resume")
+            self._status.expect(SUSPENDED, "resume")
             try:
                 state = registration.runtime.checkpoints.load(registration.name)
             except Exception as error:
@@ -199,15 +154,7 @@ class Lifecycle:
                     f"{self._describe(error)}. Repair the store, and resume it again."
                 ) from error
             self._restore(LifecycleError, state or {})
-            self._move(SUSPENDED, READY, "resumed")
-
-    def fail(self, failure: str) -> None:
-        """Mark the agent FAILED, unless it is already on its way out."""
-        phase = self._phase
-        old = PROCESSING if phase is READY else phase
-        if FAILED in TRANSITIONS[old]:
-            self.failure = failure
-            self._move(old, FAILED, "failed")
+            self._status.move(SUSPENDED, READY, "resumed")
 
     def stop(self, reason: ShutdownReason, timeout: float, *, checkpoint: bool) -> None:
         """Of several stops at once, the first gives the reason and the least patient the time."""
@@ -218,9 +165,9 @@ class Lifecycle:
             if self._stop_reason is None:
                 self._stop_reason = reason
                 keeps_state = self._registration.agent._keeps_state
-                self._saves_on_stop = checkpoint and keeps_state and self._phase is READY
+                self._saves_on_stop = checkpoint and keeps_state and self._status.phase is READY
             reason = self._stop_reason
-            self._move(self.state, TERMINATING, None)
+            self._status.move(self._status.state, TERMINATING, None)
         left = in_flight.drain(
             timeout, lambda attempt: attempt not in own and self._waits_for(attempt)
         )
@@ -239,13 +186,13 @@ class Lifecycle:
     def _wind_up(self, reason: ShutdownReason, *, cut_short: bool) -> None:
         with ExitStack() as whatever_happens:  # such as Ctrl-C in a hook
             whatever_happens.callback(setattr, self, "over", True)
-            if self._phase is FAILED:
+            if self._status.phase is FAILED:
                 reason = ShutdownReason.ERROR
-                whatever_happens.callback(self._log, f"stopped ({reason})")
+                whatever_happens.callback(self._status.log, f"stopped ({reason})")
             else:
                 reason = ShutdownReason.TIMEOUT if cut_short else reason
                 whatever_happens.callback(
-                    self._move, TERMINATING, TERMINATED, f"stopped ({reason})"
+                    self._status.move, TERMINATING, TERMINATED, f"stopped ({reason})"
                 )
             if self._started:
                 on_stop = self._registration.agent.on_stop
@@ -253,8 +200,10 @@ class Lifecycle:
                     self._or_log, "on_stop of", self.run_hook, on_stop, reason
                 )
             if self._saves_on_stop and cut_short:
-                self._log("is stopped without saving its state: a call is still running", WARNING)
-            elif self._saves_on_stop and self._phase is not FAILED:
+                self._status.log(
+                    "is stopped without saving its state: a call is still running", WARNING
+                )
+            elif self._saves_on_stop and self._status.phase is not FAILED:
                 self._or_log("Saving the state of", self._save_state)
 
     def _own_attempts(self) -> set[Attempt]:
@@ -265,36 +214,6 @@ class Lifecycle:
             if attempt.registration is self._registration
         )
         return {*above, *self._registration.in_flight.on_this_thread()}
-
-    def _move(self, old: AgentState, new: AgentState, event: str | None) -> None:
-        """Does nothing if another thread has since made the move illegal."""
-        registration = self._registration
-        with self._moving:
-            if self._phase is not (READY if old in (PROCESSING, WAITING) else old):
-                return
-            if new not in TRANSITIONS[old]:
-                return
-            self._phase = new
-            registration.in_flight.open = new is READY
-        if event is not None:
-            self._log(event)
-        change = {"definition": registration.definition, "old": old, "new": new}
-        runtime = registration.runtime
-        notify(runtime.hooks.state_changed, change, passing=runtime.settings.propagate)
-
-    def _log(self, event: str, level: int = INFO) -> None:
-        name = self._registration.name
-        FieldLogger(self._registration.log, {"agent": name}).log(level, "Agent %r %s", name, event)
-
-    def _expect(self, phase: AgentState, verb: str) -> None:
-        if self._phase is not phase:
-            raise LifecycleError(f"Cannot {verb}. {self._explain(self._phase)}")
-
-    def _explain(self, phase: AgentState) -> str:
-        name = self._registration.name
-        if phase is INITIALIZING and self.store_fault:
-            return f"Agent {name!r} starts once its store is back: {self.store_fault}"
-        return f"Agent {name!r} {_REMEDIES[phase].format(name=name, failure=self.failure)}"
 
     def _save_state(self) -> None:
         registration, step, with_text = self._registration, "on_pause", False
@@ -334,10 +253,10 @@ class Lifecycle:
             self._fail_by(error, f"{step} raised {self._describe(error)}.{remedy}", kind)
 
     def _fail_by(self, error: BaseException, failure: str, kind: type[LifecycleError]) -> NoReturn:
-        self.fail(failure)
+        self._status.fail(failure)
         self._raise_if_it_passes(error)
-        self._registration.log_exception(self._explain(FAILED), error)
-        raise kind(self._explain(FAILED)) from error
+        self._registration.log_exception(self._status.explain(FAILED), error)
+        raise kind(self._status.explain(FAILED)) from error
 
     def _raise_if_it_passes(self, error: BaseException) -> None:
         raise_if_propagated(error, self._registration.runtime.settings.propagate)

@@ -18,6 +18,7 @@ from .attempt_record import Attempt
 from .exception_groups import as_fault, raise_if_propagated
 from .in_flight import InFlight
 from .lifecycle import Lifecycle
+from .status import Status
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -80,11 +81,13 @@ class Registration:
         self.worker_share = (settings.max_workers + 1) // 2
         # With fewer calls than this in flight, no limit can be near, so none is counted.
         self.calls_below_limit = 0 if definition.max_concurrency else self.worker_share
+        self.status = Status(self)
         self.lifecycle = Lifecycle(self)
         self.lock = threading.Lock()
 
     def forget_threads(self) -> None:
         self.in_flight.forget_threads()
+        self.status.forget_threads()
         self.lifecycle.forget_threads()
         self.lock = threading.Lock()
 
