@@ -159,3 +159,22 @@ def test_a_restored_attempt_is_built_by_its_output_type_though_no_agent_is_named
 
     assert router.send("pay", {"cents": 5}).payload == Receipt(5)
     assert router.send("pay", {"cents": "five"}).error.code == "INVALID_RESPONSE"
+
+
+def test_a_follow_up_of_an_attempt_that_has_ended_meets_the_routed_hook_alone(make_router):
+    class Notes:
+        @hookimpl
+        def intentrouter_before_admit(self):
+            met.append("before_admit")
+
+        @hookimpl
+        def intentrouter_routed(self):
+            met.append("routed")
+
+    met, contexts = [], []
+    keeper = agent("order", name="order")(lambda env, context: contexts.append(context))
+    make_router(keeper, plugins=[Notes()]).send("order")
+    met.clear()
+
+    assert contexts[0].emit_intent("pay").error.code == "CANCELLED"
+    assert met == ["routed"]
