@@ -19,7 +19,7 @@ _PUBLISH = "Send each part with context.publish(), or return them all in a list.
 _UNRUN: dict[type, str] = {
     GeneratorType: _PUBLISH,
     AsyncGeneratorType: f"Write the agent with aio.agent. {_PUBLISH}",
-    CoroutineType: "Write the agent with aio.agent, and await it there.",
+    CoroutineType: "Write the agent with aio.agent and await it, or pass it to asyncio.run().",
 }
 
 
