@@ -13,7 +13,7 @@ from ._values.errors import ErrorInfo, LifecycleError
 from ._values.event import Event
 from ._values.response import AgentResponse
 
-CAPACITY = 256  # events
+CAPACITY = 512  # events
 GRACE = 0.5  # seconds for a cancelled request to unwind, before its reader goes on without it
 _STALLED = 1.0  # seconds without a read, after which a closing router gives the reader up
 
@@ -32,7 +32,7 @@ class EventBuffer(Listener):
         self._room = threading.Condition(self._lock)
         self._wake_reader: Callable[[], object] | None = None
         self._outcome: AgentResponse | BaseException | None = None
-        self._is_left = False
+        self._wants_room = self._is_left = False
         self.reader_thread: int | None = None  # that of an async reader's loop
 
     def run(self, route: Callable[[Listener], AgentResponse]) -> None:
@@ -57,12 +57,13 @@ class EventBuffer(Listener):
 
     def take(self) -> Event | None:
         """The oldest event, if there is one."""
-        with self._lock:
-            if not self._events:
-                return None
-            if self._held:
-                self._room.notify_all()
-            return self._events.popleft()
+        try:
+            event = self._events.popleft()
+        except IndexError:
+            return None
+        if self._wants_room:
+            self._wake_publishers()
+        return event
 
     def call_on_news(self, wake: Callable[[], object]) -> bool:
         """Have `wake` called once there is an event or an outcome. False if all has been read."""
@@ -92,7 +93,8 @@ class EventBuffer(Listener):
             if len(self._events) >= CAPACITY or not attempt.is_awaited:
                 return False
             self._events.append(event)
-            self._tell_reader()
+            if self._wake_reader is not None:
+                self._tell_reader()
             return True
 
     def _deliver(self, attempt: Attempt, event: Event) -> None:
@@ -106,7 +108,10 @@ class EventBuffer(Listener):
         if self._wake_publishers not in attempt.cancel_callbacks:
             attempt.on_cancel(self._wake_publishers)
         with self._holding_up(attempt), self._lock:
-            while attempt.is_awaited and not self._offer(attempt, event):
+            while attempt.is_awaited:
+                self._wants_room = True  # before the look, since the reader takes no lock
+                if self._offer(attempt, event):
+                    return
                 if not self._room.wait(_STALLED) and not attempt.request.runtime.in_flight.open:
                     self.cancel(_READER_STALLED)
 
@@ -117,6 +122,7 @@ class EventBuffer(Listener):
 
     def _wake_publishers(self) -> None:
         with self._lock:
+            self._wants_room = False
             self._room.notify_all()
 
 

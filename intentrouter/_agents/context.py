@@ -16,7 +16,7 @@ from .._values.definition import Capability
 from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, IntentError, IntentRouterError, LifecycleError
-from .._values.event import Event
+from .._values.event import BLANK_EVENT, Event, evolve_event
 from .._values.ids import AgentId
 from .._values.intents import IntentRef
 from .._values.mappings import read_only
@@ -267,7 +267,8 @@ class AgentContext:
 
 
 def new_event(attempt: Attempt, data: Any) -> Event:
-    return Event(data, attempt.binding.agent, attempt.envelope.intent, attempt.id)
+    agent, intent = attempt.binding.agent, attempt.envelope.intent
+    return evolve_event(BLANK_EVENT, data, agent, intent, attempt.id)
 
 
 def no_call_error(method: str, agent: str) -> LifecycleError:

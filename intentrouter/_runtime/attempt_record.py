@@ -92,9 +92,10 @@ class Attempt:
 
     @property
     def id(self) -> str:
-        with self.registration.lock:  # made on first use, which most attempts never see
-            self._id = self._id or new_id()
-            return self._id
+        if self._id is None:  # made on first use, which most attempts never see
+            with self.registration.lock:
+                self._id = self._id or new_id()
+        return self._id
 
     @property
     def restored(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 
 from .intents import IntentRef, as_intent
+from .unchecked import unchecked_evolve
 
 
 @attrs.frozen
@@ -18,3 +19,7 @@ class Event:
     agent: str
     intent: IntentRef = attrs.field(converter=as_intent)
     attempt: str
+
+
+BLANK_EVENT = Event(None, "", "blank", "")
+evolve_event = unchecked_evolve(Event)

@@ -77,14 +77,15 @@ class AgentContext(plain.AgentContext):
 
     async def _send(self, attempt: Attempt, event: Event) -> None:
         listener = attempt.request.listener
+        turn = self._call.publishing if self._call else asyncio.Lock()
+        if listener is not None and not turn.locked() and listener._offer(attempt, event):
+            return
         if listener is None or not attempt.is_awaited:
             await asyncio.sleep(0)  # or a loop that only publishes could never be cancelled
             return
-        turn = self._call.publishing if self._call else asyncio.Lock()
-        if turn.locked() or not listener._offer(attempt, event):
-            async with turn:
-                deliver = partial(listener._deliver, attempt, event)
-                await on_a_thread(self._registration.runtime, deliver)
+        async with turn:
+            deliver = partial(listener._deliver, attempt, event)
+            await on_a_thread(self._registration.runtime, deliver)
 
 
 def current_context() -> AgentContext:

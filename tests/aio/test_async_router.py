@@ -145,7 +145,7 @@ async def test_a_blocking_publish_fails_where_it_would_hang_its_own_reader():
             current_context().publish(number)
 
     async with async_router(blocking) as router, router.stream(GO) as stream:
-        assert len([event async for event in stream]) == 256
+        assert len([event async for event in stream]) == 512
 
     assert "aio.current_context()" in str(stream.response.error.exception)
 
@@ -201,7 +201,7 @@ async def test_an_async_publishers_timeout_under_a_slow_reader_is_the_callers():
 
     async with async_router(flood, plugins=[Observer()]) as router, router.stream(GO) as stream:
         assert await ended.get() == ("AGENT_TIMEOUT", "caller")
-        assert len([event async for event in stream]) == 256
+        assert len([event async for event in stream]) == 512
 
 
 async def test_agents_can_be_added_paused_and_removed_from_the_loop():

@@ -4,7 +4,7 @@ import importlib
 import platform
 import sys
 
-PARTS = ["core", "conditions", "durable", "journal", "remote", "resilience", "text"]
+PARTS = ["conditions", "core", "durable", "journal", "remote", "resilience", "streaming", "text"]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):

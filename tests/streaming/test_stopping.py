@@ -100,7 +100,7 @@ def test_a_reader_that_never_reads_holds_the_publisher_but_not_close(make_router
     @agent("go")
     def endless(env, context):
         for number in range(1000):
-            if number == 256:
+            if number == 512:
                 full.set()
             context.publish(number)
 
@@ -109,7 +109,7 @@ def test_a_reader_that_never_reads_holds_the_publisher_but_not_close(make_router
         assert full.wait(20)
         router.close(timeout=60)
 
-        assert len(list(stream)) == 256
+        assert len(list(stream)) == 512
         assert "stopped reading" in stream.response.error.message
 
 
