@@ -26,6 +26,7 @@ from ._matching.conditions import NO_PAYLOAD
 from ._matching.explain import Explanation, explain
 from ._matching.plans import Policies
 from ._matching.table import Table
+from ._overrides import passed_listener, taking_a_listener
 from ._payloads import check_converter, default_converter
 from ._plugins.loading import PluginReport, Plugins
 from ._runtime.checkpoints import CheckpointStore
@@ -122,6 +123,10 @@ class Router:
                 self.add_plugin(each)
             on_failure.pop_all()
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        cls.route = taking_a_listener(cls.route)  # type: ignore[method-assign]
+
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
         """Build a router from a TOML file, and load its plugins. Arguments beat the file."""
@@ -151,6 +156,8 @@ class Router:
             return Request(self._runtime, envelope, None, EMPTY).refuse(failure)
         if listener is not None:
             checks.instance("listener", listener, Listener)
+        elif type(self) is not Router:
+            listener = passed_listener()
         services = EMPTY if services is None else _services(services)
         return route(self._runtime, envelope, services, None, listener)
 

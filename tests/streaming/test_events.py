@@ -9,6 +9,7 @@ from intentrouter import (
     IntentEnvelope,
     LifecycleError,
     Listener,
+    Router,
     RoutingOptions,
     agent,
     hookimpl,
@@ -191,6 +192,24 @@ def test_the_harness_lists_what_was_published():
         harness.send("outer")
 
     assert [event.data for event in harness.published] == ["before", 0, 1, 2, "after"]
+
+
+def test_a_subclass_whose_route_takes_no_listener_streams_all_the_same():
+    class Counting(Router):
+        routed = 0
+
+        def route(self, envelope, *, services=None):
+            self.routed += 1
+            return super().route(envelope, services=services)
+
+    class Further(Counting):
+        pass
+
+    nested = agent("go", name="nested")(lambda env: router.send("count"))
+    with Further([nested, counter]) as router, router.stream(ask("go")) as stream:
+        assert [event.data for event in stream] == [0, 1, 2]
+
+    assert (stream.response.ok, router.routed) == (True, 2)
 
 
 def test_misuse_is_refused_with_the_remedy(make_router):
