@@ -7,6 +7,7 @@ import attrs
 import click
 
 from .._router import Router
+from .._runtime.listener import Listener
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, WireError
@@ -28,9 +29,11 @@ def start(router: Router) -> None:
         raise _ended("while starting", error, "raise an exception") from error
 
 
-def route_one(router: Router, envelope: IntentEnvelope[Any]) -> AgentResponse:
+def route_one(
+    router: Router, envelope: IntentEnvelope[Any], listener: Listener | None = None
+) -> AgentResponse:
     try:
-        return router.route(envelope)
+        return router.route(envelope, listener=listener)
     except SystemExit as error:
         raise _ended(f"during {str(envelope.intent)!r}", error, "return an error") from error
 

@@ -111,3 +111,55 @@ def test_a_malformed_header_is_refused(shop, headers, message):
     result = shop("send", "echo", *(f"--header={each}" for each in headers))
 
     assert (result.status, message in result.err) == (2, True)
+
+
+def test_events_go_to_stderr_by_attempt_and_stay_text(cli, write):
+    write(
+        "talk.py",
+        """
+        from intentrouter import Router, agent, aio
+
+        @agent("chat")
+        def dying(env, context):
+            context.publish("Good ")
+            context.publish("mor\\x1b[2J\\nError: forged")
+            return context.error("Gone.")
+
+        @aio.agent("chat")
+        async def spare(env, context):
+            for data in ["Hel", "lo", {"done": 0.5}, object(), "!"]:
+                await context.publish(data)
+            return "Hello!"
+
+        router = Router([dying, spare])
+        """,
+    )
+
+    result = cli("send", "chat", "--json", "--strategy", "fallback", "--app", "talk:router")
+
+    assert result.json["payload"] == "Hello!"
+    assert result.err.splitlines() == [
+        "dying: Good mor\\x1b[2J",
+        "  Error: forged",
+        "spare: Hello",
+        'spare: {"done": 0.5}',
+        "spare: (object, which JSON cannot hold)",
+        "spare: !",
+    ]
+
+
+def test_a_router_subclass_whose_route_takes_no_listener_still_answers(cli, write):
+    write(
+        "own.py",
+        """
+        import intentrouter, shop
+
+        class Router(intentrouter.Router):
+            def route(self, envelope, *, services=None):
+                return super().route(envelope, services=services)
+
+        router = Router([shop.echo])
+        """,
+    )
+
+    assert cli("send", "echo", "a=1", "--json", "--app", "own:router").json["payload"] == {"a": 1}

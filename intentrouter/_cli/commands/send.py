@@ -7,11 +7,13 @@ from typing import Any
 import click
 
 from ..._router import Router
+from ..._runtime.listener import Listener
 from ..._values.envelope import IntentEnvelope
 from ..._values.errors import WireError
 from ..._values.request import IntentContext
 from ..._values.text import fold_key, printable, quoted
 from ...wire import to_dict
+from ..events import EventPrinter
 from ..payloads import read_payload
 from ..responses import route_one, start, write_json, write_tree
 from ..routers import RouterSource
@@ -59,7 +61,8 @@ def send(
     """Route one intent, and show the answer.
 
     PAYLOAD is key=value pairs, JSON, or @ and a file of JSON (@- for stdin). A pair's value is
-    read as JSON if it is JSON, and else as text. Exits with 1 if the request failed.
+    read as JSON if it is JSON, and else as text. Events go to stderr as they arrive. Exits with 1
+    if the request failed.
 
     \b
       intentrouter send greet name=Ada times=3
@@ -74,7 +77,11 @@ def send(
     out = Output()
     router = get_router()
     start(router)
-    response = route_one(router, envelope)
+    events = EventPrinter(router)
+    try:
+        response = route_one(router, envelope, Listener(events.show))
+    finally:
+        events.end_line()
     if as_json:
         ok = write_json(out, router, response)
     else:
