@@ -21,6 +21,7 @@ from intentrouter import (
     RoutingOptions,
     ShutdownReason,
     agent,
+    aio,
     current_context,
     hookimpl,
     wire,
@@ -75,6 +76,36 @@ class Plugin:
     @hookimpl(wrapper=True)
     def intentrouter_route(self) -> Generator[None, AgentResponse, AgentResponse]:
         return (yield)
+
+
+@aio.agent("llm.chat", timeout=20)
+async def chat(env: IntentEnvelope, context: aio.AgentContext) -> str:
+    context.publish("not awaited")  # type: ignore[unused-coroutine]
+    context.emit_intent("search").unwrap()  # type: ignore[attr-defined]
+    return str((await context.emit_intent("search")).unwrap())
+
+
+class Searcher(aio.BaseAgent):
+    definition = AgentDefinition("searcher", ["search"])
+
+    async def on_start(self) -> None:
+        await self.context.register(chat)
+
+    def on_pause(self) -> dict[str, Any]:
+        return {}
+
+    async def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        self.emit_intent("ping")  # type: ignore[unused-coroutine]
+        return await self.emit_intent("ping")
+
+
+async def serve(envelope: IntentEnvelope) -> None:
+    async with aio.AsyncRouter(Router([chat, Searcher(), price])) as router:
+        router.send("llm.chat")  # type: ignore[unused-coroutine]
+        assert_type(await router.route(envelope), AgentResponse)
+        async with router.stream(envelope) as stream:
+            async for event in stream:
+                assert_type(event.attempt, str)
 
 
 def main() -> None:

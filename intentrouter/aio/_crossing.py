@@ -55,7 +55,7 @@ class Call:
 
     def run(self, until: float = inf) -> None:
         """Start it, and wait until it has an outcome or is cancelled, or until that time."""
-        self._loop.cancellers.add(self.cancel)
+        self._loop.add_call(self.cancel, self.attempt)
         try:
             self._loop.asyncio.call_soon_threadsafe(self._start)
             while self.outcome is None and not self.cancelled and perf_counter() < until:
@@ -111,7 +111,7 @@ class Call:
         except BaseException as error:  # to be raised on the waiting thread
             self.outcome = Outcome(error=error)
         self.task = None
-        self._loop.cancellers.discard(self.cancel)
+        self._loop.remove_call(self.cancel)
         self._inbox.put(None)
 
 

@@ -6,10 +6,11 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from typing import Any
 
 from .._runtime.attempt_record import Attempt
-from .._runtime.current import current
+from .._runtime.current import attempts_on_this_stack, current
 from .._runtime.runtime import Runtime
 
 _PATIENCE = 1  # seconds at close for the tasks that are left to unwind
@@ -19,8 +20,10 @@ class Loop:
     """The host's running loop, or else a new one on a daemon thread."""
 
     def __init__(self, host: asyncio.AbstractEventLoop | None) -> None:
-        self.asyncio = host or asyncio.new_event_loop()
-        self.cancellers: set[Callable[[], None]] = set()  # one for each call that is running
+        # In an empty context, or the loop would keep this request and its router alive.
+        self.asyncio = host or Context().run(asyncio.new_event_loop)
+        self._calls: dict[Callable[[], None], Attempt | None] = {}  # by what cancels each
+        self._is_closing = False
         self.starting = threading.RLock()  # held while an agent starts anew on this loop
         self._process = os.getpid()
         self._is_own = host is None
@@ -50,17 +53,33 @@ class Loop:
             request = request.caller.request
         return self._thread.ident in waiting
 
+    def add_call(self, cancel: Callable[[], None], attempt: Attempt | None) -> None:
+        self._calls[cancel] = attempt
+
+    def remove_call(self, cancel: Callable[[], None]) -> None:
+        del self._calls[cancel]
+        self._stop_if_done()
+
     def close(self) -> None:
+        """Cancel the calls that are left, but for those that wait for this very close."""
+        if not self.is_alive:
+            return
+        own, calls = attempts_on_this_stack(), self._calls.copy()
+        for cancel, attempt in calls.items():
+            if attempt not in own:
+                cancel()
         self.stop()
-        if self._is_own and self._thread is not threading.current_thread():
+        if self._is_own and not (any(each in own for each in calls.values()) or self.is_blocked()):
             self._thread.join(_PATIENCE)
 
     def stop(self) -> None:
+        self._is_closing = True
         if self.is_alive:
-            for cancel in self.cancellers.copy():
-                cancel()
-            if self._is_own:
-                call_soon(self.asyncio, settle, self._stopping, None)
+            call_soon(self.asyncio, self._stop_if_done)
+
+    def _stop_if_done(self) -> None:
+        if self._is_own and self._is_closing and not self._calls:
+            settle(self._stopping, None)
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.asyncio):  # it winds up the tasks left
