@@ -115,12 +115,23 @@ class Call:
         self._inbox.put(None)
 
 
-def start_on_a_thread(runtime: Runtime, function: Callable[[], T]) -> "asyncio.Future[Outcome[T]]":
-    """Run blocking code off the loop, with this task's context variables."""
+def start_on_a_thread(
+    runtime: Runtime, function: Callable[[], T], turn: asyncio.Semaphore | None = None
+) -> "asyncio.Future[Outcome[T]]":
+    """Run blocking code off the loop, with this task's context variables.
+
+    `turn` is released when the thread is done, even if the future was cancelled before.
+    """
     loop, call = asyncio.get_running_loop(), current_call.get()
     future: asyncio.Future[Outcome[T]] = loop.create_future()
     work = partial(_outcome_of, copy_context(), function)
-    done = partial(call_soon, loop, settle, future)
+
+    def end(outcome: Outcome[T]) -> None:
+        if turn is not None:
+            turn.release()
+        settle(future, outcome)
+
+    done = partial(call_soon, loop, end)
     if call is not None and call.attempt is None and call.outcome is None and not call.cancelled:
         # The thread that waits for a lifecycle hook holds the router's locks, which this may need.
         call.lend_thread(lambda: done(work()))

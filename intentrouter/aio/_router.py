@@ -58,7 +58,7 @@ class AsyncRouter:
         listener = Listener()
         ended = await self._start(envelope, partial(route, listener=listener))
         try:
-            return (await asyncio.shield(ended)).unwrap()
+            return (await ended).unwrap()
         except asyncio.CancelledError:
             listener.cancel()
             raise
@@ -153,12 +153,10 @@ class AsyncRouter:
         else:
             await turns.acquire()
         try:
-            ended = start_on_a_thread(self._runtime, partial(run, envelope))
+            return start_on_a_thread(self._runtime, partial(run, envelope), turns)
         except BaseException:
             turns.release()
             raise
-        ended.add_done_callback(lambda _: turns.release())
-        return ended
 
     async def _wait_in_line(
         self, envelope: IntentEnvelope

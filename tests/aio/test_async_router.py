@@ -103,6 +103,20 @@ async def test_further_requests_wait_their_turn_within_their_deadline():
     assert routed == ["DEADLINE_EXCEEDED"] * 2 + [None] * 2
 
 
+async def test_a_cancelled_request_keeps_its_turn_until_its_thread_is_done():
+    entered, release = threading.Event(), threading.Event()
+    deaf = agent("go", name="deaf")(lambda env: entered.set() or release.wait(20))
+
+    async with async_router(deaf, which_loop, max_requests=1) as router:
+        task = asyncio.create_task(router.route(GO))
+        await asyncio.to_thread(entered.wait, 20)
+        task.cancel()
+        assert (await router.send("loop", deadline=0.05)).error.code == "DEADLINE_EXCEEDED"
+        release.set()
+
+        assert (await router.send("loop")).ok
+
+
 async def test_an_agents_requests_take_no_turn_and_are_follow_ups():
     @aio.agent("go")
     async def nested(env):
