@@ -105,7 +105,7 @@ class EventBuffer(Listener):
                 "publish() would block the event loop that its reader needs. In an async agent, "
                 "await the publish() of the agent's own context, or of aio.current_context()."
             )
-        if self._wake_publishers not in attempt.cancel_callbacks:
+        if self._wake_publishers not in (attempt.cancel_callbacks or ()):
             attempt.on_cancel(self._wake_publishers)
         with self._holding_up(attempt), self._lock:
             while attempt.is_awaited:

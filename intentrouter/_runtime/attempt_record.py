@@ -1,6 +1,7 @@
 """The live record of one agent's try at a request."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from math import inf
 from time import perf_counter
@@ -29,6 +30,10 @@ if TYPE_CHECKING:
 
 
 class Attempt:
+    # Few attempts set these, and CPython slows down an instance that has 30 attributes or more.
+    held_up = 0.0  # the seconds that it, or a follow-up, has waited for a reader of events
+    cancel_callbacks: list[Callable[[], object]] | None = None
+
     def __init__(
         self,
         request: Request,
@@ -55,7 +60,6 @@ class Attempt:
         self.timeout: float | None = None
         self.timeout_from: Literal["agent", "route", "caller"] | None = None
         self.cutoff = inf
-        self.held_up = 0.0  # the seconds that it, or a follow-up, has waited for a reader of events
 
         # What the agent has done so far.
         self.thread: int | None = None  # that of `handle()`, once it has begun
@@ -71,7 +75,6 @@ class Attempt:
         self.answer: AgentResponse | None = None  # the agent's own, however late
         self.response: AgentResponse | None = None  # the one that counts
         self._abandonment: AgentResponse | None = None
-        self.cancel_callbacks: list[Callable[[], object]] = []
         self.sides_done: list[str] = []  # of the caller and the thread that runs it
 
     @property
@@ -132,9 +135,16 @@ class Attempt:
         return not (self.ended or self.request.cancelled or self.request.aborted)
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
-        self.cancel_callbacks.append(callback)
+        with self.registration.lock:
+            if self.cancel_callbacks is None:
+                self.cancel_callbacks = []
+            self.cancel_callbacks.append(callback)
         if self.abandoned or self.request.aborted:
             self.tell_cancelled()
+
+    def forget_on_cancel(self, callback: Callable[[], object]) -> None:
+        with suppress(ValueError):  # it has been called
+            (self.cancel_callbacks or []).remove(callback)
 
     def tell_cancelled(self) -> None:
         while self.cancel_callbacks and (self.abandoned or not self.ended):

@@ -36,6 +36,10 @@ if TYPE_CHECKING:
 
 
 class Request:
+    # Few requests set these, and CPython slows down an instance that has 30 attributes or more.
+    listener: "Listener | None" = None  # who takes its events and its follow-ups'
+    waiting_thread: int | None = None  # its own thread, once that waits for another
+
     def __init__(
         self,
         runtime: "Runtime",
@@ -53,7 +57,6 @@ class Request:
         self.caller = caller
         self.emitter: Attempt | None = None
         self.position: int | None = None
-        self.listener: Listener | None = None  # who takes its events and its follow-ups'
         self._root: Request | None = None
         self._key = ""  # its entry in the caller's `follow_ups`
 
@@ -70,7 +73,6 @@ class Request:
         self.response: AgentResponse | None = None
         self.cancelled = False  # nobody waits for the answer any more
         self.inbox: queue.SimpleQueue[Any] | None = None  # what its thread waits on
-        self.waiting_thread: int | None = None  # that thread, once it does
         self.started = perf_counter()
         self._started_on_clock = time()
 
@@ -111,7 +113,8 @@ class Request:
         above = caller.request
         if as_follow_up:
             self.emitter, self._root = caller, above._root or above
-            self.listener = above.listener
+            if above.listener is not None:
+                self.listener = above.listener
         request_id = self.envelope.metadata.request_id
         self._key = new_id() if request_id in caller.follow_ups else request_id
         if not caller.ended:

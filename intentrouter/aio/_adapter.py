@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -96,8 +95,7 @@ class Adapter(BaseAgent):
             if not call.cancelled:
                 attempt.abandon(attempt.timeout_error())
             call.let_unwind(_GRACE)
-        with suppress(ValueError):  # else the two would be a cycle that keeps the payload alive
-            attempt.cancel_callbacks.remove(call.cancel)
+        attempt.forget_on_cancel(call.cancel)  # or the two would be a cycle, with the payload in it
         outcome, why = call.outcome, attempt.request.aborted or NOT_AWAITED
         attempt.saw_stopping |= outcome is None or call.saw_cancel
         if outcome is None:
