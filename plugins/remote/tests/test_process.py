@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from unittest.mock import Mock
 
 import pytest
 import remote_specimens as specimens
@@ -134,6 +135,20 @@ def test_after_a_crash_it_restarts_from_its_last_checkpoint(counter):
     assert not error.retryable
     assert "status 3" in error.message
     assert counter.send("count").payload == 3
+
+
+def test_only_a_child_that_takes_state_waits_for_a_store_that_is_down(diary):
+    store = Mock(spec=["load", "save", "delete"], **{"load.side_effect": OSError})
+    agents = [ProcessAgent("remote_typed:echo"), moved("Counter")]
+    config = {"agents": {"counter": {"config": {"diary": str(diary)}}}}
+    with Router(agents, checkpoints=store, config=config) as router:
+        assert router.send("echo", 1).payload == 1
+        assert router.send("count").error.code == "AGENT_NOT_READY"
+
+        store.load.side_effect = lambda name: None
+        router.pause("echo")
+        router.resume("echo")
+        assert [router.send(intent, 1).payload for intent in ("echo", "count")] == [1, 1]
 
 
 def test_while_restarts_fail_callers_are_told_and_later_it_recovers(counter, diary, caplog):

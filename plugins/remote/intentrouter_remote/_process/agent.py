@@ -85,9 +85,12 @@ class ProcessAgent(Proxy):
         }
         self._setup |= {"overrides": overrides, "log_levels": log_levels(self.definition.name)}
         self._pool().await_start()
+        if not self._pool().takes_state and type(self).on_resume is ProcessAgent.on_resume:
+            vars(self)["on_resume"] = super().on_resume  # so the start does not wait for the store
 
     def on_pause(self) -> None:
         """The children save their own states."""
+        vars(self).pop("on_resume", None)  # paused children need ours
         pool = self._pool()
         with pool.all_idle() as children:
             for at, child in enumerate(children):

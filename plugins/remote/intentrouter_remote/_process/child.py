@@ -103,7 +103,7 @@ class Child:
         self.expires, self.has_served = inf, True
         return frame
 
-    def tell(self, kind: str, value: Any = None) -> None:
+    def tell(self, kind: str, value: Any = None) -> Any:
         """Run a step of the lifecycle in it. Raises `LifecycleError` if that fails."""
         try:
             self._send(kind, json.dumps(value))
@@ -112,6 +112,7 @@ class Child:
             raise LifecycleError(f"Cannot {kind}: {self.cause_of_death()}.") from None
         if frame.kind == "failed":
             raise LifecycleError(f"In the child process: {json.loads(frame.body)}")
+        return json.loads(frame.body)
 
     def stop(self, reason: ShutdownReason) -> None:
         """Ask it to run `on_stop` and end."""

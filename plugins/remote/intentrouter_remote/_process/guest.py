@@ -104,8 +104,8 @@ class Guest:
     def serve(self) -> None:
         router = self._router
         router.start()
-        if router.agents[self._name].state is not AgentState.FAILED:
-            self.load(self._name)  # the router asks only for an agent that has an `on_resume`
+        if self._order is None and router.agents[self._name].state is not AgentState.FAILED:
+            self._report_start(takes_state=False)  # the router has not called `load`
         if self._order is None:  # on_start raised
             failures = [each.message for each in router.check() if each.kind == "failed_agent"]
             router.close()
@@ -233,10 +233,13 @@ class Guest:
 
     def load(self, name: str) -> dict[str, Any] | None:
         """First asked right after `on_start`. The parent's next order says if there is a state."""
-        if self._order is None:
-            self._calls.send("done")
-            self._order = self._calls.receive()
-        return json.loads(self._order.body) if self._order.kind == "resume" else None
+        order = self._order or self._report_start(takes_state=True)
+        return json.loads(order.body) if order.kind == "resume" else None
+
+    def _report_start(self, *, takes_state: bool) -> Frame:
+        self._calls.send("done", json.dumps(takes_state))
+        self._order = self._calls.receive()
+        return self._order
 
     def save(self, name: str, state: dict[str, Any]) -> None:
         if fault := json.loads(self._ask("save", json.dumps(state)).body):

@@ -48,6 +48,7 @@ class Pool:
         self._closed = threading.Event()
         self._reason = ShutdownReason.SYSTEM_SHUTDOWN
         self.checkpoint: dict[str, Any] | None = None
+        self.takes_state = True  # until a child has said whether its agent has an `on_resume`
         self.start_limit = inf  # until one start has shown how long they take
         self.pace = Pace()
 
@@ -176,7 +177,7 @@ class Pool:
     def _admit(self, place: int, child: Child) -> None:
         fault, began, limit = None, monotonic(), self.start_limit
         try:
-            child.tell("start", self._setup)
+            self.takes_state = child.tell("start", self._setup)
             if self.checkpoint is not None:
                 child.tell("resume", self.checkpoint)
         except LifecycleError as error:
