@@ -227,6 +227,38 @@ def test_execute_sends_no_placeholder_to_an_agent_unless_asked(file, sent, gap):
     assert len(ran) == 1
 
 
+class Refund(pydantic.BaseModel):
+    cents: int = pydantic.Field(0, validation_alias="amount")
+
+
+@attrs.frozen
+class Doubled:
+    cents: int = attrs.field(converter=lambda given: 2 * given)
+
+
+@pytest.mark.parametrize(
+    ("payload", "type_", "gaps"),
+    [
+        (Refund(amount=5), Refund, ["payload.cents"]),
+        ({"all": [Refund(amount=5)]}, dict[str, list[Refund]], ["payload.all[0].cents"]),
+        (Doubled(5), Doubled, ["payload.cents"]),
+        (Refund(), Refund, []),
+        (Refund(amount=5), None, []),
+        ({"cents": 5}, Doubled, []),
+    ],
+)
+def test_execute_sends_no_instance_that_its_class_would_misread(file, payload, type_, gaps):
+    ran = []
+    agents = [agent("job", name="a", input=type_)(lambda env: ran.append(env.payload))]
+    record(file, agents, payload)
+
+    report = replay(file, agents, "--execute", "@1")
+
+    assert (report["skipped"], len(ran)) == ((1, 1) if gaps else (0, 2))
+    assert [path for each in report["requests"] for path in each["inexact"]] == gaps
+    assert replay(file, agents, "--execute", "--send-redacted")["replayed"] == 1
+
+
 @pytest.mark.parametrize("header", ["Idempotency-Key", "idempotency_key"])
 def test_an_idempotency_key_is_recorded_and_execute_strips_only_the_header(file, header):
     record_envelope(file, {"idempotencyKey": "p-1"}, headers={header: "r-1", "Via": "web"})

@@ -17,6 +17,9 @@ T = TypeVar("T")
 Document = dict[str, Any]
 Routes = dict[str | None, Document]  # what a response does not say of each route, by its trace id
 
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_CLASS_MARKS = ("__attrs_attrs__", "__dataclass_fields__", "__pydantic_fields__")
+
 
 def encode(data: object) -> str:
     try:
@@ -83,6 +86,21 @@ class Documents:
         if salvage.reasons:
             self._left_out(salvage.reasons[0], envelope)
         return plain
+
+
+def holds_an_instance(payload: Any) -> bool:
+    """Whether a class has written a part of it, perhaps otherwise than it reads."""
+    pending, seen = [payload], set()
+    while pending:
+        each = pending.pop()
+        if isinstance(each, dict | list | tuple):
+            if id(each) not in seen:
+                seen.add(id(each))
+                parts = each.values() if isinstance(each, dict) else each
+                pending += [part for part in parts if type(part) not in _SCALARS]
+        elif any(hasattr(type(each), mark) for mark in _CLASS_MARKS):
+            return True
+    return False
 
 
 def load_response(document: str | Document) -> AgentResponse:

@@ -18,7 +18,7 @@ from intentrouter.plugin_kit import Attempt, Request, printable
 
 from .._errors import JournalError
 from .._storage.requests import End, Start, key
-from .documents import Document, Documents, Routes, encode
+from .documents import Document, Documents, Routes, encode, holds_an_instance
 from .redaction import Redactor
 from .tracebacks import tracebacks
 from .writer import Writer
@@ -35,6 +35,7 @@ class _Root:
     def __init__(self, arrival: IntentEnvelope, start: Start) -> None:
         self.arrival = arrival
         self.start = start
+        self.is_typed = holds_an_instance(arrival.payload)
         self.routes: Routes = {}
         self.lock = threading.RLock()  # an abandoned attempt may end as the row is being written
 
@@ -181,6 +182,8 @@ class Recorder:
 
 def _note_end(root: _Root, request: Request, response: AgentResponse) -> None:
     error = response.error
+    if root.is_typed and request.emitter is None:
+        root.route(request)["typed"] = True
     if request.restored:
         root.route(request)["restored"] = True
     if error is not None and error is request.aborted:

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
 import attrs
 
-from intentrouter import AgentResponse, IntentEnvelope, Router, hookimpl
+from intentrouter import AgentResponse, IntentEnvelope, Router, hookimpl, wire
 from intentrouter.plugin_kit import IDEMPOTENCY_KEY, fold_key
 
 from .._record import Record, outcome_of, tries_of
@@ -16,6 +17,7 @@ from .._recording.redaction import NOT_RECORDED, Redactor
 from .verdicts import ABSENT, Difference, Verdict, agents_of, below, gaps, is_gap
 
 _HAS_GAPS = 'agents would get "[redacted]" for a value. --send-redacted sends it all the same'
+_MISREAD = "its class would read another value than it wrote. --send-redacted sends it all the same"
 
 
 class Executor:
@@ -55,6 +57,10 @@ class Executor:
         ]
         if inexact and not self._send_redacted:
             return Verdict(inexact=inexact, skipped=_HAS_GAPS)
+        if misread := self._misread(record):
+            inexact += misread
+            if not self._send_redacted:
+                return Verdict(inexact=inexact, skipped=_MISREAD)
         self._recorded, self._emitted = record.routes, {}
         now = load_response(self._documents.response(envelope, self._router.route(envelope)))
         if record.response is None:
@@ -70,6 +76,27 @@ class Executor:
             else:
                 differences.append(each)
         return Verdict(differences, list(dict.fromkeys(inexact)))
+
+    def _misread(self, record: Record) -> list[str]:
+        """Where an agent's `input=` would build another value than the instance that was sent."""
+        if record.response is None or not record.notes_on(record.response).get("typed"):
+            return []
+        envelope, converter = record.envelope, self._router.converter
+        plan = self._router.explain(
+            envelope.intent, routing=envelope.routing, payload=envelope.payload
+        )
+        paths = []
+        for type_ in [each.capability.input for each in plan.candidates if each.capability]:
+            with suppress(Exception):  # a payload that the type refuses fails in plain sight
+                # From a copy, since a validator may edit what it is given.
+                built = converter.structure(wire.to_dict(envelope.payload), type_ or Any)
+                again = wire.to_dict(built, converter=converter)
+                paths += [
+                    path
+                    for path, old, new in _changes(envelope.payload, again, "payload")
+                    if ABSENT not in (old, new) and not is_gap(old)
+                ]
+        return list(dict.fromkeys(paths))
 
     def _compare_routes(self, then: AgentResponse, now: AgentResponse) -> Iterator[Difference]:
         intent = str(then.metadata.intent)
