@@ -95,6 +95,24 @@ async def test_an_async_agent_asks_a_person_and_goes_on_in_a_new_router(tmp_path
     assert sorted(ran) == ["a", "b", "pay"]
 
 
+def test_an_async_agent_asks_two_people_at_once(make_router, tmp_path):
+    from intentrouter_durable import Durable
+
+    @aio.agent("sign")
+    async def sign(env, context):
+        asked = [context.emit_intent("human.ask", who) for who in ("legal", "finance")]
+        return [each.unwrap() for each in await asyncio.gather(*asked)]
+
+    durable = Durable(tmp_path / "state.db")
+    response = make_router(sign, plugins=[durable], strict=True).send("sign", headers=KEY)
+
+    for _ in range(2):
+        assert response.error.code == "REQUEST_WAITING"
+        question = durable.questions()[0]
+        response = durable.answer(question.id, f"{question.payload} agrees")
+    assert response.unwrap() == ["legal agrees", "finance agrees"]
+
+
 async def test_a_durable_request_that_was_cancelled_goes_on_from_its_finished_steps(tmp_path):
     from intentrouter_durable import Durable
 
