@@ -7,7 +7,7 @@ import pytest
 from durable_kit import CutOff, Gate, Script, code, emits
 from durable_stores import PATIENCE, eventually, let_leases_end, sql
 
-from intentrouter import ErrorInfo, hookimpl
+from intentrouter import AgentResponse, ErrorInfo, hookimpl
 
 
 class Retry:
@@ -151,7 +151,8 @@ def test_a_failed_fallback_starts_over_if_nothing_was_done(start):
 
 def test_a_failed_fallback_does_not_go_back_behind_work_that_was_done(start):
     a, b = Script("pay", "DOWN", "by a", name="a"), Script("pay", emits("book", "mail"), name="b")
-    app = start(a, b, Script("book", "booked"), Script("mail", "DOWN", "mailed"))
+    app = start(a, b, Script("book", "booked"), Script("mail", "DOWN", "DOWN", "mailed"))
+    app.send("pay", strategy="fallback")
     app.send("pay", strategy="fallback")
 
     assert (app.send("pay", strategy="fallback").payload, a.calls) == (["booked", "mailed"], 1)
@@ -266,3 +267,44 @@ def test_an_abandoned_attempt_holds_the_lease_for_one_more_term_at_most(start):
     gate.open()
 
     assert response.payload == "anew"
+
+
+def test_a_broadcast_that_is_cut_off_keeps_its_failures(start):
+    a = Script("tell", "DOWN", "a", name="a")
+    app = start(a, Script("tell", CutOff, "b", name="b"))
+    app.send_and_be_cut_off("tell", strategy="broadcast")
+
+    assert (code(app.send("tell", strategy="broadcast")), a.calls) == ("DOWN", 1)
+
+
+def test_a_call_that_may_have_run_is_in_doubt_until_its_agent_answers(start):
+    def lost(may_have_run):
+        details = {"may_have_run": may_have_run}
+        return AgentResponse.failure(ErrorInfo("TRANSPORT_ERROR", "No answer.", details=details))
+
+    card = Script("card", "DOWN", "by card")
+    invoice = Script("invoice", lost(True), lost(False), "REFUSED")
+    app = start(Script("order", card_or_invoice), card, invoice, Script("ship", "sent"))
+
+    assert [app.send().ok for _ in range(3)] == [False] * 3
+    assert (card.calls, app.send().payload) == (1, ["by card", "sent"])
+
+
+def test_a_late_failure_ends_the_doubt(start):
+    gate = Gate(AgentResponse.failure(ErrorInfo("REFUSED", "No.")))
+    card, invoice = Script("card", "DOWN", "by card"), Script("invoice", gate, timeout=0.2)
+    app = start(Script("order", card_or_invoice), card, invoice, Script("ship", "sent"))
+    app.send()
+    gate.wait()
+    gate.open()
+
+    assert settled(app).payload == ["by card", "sent"]
+
+
+def test_a_step_that_was_abandoned_far_below_a_timeout_is_not_taken_for_failed(start):
+    middle, pay = Script("middle", emits("pay")), Script("pay", gate := Gate())
+    start(Script("order", emits("middle"), timeout=0.5), middle, pay).send()
+    gate.open()
+
+    assert settled(start(Script("order", emits("middle")), middle, pay)).payload == [["late"]]
+    assert pay.calls == 1

@@ -275,3 +275,60 @@ def test_recover_and_answer_need_an_open_router(start, store):
             durable.recover()
         with pytest.raises(DurableError, match="needs an open router"):
             durable.answer("id", True)
+
+
+def test_a_stale_run_stops_though_its_successor_holds_a_live_lease(start, store, meanwhile):
+    order, ship = Script("order", emits("pay", "ship")), Script("ship", "sent")
+    stale = meanwhile(start(order, Script("pay", old := Gate()), ship).send)
+    old.wait()
+    let_leases_end(store)
+    successor = meanwhile(start(order, Script("pay", new := Gate("paid")), ship).send)
+    new.wait()
+    old.open()
+    outcome = code(stale.result()), ship.calls
+    new.open()
+
+    assert outcome == ("REQUEST_INTERRUPTED", 0)
+    assert successor.result().payload == ["paid", "sent"]
+
+
+def test_a_failure_while_the_router_closes_goes_to_no_fallback(start, meanwhile):
+    gate = Gate(AgentResponse.failure(ErrorInfo("BROKEN_OFF", "The connection was closed.")))
+    a, b = Script("pay", gate, "by a", name="a"), Script("pay", "by b", name="b")
+    app = start(ORDER, a, b)
+    running = meanwhile(app.send)
+    gate.wait()
+    meanwhile(app.router.close)
+    eventually(lambda: app.router.closed)
+    gate.open()
+
+    assert (code(running.result()), b.calls) == ("REQUEST_INTERRUPTED", 0)
+    assert [each.payload for each in start(ORDER, a, b).durable.recover()] == [["by a"]]
+
+
+def test_an_agent_that_outlives_close_cannot_go_on_without_its_follow_ups(start, meanwhile):
+    def order(context):
+        gate(context)
+        return context.emit_intent("pay").payload or "gave up"
+
+    gate = Gate()
+    agents = Script("order", order), Script("pay", "paid")
+    app = start(*agents)
+    running = meanwhile(app.send)
+    gate.wait()
+    app.router.close(timeout=0)
+    gate.open()
+
+    assert code(running.result()) == "REQUEST_INTERRUPTED"
+    assert [each.payload for each in start(*agents).durable.recover()] == ["paid"]
+
+
+def test_recover_leaves_a_request_that_another_process_has_ended_meanwhile(start):
+    second = Script("second", CutOff, "REFUSED")
+    elsewhere = start(second)
+    first = Script("first", CutOff, lambda context: code(elsewhere.send("second", key="2")))
+    app = start(first, second)
+    app.send_and_be_cut_off("first", key="1")
+    app.send_and_be_cut_off("second", key="2")
+
+    assert ([each.payload for each in app.durable.recover()], second.calls) == (["REFUSED"], 2)

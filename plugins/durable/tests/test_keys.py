@@ -55,6 +55,7 @@ def test_a_key_with_another_intent_or_payload_is_a_conflict(start, intent, paylo
 
     assert code(app.send(intent, payload)) == "KEY_CONFLICT"
     assert anything.calls == 1
+    assert code(app.send("order", {"n": 1})) in (None, "DOWN")
 
 
 def test_the_same_payload_in_another_form_is_no_conflict(start):

@@ -9,7 +9,7 @@ import pytest
 from durable_kit import CutOff, Gate, Script, code, emits
 from durable_stores import PATIENCE, eventually
 
-from intentrouter import IntentContext, RequestAborted, agent, hookimpl
+from intentrouter import AgentResponse, ErrorInfo, IntentContext, RequestAborted, agent, hookimpl
 from intentrouter.testing import Harness
 from intentrouter_durable import DurableError
 
@@ -271,3 +271,21 @@ def test_a_test_can_stand_in_for_the_person(start):
     with Harness(refund) as harness:
         harness.stub("human.ask", False)
         assert code(harness.send("order")) == "DECLINED"
+
+
+def test_a_failure_that_comes_after_a_question_has_stopped_the_run_is_not_kept(start):
+    def order(context):
+        with ThreadPoolExecutor(1) as pool:
+            paying = pool.submit(context.emit_intent, "pay")
+            gate.wait()
+            try:
+                context.emit_intent("human.ask")
+            finally:
+                gate.open()
+        return paying.result().unwrap()
+
+    gate = Gate(AgentResponse.failure(ErrorInfo("BROKEN_OFF", "The connection was closed.")))
+    app = start(Script("order", order), Script("pay", gate, "paid"))
+    app.send()
+
+    assert app.answer(True).payload == "paid"

@@ -311,3 +311,11 @@ def test_restored_steps_cost_their_hops_again(start):
     app.send()
 
     assert left == [998, 998]
+
+
+def test_a_broadcasts_success_that_no_longer_fits_its_output_type_diverges(start):
+    b = Script("tell", "DOWN", name="b")
+    start(Script("tell", "told", name="a"), b).send("tell", strategy="broadcast")
+    app = start(Script("tell", "told", name="a", output=Receipt), b)
+
+    assert code(app.send("tell", strategy="broadcast")) == "REQUEST_DIVERGED"
