@@ -104,12 +104,14 @@ class Simplifier:
                 return self._copy(form(value), room)
         if isinstance(value, Mapping):
             return self._copy_mapping(value, room)
-        is_usual = self._instances is Instances.AS_USUAL
+        is_exact = self._instances is Instances.EXACTLY
         # The converter would write a deque's instances without their being read back.
-        if isinstance(value, list | tuple) or (cls is deque and not is_usual):
+        if isinstance(value, list | tuple) or (is_exact and cls is deque):
             return self._copy_list(value, room)
         written = self._copy(self._convert(value), room)
-        return written if is_usual else self._for_reading(value, written, room)
+        if self._instances is Instances.AS_USUAL:
+            return written
+        return self._for_reading(value, written, room)
 
     def _copy_mapping(self, mapping: Mapping[Any, Any], room: int) -> dict[str, Any]:
         if room <= 0:

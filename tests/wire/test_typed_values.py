@@ -175,6 +175,7 @@ def test_the_usual_form_also_has_the_keys_that_a_model_reads_and_loses_none():
     assert written(holder(list[Camel])([Camel(pageSize=5)]), exact=False) == {"it": [both]}
     assert written(Open(pageSize=5, more=1), exact=False) == both | {"more": 1}
     assert written(Closed(pageSize=5), exact=False) == both | {"double": 10}
+    assert written(deque([Camel(pageSize=5), {1}]), exact=False) == [both, [1]]
     assert written(Swapped(a=1, b=2), exact=False) == {"a": 2, "b": 1}
 
 
