@@ -38,16 +38,19 @@ class Breakers(Group["CircuitBreaker"]):
         (circuit, call), error = attempt.state[self], response.error
         counts = error is not None and _counts(attempt, error)
         with LOCK:
-            before = circuit.state
+            before, was_shut_out = circuit.state, circuit.is_open_only_for(call.tenant)
             if error is None and not attempt.restored:
                 circuit.succeeded(call)
             elif error is not None and counts:
                 circuit.failed(call, perf_counter(), retry_after(error))
             else:
                 circuit.proved_nothing(call)
-            after = circuit.state
+            after, is_shut_out = circuit.state, circuit.is_open_only_for(call.tenant)
         if after != before:
             _log_change(attempt, after, error)
+        elif is_shut_out != was_shut_out:
+            whom = f" for tenant {call.tenant!r}"
+            _log_change(attempt, "open" if is_shut_out else "closed", error, whom)
 
 
 class CircuitBreaker(Policy):
@@ -115,13 +118,13 @@ def _refusal(attempt: Attempt, wait: float) -> ErrorInfo:
     )
 
 
-def _log_change(attempt: Attempt, state: State, error: ErrorInfo | None) -> None:
+def _log_change(attempt: Attempt, state: State, error: ErrorInfo | None, whom: str = "") -> None:
     log.log(
         logging.WARNING if state == "open" else logging.INFO,
         "The circuit of agent %r for %r is %s%s.",
         attempt.definition.name,
         attempt.capability.intent,
-        state,
+        state + whom,
         f", after {error.code}" if error else "",
         extra={"agent": attempt.definition.name},
     )

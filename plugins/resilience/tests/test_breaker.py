@@ -237,7 +237,22 @@ def test_one_tenant_shuts_another_out_for_reset_after_at_most(make_router, clock
     assert refused == (0 if fault in (BAD_INPUT, hang) else 3)
 
 
-def test_a_tenant_that_wastes_probes_does_not_hold_up_another(make_router, clock):
+def fails_for_noisy(fault):
+    return lambda env, context: fault if env.context.tenant_id == "noisy" else "hi"
+
+
+def test_a_tenant_that_fails_its_probes_does_not_prolong_an_outage(make_router, clock):
+    primary = Scripted(DOWN, DOWN, fails_for_noisy(throttled(86400)))
+    router, outcomes = make_router([primary], CircuitBreaker("*", failures=2)), []
+    send(router, "a"), send(router, "b")
+    for _ in range(3):
+        clock.now += 30
+        outcomes.append([send(router, "noisy"), send(router, "quiet")])
+
+    assert outcomes == [["THROTTLED", "CIRCUIT_OPEN"], ["CIRCUIT_OPEN", "ok"], ["THROTTLED", "ok"]]
+
+
+def test_a_tenant_that_wastes_probes_leaves_the_next_to_another(make_router, clock):
     gate = Gate(BAD_INPUT)
     router = make_router([Scripted(DOWN, BAD_INPUT, gate, "hi")], CircuitBreaker("*", failures=1))
     send(router)
@@ -246,22 +261,53 @@ def test_a_tenant_that_wastes_probes_does_not_hold_up_another(make_router, clock
     with ThreadPoolExecutor(1) as pool:
         pool.submit(send, router, "noisy")
         assert gate.entered.wait(PATIENCE)
-        outcomes = [send(router, "noisy"), send(router, "quiet")]
+        during = send(router, "quiet")
         gate.opened.set()
 
-    assert outcomes == ["CIRCUIT_OPEN", "ok"]
+    assert [during, send(router, "noisy"), send(router, "quiet")] == ["CIRCUIT_OPEN"] * 2 + ["ok"]
+    assert send(router, "noisy") == "ok"
 
 
-@pytest.mark.parametrize(("openers", "first"), [("ab", 1), ("aa", 2)])
-def test_a_dead_agent_gets_one_probe_a_period_among_tenants(make_router, clock, openers, first):
-    router, probes = make_router([Scripted(DOWN)], CircuitBreaker("*", failures=2)), []
+@pytest.mark.parametrize("openers", ["aa", "ab", [None, None]])
+@pytest.mark.parametrize("callers", ["aaa", "aabcdabcd", "bab", ["a", None, "a"]])
+def test_a_dead_agent_gets_one_probe_a_period_among_tenants(make_router, clock, openers, callers):
+    router = make_router([Scripted(DOWN)], CircuitBreaker("*", failures=2))
     for name in openers:
         send(router, name)
     for _ in range(4):
         clock.now += 30
-        probes.append([send(router, name) for name in "aabcdabcd"].count("DOWN"))
+        assert [send(router, name) for name in callers].count("DOWN") == 1
+        assert state(router) == "open"
 
-    assert probes == [first, 1, 1, 1]  # the second shows that the fault is not one tenant's
+
+def test_a_probe_is_kept_for_another_tenant_for_one_period_only(make_router, clock):
+    router = make_router([Scripted(DOWN, "hi")], CircuitBreaker("*", failures=1))
+    send(router, "a"), send(router, "b")
+    clock.now += 30
+
+    assert router.send("llm.chat", context=tenant("a")).error.details == {"retry_after": 30}
+    clock.now += 30
+    assert send(router, "a") == "ok"
+
+
+def test_who_opened_it_last_opens_it_again_only_for_itself(make_router, clock, caplog):
+    caplog.set_level(logging.INFO, "intentrouter.resilience")
+    primary = Scripted(fails_for_noisy(DOWN))
+    router = make_router([primary], CircuitBreaker("*", failures=2))
+    send(router, "noisy"), send(router, "noisy")
+    clock.now += 30
+    send(router, "quiet")
+    caplog.clear()
+
+    assert [send(router, "noisy") for _ in range(3)] == ["DOWN", "DOWN", "CIRCUIT_OPEN"]
+    assert send(router, "quiet") == "ok"
+    clock.now += 30
+    assert [send(router, "noisy") for _ in range(2)] == ["DOWN", "CIRCUIT_OPEN"]
+    clock.now += 30
+    primary.script = ["hi"]
+    assert [send(router, "noisy") for _ in range(2)] == ["ok", "ok"]
+    changes = [each.partition(" is ")[2] for each in caplog.messages]
+    assert changes == ["open for tenant 'noisy', after DOWN.", "closed for tenant 'noisy'."]
 
 
 @pytest.mark.parametrize("order", [1, -1])
