@@ -109,7 +109,10 @@ def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> Agen
     else:
         registration.log_exception(f"Agent {name!r} raised {type_name(error)}", error, fields)
         message = f"Agent {name!r} raised {what}"
-        failure = ErrorInfo(ErrorCode.INTERNAL_AGENT_ERROR, message, exception=error)
+        details = {"raised": type_name(error)}  # the exception itself stays in this process
+        failure = ErrorInfo(
+            ErrorCode.INTERNAL_AGENT_ERROR, message, details=details, exception=error
+        )
     return attempt.finish(None, attempt.refusal or failure)
 
 

@@ -95,17 +95,11 @@ def _counts(attempt: Attempt, error: ErrorInfo) -> bool:
         return True
     if was_cut_short(attempt, error):
         return False
-    if error.code is ErrorCode.INTERNAL_AGENT_ERROR and not error.retryable:
-        # The exception itself stays behind in a child process or a peer.
-        return error.exception is not None or _is_remote_exception(error)
     if error.code in (ErrorCode.AGENT_BUSY, ErrorCode.AGENT_NOT_READY):
         return False
+    if error.code is ErrorCode.INTERNAL_AGENT_ERROR and "raised" in error.details:
+        return True
     return error.retryable or error.code is ErrorCode.TRANSPORT_ERROR
-
-
-def _is_remote_exception(error: ErrorInfo) -> bool:
-    words = error.message.split(" ", 3)  # as in: Agent 'primary' raised OSError
-    return words[:3:2] == ["Agent", "raised"]
 
 
 def _refusal(attempt: Attempt, wait: float) -> ErrorInfo:

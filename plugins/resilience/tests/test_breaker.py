@@ -113,6 +113,7 @@ def test_an_exception_counts_also_when_it_was_raised_at_a_peer(make_router):
     )
     send(router)
 
+    assert wire.load_response(sent).error.details == {"raised": "OSError"}
     assert state(router) == "open"
 
 
@@ -127,6 +128,7 @@ def raises_when_time_is_up(env, context):
         (BAD_INPUT, {}),
         (ErrorInfo("UNAUTHORIZED", "No."), {}),
         (lambda env, context: context.error("No such order."), {}),
+        (lambda env, context: context.error("Agent 007 raised a complaint."), {}),
         (ErrorInfo("AGENT_BUSY", "Full."), {}),
         (ErrorInfo("AGENT_NOT_READY", "Paused.", retryable=True), {}),
         (ErrorInfo("CANCELLED", "Gone."), {}),
