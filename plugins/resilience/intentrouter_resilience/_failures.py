@@ -10,21 +10,36 @@ BUDGET_EXCEEDED = "BUDGET_EXCEEDED"
 
 def is_agents_own(attempt: Attempt, error: ErrorInfo) -> bool:
     """False for a follow-up's failure, a recorded one, and a policy's refusal here or at a peer."""
+    return not (_is_refusal(error) or attempt.restored or attempt.failed_by_follow_up)
+
+
+def _is_refusal(error: ErrorInfo) -> bool:
     # An agent may name a provider's 429 RATE_LIMITED too, but a limit's refusal is final.
-    refused = error.code == CIRCUIT_OPEN or (
-        error.final and error.code in (RATE_LIMITED, BUDGET_EXCEEDED)
-    )
-    return not (refused or attempt.restored or attempt.failed_by_follow_up)
+    if error.final and error.code in (RATE_LIMITED, BUDGET_EXCEEDED, "REQUEST_IN_PROGRESS"):
+        return True
+    # A durable peer gives the refusal of a resumed request as the cause.
+    return error.code == CIRCUIT_OPEN or (error.cause is not None and _is_refusal(error.cause))
 
 
 def was_cut_short(attempt: Attempt, error: ErrorInfo) -> bool:
     """Did the caller stop waiting? An SDK that was given `time_left()` then raises, too."""
     return (
-        (error.code is ErrorCode.AGENT_TIMEOUT and attempt.timeout_from == "caller")
+        (error.code is ErrorCode.AGENT_TIMEOUT and _is_callers_timeout(attempt, error))
         or error.code in (ErrorCode.CANCELLED, ErrorCode.DEADLINE_EXCEEDED)
         or attempt.request.aborted is not None
         or attempt.request.time_left() == 0
     )
+
+
+def _is_callers_timeout(attempt: Attempt, error: ErrorInfo) -> bool:
+    if attempt.abandoned:
+        return attempt.timeout_from == "caller"
+    # A proxy answered in time. Its peer's own timeout has passed, or it turned the call away early.
+    if error.details.get("may_have_run", True):
+        return False
+    if attempt.timeout_from is None:
+        return attempt.request.time_left() is not None
+    return attempt.timeout_from == "caller"
 
 
 def retry_after(error: ErrorInfo) -> float:

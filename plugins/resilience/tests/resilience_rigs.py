@@ -53,6 +53,10 @@ class Scripted(BaseAgent):
         )
 
 
+def proxy_of(peer):
+    return Scripted(lambda env, context: context.adopt(peer.route(context.forward())))
+
+
 class Gate:
     """A step that holds its calls until it is opened, and then gives `answer`."""
 

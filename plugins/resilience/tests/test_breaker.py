@@ -15,6 +15,7 @@ from resilience_rigs import (
     codes,
     eventually,
     hang,
+    proxy_of,
     tenant,
     throttled,
 )
@@ -25,6 +26,7 @@ from intentrouter_resilience import CircuitBreaker, Retry
 pytestmark = pytest.mark.usefixtures("clock")
 
 BAD_INPUT = ErrorInfo("VALIDATION_ERROR", "Bad.")
+NO_WORKER = ErrorInfo("AGENT_TIMEOUT", "None is free in time.", details={"may_have_run": False})
 
 
 def state(router):
@@ -97,6 +99,7 @@ def test_the_most_specific_breaker_applies_in_any_order(make_router, order):
         (LOST, {}, {}),
         (hang, {"timeout": 0.01}, {}),
         (hang, {}, {"timeout": 0.01}),
+        (NO_WORKER, {"timeout": PATIENCE}, {}),
     ],
 )
 def test_exceptions_hangs_and_retryable_errors_count(make_router, failure, definition, route):
@@ -115,6 +118,13 @@ def test_an_exception_counts_also_when_it_was_raised_at_a_peer(make_router):
 
     assert wire.load_response(sent).error.details == {"raised": "OSError"}
     assert state(router) == "open"
+
+
+def test_a_peers_own_timeout_counts_under_a_patient_caller(make_router):
+    peer = make_router([Scripted(hang)], routes={"*": RoutingOptions(timeout=0.01)})
+    router = make_router([proxy_of(peer)], CircuitBreaker("*", failures=1))
+
+    assert (send(router, timeout=PATIENCE), state(router)) == ("AGENT_TIMEOUT", "open")
 
 
 def raises_when_time_is_up(env, context):
@@ -136,6 +146,8 @@ def raises_when_time_is_up(env, context):
         (lambda env, context: context.emit_intent("below").unwrap(), {}),
         (lambda env, context: context.emit_intent("below"), {}),
         (hang, {"timeout": 0.01}),
+        (NO_WORKER, {"timeout": PATIENCE}),
+        (NO_WORKER, {"deadline": PATIENCE}),
         (raises_when_time_is_up, {"deadline": 0.01}),
         (hang, {"strategy": "parallel"}),
     ],

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import entry_points
 
 import pytest
@@ -11,7 +12,7 @@ from click.testing import CliRunner
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from resilience_rigs import DOWN, LOST, Scripted, code, codes, eventually
+from resilience_rigs import DOWN, LOST, PATIENCE, Gate, Scripted, code, codes, eventually
 
 from intentrouter import IntentEnvelope, RoutingOptions, TokenUsage, agent
 from intentrouter_durable import Durable
@@ -206,3 +207,27 @@ def test_an_answer_that_a_limit_holds_up_is_not_lost(make_router, durable, clock
     assert [len(durable.recover()) for _ in range(12)] == [1] * 12  # more often than max_runs
     clock.now += 3600
     assert [each.payload for each in durable.recover()] == ["yes"]
+
+
+def test_what_a_durable_peer_turns_away_does_not_open_its_circuit(make_router, durable):
+    gate = Gate()
+
+    def ask(env, context):
+        gate(env, context)
+        return context.emit_intent("human.ask", "Send it?").unwrap()
+
+    peer = make_router([Scripted(ask)], durable, RateLimit("llm.*", "1/hour"))
+    proxy = Scripted(lambda env, context: context.adopt(peer.send("llm.chat", headers=KEY)))
+    router = make_router([proxy], CircuitBreaker("*", failures=1))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(peer.send, "llm.chat", headers=KEY)
+        assert gate.entered.wait(PATIENCE)
+        running = code(router.send("llm.chat"))
+        gate.opened.set()
+    durable.answer(durable.questions()[0].id, "yes")
+
+    assert (running, code(router.send("llm.chat"))) == (
+        "REQUEST_IN_PROGRESS",
+        "REQUEST_INTERRUPTED",
+    )
+    assert set(router.find_plugin(CircuitBreaker).states().values()) == {"closed"}
