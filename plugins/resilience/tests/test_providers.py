@@ -172,7 +172,22 @@ def test_the_primary_answers_again_when_it_is_the_backup_that_fails(manual, prim
     assert who_answers(router) == {"primary"}
 
 
-def test_requests_that_a_provider_calls_bad_do_not_open_its_circuit(manual, primary):
-    primary.status = 400
+@pytest.mark.parametrize("payload", [None, {}, {"messages": [{"content": "\ud83d"}]}])
+def test_bad_payloads_open_no_circuit(manual, payload):
+    router = manual["router"]
+
+    assert {router.send("llm.chat", payload).error.code for _ in range(8)} == {"VALIDATION_ERROR"}
+    assert who_answers(router) == {"primary"}
+
+
+def test_a_retry_after_may_have_a_fraction(manual, primary):
+    primary.status, primary.retry_after = 429, "7.5"
+
+    assert ask(manual["router"]).attempts[0].error.details == {"retry_after": 7.5}
+
+
+@pytest.mark.parametrize("status", [400, 413, 422])
+def test_requests_that_a_provider_calls_bad_do_not_open_its_circuit(manual, primary, status):
+    primary.status = status
 
     assert [codes(ask(manual["router"])) for _ in range(8)] == [["BAD_REQUEST", "ok"]] * 8
