@@ -156,6 +156,8 @@ def _parse_rate(text: object) -> RateLimitItem:
         raise ValueError(f"{text!r} has several rates. Give one limit for each.")
     if any(int(number) == 0 for number in re.findall("[0-9]+", text)):
         raise ValueError(f"The numbers in the rate {text!r} must be at least 1.")
+    if rate.amount > 10**12 or rate.get_expiry() > 30 * 360 * 86400:
+        raise ValueError(f"The rate {text[:80]!r} must be at most a trillion in 30 years.")
     return rate
 
 

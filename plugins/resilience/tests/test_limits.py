@@ -103,6 +103,14 @@ def test_every_limit_applies_and_a_refusal_is_charged_to_none(make_router, stora
     assert five_of("other") == {"ok": 2, "RATE_LIMITED": 3}
 
 
+@pytest.mark.parametrize("cls", [RateLimit, TokenBudget])
+def test_the_largest_rate_is_one_that_the_storage_can_count(make_router, storage, cls):
+    limit = cls("*", f"{10**12}/30 years", storage=storage, fail_closed=True)
+    router = make_router([Scripted(spends(1))], limit)
+
+    assert [send(router), send(router)] == ["ok", "ok"]
+
+
 def test_of_several_refusals_the_longest_is_given(make_router, clock):
     router = make_router([Scripted("hi")], RateLimit("*", "1/second"), RateLimit("*", "1/hour"))
     send(router)

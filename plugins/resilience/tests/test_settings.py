@@ -109,6 +109,8 @@ def test_a_config_with_one_wrong_table_adds_no_policy(configured):
         (lambda: TokenBudget("*", "plenty"), 'Write it like "60/minute"'),
         (lambda: TokenBudget("*", "100k/day"), 'Write it like "60/minute"'),
         (lambda: TokenBudget("*", "100/week"), "Did you mean '100/7 days'?"),
+        (lambda: RateLimit("*", f"{10**30}/day"), "at most a trillion in 30 years"),
+        (lambda: RateLimit("*", f"1/{10**400} days"), "at most a trillion in 30 years"),
         (lambda: RateLimit("*", "1/second;60/hour"), "Give one limit for each."),
         (lambda: RateLimit("*", "0/second"), "must be at least 1"),
         (lambda: RateLimit("*", "5/0 seconds"), "must be at least 1"),
