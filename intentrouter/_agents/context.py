@@ -147,7 +147,7 @@ class AgentContext:
             return stopping
         if stopping or attempt.ended or attempt.timed_out or attempt.request.aborted:
             # A thread that the agent left behind says nothing about the answer that it gave.
-            attempt.saw_stopping |= attempt.answer is None
+            attempt.saw_stopping |= attempt.agents_response is None
             return True
         return False
 

@@ -1,4 +1,8 @@
-"""One try by one agent: begin it, run it through `handle()`, and report how it ended."""
+"""One try by one agent: begin it, run it through `handle()`, and end it.
+
+The `Attempt` is the record of that try. Every way through ends in its `finish(payload, error)`,
+which returns them as a response, stamped with the request's ids, the agent's name and the time.
+"""
 
 import threading
 from time import perf_counter
@@ -6,21 +10,21 @@ from typing import final
 
 from .._matching.bindings import Binding
 from .._matching.plans import Plan, lesser
+from .._payloads.building import PayloadError
 from .._runtime.attempt_record import Attempt
 from .._runtime.current import current
-from .._runtime.hooks import HOOK_FAULTS, attempt_arguments, first_refusal, observe
+from .._runtime.hooks import attempt_arguments, observe
 from .._runtime.limits import NOT_AWAITED
 from .._runtime.request_record import Request
-from .._values import checks
-from .._values.enums import ErrorCode, RoutingStrategy
+from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.errors import ErrorInfo
-from .._values.mappings import with_headers
-from .._values.request import evolve_metadata, evolve_path
+from .._values.request import NO_CONTEXT, evolve_path
 from .._values.response import AgentResponse, evolve_response
-from . import guards, outcomes
+from . import failures, guards
+from .attempt_hooks import admit_attempt, report_if_late
 from .isolation import copy_containers
-from .restoring import restore_attempt
+from .scopes import cut_context, cut_metadata
 from .wrappers import around_attempt
 
 _DIRECT = RoutingStrategy.DIRECT
@@ -40,12 +44,136 @@ def begin_attempt(
     attempt = Attempt(request, binding, binding.owner, envelope)
     if after is not None:
         attempt.retried = (*after.retried, evolve_response(after, retried=()))
-    request.entries[binding.agent] = attempt
+    request.entries[binding.agent] = attempt  # until `end_attempt` puts its response there
     if hooks.admit_attempt:
-        _admit(attempt)
+        admit_attempt(attempt)
     if timeout is not None and attempt.response is None:
         _set_timeout(attempt, timeout)
     return attempt
+
+
+def run_attempt(attempt: Attempt) -> AgentResponse:
+    """Run it on this thread, unless it has ended already."""
+    try:
+        if attempt.response is not None:  # a plugin refused or restored it
+            return attempt.response
+        if attempt.request.hooks.handle:
+            return around_attempt(attempt, _call_agent)
+        return _call_agent(attempt)
+    finally:
+        if attempt.request.hooks.late_outcome:
+            report_if_late(attempt, "runner")
+
+
+def _call_agent(attempt: Attempt) -> AgentResponse:
+    """`handle(env)` is public and takes no attempt, so it finds that in the variable `current`."""
+    request = attempt.request
+    if request.cancelled or attempt.abandoned:  # while it was on its way here
+        return attempt.abandon(NOT_AWAITED)
+    if aborted := request.aborted:
+        return attempt.finish(None, aborted)
+    outer = current.get()
+    try:
+        current.set(attempt)  # inside the `try`, since a signal's exception can come at any call
+        # Through the class, so that nothing assigned to `handle` later can skip the guards.
+        return Handler.handle(attempt.registration.agent, attempt.envelope)  # type: ignore[arg-type]
+    except BaseException as error:
+        attempt.registration.in_flight.leave(attempt)  # it may have come in `handle`'s `finally`
+        return attempt.finish(None, failures.aborted_by(attempt, error))
+    finally:
+        current.set(outer)
+
+
+class Handler:
+    """The base class of `BaseAgent`, with the part of an agent that a request passes through."""
+
+    @final
+    def handle(self, env: IntentEnvelope) -> AgentResponse:
+        """Guard and run `handle_intent`, and stamp its response. Failures are responses too."""
+        attempt = current.get()
+        if (
+            not isinstance(attempt, Attempt)
+            or attempt.thread is not None
+            or attempt.registration.agent is not self  # type: ignore[comparison-overlap]
+        ):
+            return self._handle_without_router(env)  # it sets up an attempt, and comes back here
+        attempt.thread = threading.get_ident()
+        try:
+            if refusal := guards.enter(attempt):  # the agent is paused, busy or not licensed
+                return attempt.finish(None, refusal)
+            seen = _envelope_for_agent(attempt)
+            if not isinstance(seen, IntentEnvelope):
+                return attempt.finish(None, seen)
+            attempt.ran = True
+            try:
+                answer = self.handle_intent(seen)
+            except BaseException as error:
+                return attempt.finish(None, failures.raised(attempt, error, seen))
+            return _finish_with(attempt, answer)
+        finally:
+            attempt.registration.in_flight.leave(attempt)
+
+    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        """Do the work. Many threads may be in here at once, up to `max_concurrency`."""
+        raise NotImplementedError
+
+    def _handle_without_router(self, env: IntentEnvelope) -> AgentResponse:
+        raise NotImplementedError
+
+
+def _envelope_for_agent(attempt: Attempt) -> IntentEnvelope | ErrorInfo:
+    """With the payload built by `input=`, only what its scope allows, and its name on the path."""
+    registration, env = attempt.registration, attempt.envelope
+    payload, context, path = env.payload, env.context, env.routing_metadata
+    if attempt.binding.build_input is not None:
+        try:
+            payload = attempt.binding.build_input(payload)
+        except PayloadError as error:
+            return failures.wrong_input(attempt, error)
+    if context is not NO_CONTEXT:
+        context = attempt.seen_context = cut_context(context, registration.scope)
+    return evolve_envelope(
+        env,
+        payload=payload,
+        context=context,
+        metadata=cut_metadata(env.metadata, registration.scope),
+        routing_metadata=evolve_path(path, decision_path=path.decision_path + registration.path),
+    )
+
+
+def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
+    """Take what the handler returned: count its tokens, and build its payload by `output=`."""
+    if not isinstance(answer, AgentResponse):
+        return attempt.finish(None, attempt.refusal or failures.not_a_response(attempt, answer))
+    if answer.usage is not None and not attempt.has_counted(answer):
+        attempt.add_usage(answer.usage)
+    if attempt.refusal is not None:  # by `context.require`, even if the agent caught it
+        return attempt.finish(None, attempt.refusal)
+    if type(answer.payload) in failures.UNRUN:  # a generator or a coroutine
+        return attempt.finish(None, answer.error or failures.unrun(attempt, answer.payload))
+    payload = answer.payload
+    if answer.error is None and attempt.binding.build_output is not None:
+        try:
+            payload = attempt.binding.build_output(payload)
+        except PayloadError as error:
+            return attempt.finish(None, failures.wrong_output(attempt, error))
+    return attempt.finish(payload, answer.error)
+
+
+def end_attempt(attempt: Attempt, response: AgentResponse) -> None:
+    """On the caller's side: the response takes the attempt's place, and the observers hear."""
+    request = attempt.request
+    request.entries[attempt.binding.agent] = attempt.response = response
+    if request.hooks.attempted:
+        observe(request.hooks.attempted, attempt_arguments(attempt, response))
+    if request.hooks.late_outcome:
+        report_if_late(attempt, "caller")
+
+
+def report_cut_off(request: Request) -> None:
+    """An exception is leaving the request. Its attempts end too, so that plugins can let go."""
+    for attempt in request.running():
+        end_attempt(attempt, attempt.response or attempt.abandon(NOT_AWAITED))
 
 
 def _own_copy(request: Request, plan: Plan, binding: Binding) -> IntentEnvelope:
@@ -62,29 +190,6 @@ def _own_copy(request: Request, plan: Plan, binding: Binding) -> IntentEnvelope:
     )
 
 
-def _admit(attempt: Attempt) -> None:
-    hooks = attempt.request.hooks.admit_attempt
-    if refusal := first_refusal(hooks, attempt_arguments(attempt), attempt):
-        attempt.recorded = None
-        attempt.finish(None, refusal)
-    elif attempt.recorded is not None:
-        restore_attempt(attempt, attempt.recorded)
-    elif attempt.headers:
-        _add_headers(attempt)
-
-
-def _add_headers(attempt: Attempt) -> None:
-    try:
-        own = checks.mapping("attempt.headers", attempt.headers, of=str)
-    except TypeError as error:
-        message = f"An intentrouter_admit_attempt hook set headers that cannot be sent. {error}"
-        attempt.finish(None, ErrorInfo(ErrorCode.PLUGIN_ERROR, message))
-        return
-    ids = attempt.envelope.metadata
-    metadata = evolve_metadata(ids, headers=with_headers(ids.headers, own))
-    attempt.envelope = evolve_envelope(attempt.envelope, metadata=metadata)
-
-
 def _set_timeout(attempt: Attempt, seconds: float) -> None:
     request = attempt.request
     attempt.timeout = seconds
@@ -95,108 +200,3 @@ def _set_timeout(attempt: Attempt, seconds: float) -> None:
         attempt.timeout_from = "agent"
     else:
         attempt.timeout_from = "caller" if seconds == request.envelope.routing.timeout else "route"
-
-
-def run_attempt(attempt: Attempt) -> AgentResponse:
-    """Run it on this thread, unless it has ended already."""
-    try:
-        if attempt.response is not None:
-            return attempt.response
-        if attempt.request.hooks.handle:
-            return around_attempt(attempt, _call_agent)
-        return _call_agent(attempt)
-    finally:
-        if attempt.request.hooks.late_outcome:
-            _report_if_late(attempt, "runner")
-
-
-def _call_agent(attempt: Attempt) -> AgentResponse:
-    request = attempt.request
-    if request.cancelled or attempt.abandoned:  # while it was on its way here
-        return attempt.abandon(NOT_AWAITED)
-    if aborted := request.aborted:
-        return attempt.finish(None, aborted)
-    outer = current.get()
-    try:
-        current.set(attempt)  # inside the `try`, since a signal's exception can come at any call
-        # Through the class, so that nothing assigned to `handle` later can skip the guards.
-        return Handler.handle(attempt.registration.agent, attempt.envelope)  # type: ignore[arg-type]
-    except BaseException as error:
-        attempt.registration.in_flight.leave(attempt)  # it may have come in `handle`'s `finally`
-        return outcomes.interrupted(attempt, error)
-    finally:
-        current.set(outer)
-
-
-class Handler:
-    """The part of `BaseAgent` that a request passes through."""
-
-    @final
-    def handle(self, env: IntentEnvelope) -> AgentResponse:
-        """Guard and run `handle_intent`, and stamp its response. Failures are responses too."""
-        attempt = current.get()
-        if (
-            not isinstance(attempt, Attempt)
-            or attempt.thread is not None
-            or attempt.registration.agent is not self  # type: ignore[comparison-overlap]
-        ):
-            return self._handle_without_router(env)
-        attempt.thread = threading.get_ident()
-        try:
-            seen = guards.enter(attempt) or guards.view(attempt)
-            if not isinstance(seen, IntentEnvelope):
-                return attempt.finish(None, seen)
-            attempt.ran = True
-            try:
-                answer = self.handle_intent(seen)
-            except BaseException as error:
-                return outcomes.raised(attempt, error, seen)
-            return outcomes.returned(attempt, answer)
-        finally:
-            attempt.registration.in_flight.leave(attempt)
-
-    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
-        """Do the work. Many threads may be in here at once, up to `max_concurrency`."""
-        raise NotImplementedError
-
-    def _handle_without_router(self, env: IntentEnvelope) -> AgentResponse:
-        raise NotImplementedError
-
-
-def end_attempt(attempt: Attempt, response: AgentResponse) -> None:
-    """On the caller's side: the response takes the attempt's place, and the observers hear."""
-    request = attempt.request
-    request.entries[attempt.binding.agent] = attempt.response = response
-    if request.hooks.attempted:
-        observe(request.hooks.attempted, attempt_arguments(attempt, response))
-    if request.hooks.late_outcome:
-        _report_if_late(attempt, "caller")
-
-
-def report_cut_off(request: Request) -> None:
-    """An exception is leaving the request. Its attempts end too, so that plugins can let go."""
-    for attempt in request.running():
-        end_attempt(attempt, attempt.response or attempt.abandon(NOT_AWAITED))
-
-
-def _report_if_late(attempt: Attempt, side: str) -> None:
-    """The side that is done second reports, so a late outcome never comes before the end."""
-    attempt.sides_done.append(side)
-    if attempt.sides_done[0] != side and attempt.abandoned:
-        if attempt.answer is None:  # it never ran, or an exception left it
-            attempt.finish(None, NOT_AWAITED)
-        hooks = attempt.request.runtime.hooks  # none, once the plugins have been shut down
-        observe(hooks.late_outcome, attempt_arguments(attempt, attempt.answer))
-
-
-def retry_delay(attempt: Attempt, response: AgentResponse) -> float | None:
-    """The seconds that a plugin wants to wait before the agent is tried again, if one does."""
-    request = attempt.request
-    for hook in request.hooks.retry if not response.ok and request.may_wait() else ():
-        try:
-            delay = hook.call(attempt_arguments(attempt, response))
-            if delay is not None:
-                return checks.seconds("The delay that it returned", delay, zero=True)
-        except HOOK_FAULTS as error:
-            hook.raised(error, request)
-    return None

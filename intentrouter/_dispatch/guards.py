@@ -5,20 +5,16 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .._payloads.building import PayloadError
 from .._runtime.attempt_record import Attempt
 from .._runtime.registration import Registration
 from .._values.enums import ErrorCode
-from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.errors import ErrorInfo
 from .._values.intents import IntentRef
-from .._values.request import NO_CONTEXT, IntentContext, evolve_path
-from .outcomes import payload_failure
-from .scopes import cut_context, cut_metadata
+from .._values.request import IntentContext
 
 
 def enter(attempt: Attempt) -> ErrorInfo | None:
-    """Count the attempt in, or say why its agent cannot take it now."""
+    """Count the attempt in, or say why its agent cannot or may not take it."""
     registration = attempt.registration
     in_flight = registration.in_flight
     if len(in_flight.inside) < registration.calls_below_limit:
@@ -29,11 +25,13 @@ def enter(attempt: Attempt) -> ErrorInfo | None:
                 message = f"Agent {registration.name!r} {full}. Try later."
                 return ErrorInfo(ErrorCode.AGENT_BUSY, message)
             entered = in_flight.enter(attempt)
-    if entered:
+    if not entered:
+        has_started = registration.lifecycle.finish_start()
+        return enter(attempt) if has_started else registration.status.not_ready()
+    feature = registration.definition.feature
+    if feature is None or has_feature(registration, feature, attempt.envelope.context):
         return None
-    if registration.lifecycle.finish_start():
-        return enter(attempt)
-    return registration.status.not_ready()
+    return _locked(registration, feature)
 
 
 def _why_full(registration: Registration) -> str | None:
@@ -48,34 +46,6 @@ def _why_full(registration: Registration) -> str | None:
         if len(held - {own}) >= registration.worker_share:
             return f"holds half of max_workers={workers.limit}"
     return None
-
-
-def view(attempt: Attempt) -> IntentEnvelope | ErrorInfo:
-    """The envelope as the agent may see it, with its name on the path, or why it may not."""
-    registration, env = attempt.registration, attempt.envelope
-    feature = registration.definition.feature
-    if feature is not None and not has_feature(registration, feature, env.context):
-        return _locked(registration, feature)
-    payload, build = env.payload, attempt.binding.build_input
-    if build is not None:
-        try:
-            payload = build(payload)
-        except PayloadError as error:
-            lead = f"The payload does not fit {registration.name!r}"
-            return payload_failure(ErrorCode.VALIDATION_ERROR, lead, error)
-    context = env.context
-    if context is not NO_CONTEXT:
-        context = attempt.seen_context = cut_context(context, registration.scope)
-    path = env.routing_metadata
-    return evolve_envelope(
-        env,
-        env.intent,
-        payload,
-        context,
-        cut_metadata(env.metadata, registration.scope),
-        env.routing,
-        evolve_path(path, path.decision_path + registration.path),
-    )
 
 
 def has_feature(registration: Registration, feature: str, context: IntentContext) -> bool:

@@ -1,4 +1,8 @@
-"""One envelope's way through the router: admit it, plan it, run it, and tell the observers."""
+"""One envelope's way through the router: admit it, plan it, run it, and tell the observers.
+
+The `Request` is the record of that way: the envelope, the limits on depth, hops and time, and the
+attempts so far. Steps about `hooks` do nothing unless a plugin has such a hook.
+"""
 
 import threading
 from collections.abc import Mapping
@@ -45,7 +49,7 @@ def route(
     if caller is not None and caller.request.runtime is runtime:
         envelope = envelope if only else as_follow_up(caller, envelope)
         return _follow_up(caller, envelope, services, only, listener)
-    request = Request(runtime, envelope, caller, services)
+    request = Request(runtime, envelope, caller, services)  # it gives the envelope a trace id
     if only is not None:
         request.only, request.hooks = only, NO_HOOKS
     if caller is not None:  # an agent of another router, whose limits hold here too
@@ -104,13 +108,13 @@ def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
         refusal = refusal or _admit(request)
         plan = _plan(request)
         if refusal is None and request.recorded is None:
-            refusal = request.obstacle()
+            refusal = request.obstacle()  # it is too deep, too late or given up
             if refusal is None and hooks.after_admit:
                 refusal = first_refusal(hooks.after_admit, request_arguments(request), request)
         if refusal is not None:
             request.recorded = None
             response = request.refuse(refusal)
-        elif request.recorded is not None:
+        elif request.recorded is not None:  # a plugin has restored an earlier answer
             response = restored_request(request, request.recorded)
         elif hooks.route:
             response = around_request(request, follow, plan)

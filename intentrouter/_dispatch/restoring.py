@@ -6,7 +6,7 @@ from .._runtime.attempt_record import Attempt
 from .._runtime.request_record import Request
 from .._values.enums import ErrorCode
 from .._values.response import AgentResponse, Node, evolve_stamp, flatten, unflatten
-from .outcomes import payload_failure
+from .failures import payload_failure
 
 
 def restored_request(request: Request, recorded: AgentResponse) -> AgentResponse:

@@ -1,4 +1,10 @@
-"""Following a plan: whom to try, in turn or all at once, and whose response is the answer."""
+"""Following a plan: whom to try, in turn or all at once, and whose response is the answer.
+
+A step of a plan is a `Binding`, which is an agent with the capability that matched, or else the
+name of an agent that was asked for and does not serve the intent. `request.answer(response)` makes
+one attempt's response the request's, with all attempts listed in it, and `request.refuse(error)`
+does the same for an error that no agent gave.
+"""
 
 from collections.abc import Iterator
 from heapq import heappop, heappush
@@ -12,7 +18,8 @@ from .._runtime.request_record import Request
 from .._values.enums import RoutingStrategy
 from .._values.mappings import EMPTY
 from .._values.response import AgentResponse
-from .attempt import begin_attempt, end_attempt, retry_delay, run_attempt
+from .attempt import begin_attempt, end_attempt, run_attempt
+from .attempt_hooks import retry_delay
 from .waiting import Waiter
 
 DIRECT, FALLBACK, BROADCAST, GATHER, PARALLEL = RoutingStrategy

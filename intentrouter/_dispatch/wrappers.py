@@ -134,7 +134,9 @@ def _for_attempt(
 ) -> AgentResponse:
     if inner is None and answer is attempt.recorded:
         return restore_attempt(attempt, answer)
-    if inner is not None and inner is not attempt.answer:  # abandoned, so no edit can count
+    if (
+        inner is not None and inner is not attempt.agents_response
+    ):  # abandoned, so no edit can count
         return inner
     if inner is not None and answer.metadata is inner.metadata:  # only an edit
         attempt.usage = answer.usage

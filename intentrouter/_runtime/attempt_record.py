@@ -17,6 +17,7 @@ from .._values.ids import new_id
 from .._values.mappings import EMPTY
 from .._values.response import (
     BLANK_RESPONSE,
+    UNSTAMPED,
     AgentResponse,
     TokenUsage,
     evolve_response,
@@ -72,7 +73,7 @@ class Attempt:
 
         # How it ended.
         self.ended = self.abandoned = self.saw_stopping = False
-        self.answer: AgentResponse | None = None  # the agent's own, however late
+        self.agents_response: AgentResponse | None = None  # however late it came
         self.response: AgentResponse | None = None  # the one that counts
         self._abandonment: AgentResponse | None = None
         self.sides_done: list[str] = []  # of the caller and the thread that runs it
@@ -122,6 +123,15 @@ class Attempt:
         with self.registration.lock:
             self.usage = sum_of(self.usage, usage)
 
+    def has_counted(self, response: AgentResponse) -> bool:
+        """Is this a follow-up's response, whose usage is in the tree already?"""
+        return response.metadata is not UNSTAMPED and any(
+            each.metadata.request_id == response.metadata.request_id
+            for follow_up in self.follow_ups.copy().values()
+            if isinstance(follow_up, AgentResponse)
+            for each in follow_up.walk()
+        )
+
     def time_left(self) -> float | None:
         expires = min(self.cutoff, self.request.expires)
         return None if expires == inf else max(0.0, expires - perf_counter())
@@ -164,7 +174,7 @@ class Attempt:
         """End with the agent's answer. If that comes too late, the response is the timeout."""
         if self.timeout is not None and perf_counter() >= self.cutoff:
             self.abandon(self.timeout_error())
-        self.answer = answer = self._respond(payload, error)
+        self.agents_response = answer = self._respond(payload, error)
         if self.abandoned:
             return self.abandon(NOT_AWAITED)
         self.response = answer

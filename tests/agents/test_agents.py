@@ -164,7 +164,6 @@ async def later():
         (lambda self: {"a": 1}, "returned dict"),
         (lambda self: self.error("no"), "return AgentResponse.failure(error)"),
         (lambda self: later(), "aio.agent"),
-        (lambda self: later(), "asyncio.run()"),
     ],
 )
 def test_a_wrong_return_value_names_the_agent_and_the_remedy(make_router, answer, remedy):

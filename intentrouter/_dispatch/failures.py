@@ -1,4 +1,4 @@
-"""Turning what `handle_intent` returned or raised into the attempt's response."""
+"""The error for each way in which a call of `handle_intent` can go wrong."""
 
 from contextlib import suppress
 from time import perf_counter
@@ -12,50 +12,30 @@ from .._runtime.exception_groups import as_fault, leaves, raise_if_propagated
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, IntentError, RequestAborted, UnrecoverableError
-from .._values.response import UNSTAMPED, AgentResponse
 from .._values.text import type_name
 
 _PUBLISH = "Send each part with context.publish(), or return them all in a list."
-_UNRUN: dict[type, str] = {
+UNRUN: dict[type, str] = {
     GeneratorType: _PUBLISH,
     AsyncGeneratorType: f"Write the agent with aio.agent. {_PUBLISH}",
-    CoroutineType: "Write the agent with aio.agent and await it, or pass it to asyncio.run().",
+    CoroutineType: "Write the agent with aio.agent and await it.",
 }
 
 
-def returned(attempt: Attempt, answer: object) -> AgentResponse:
-    name, build = attempt.binding.agent, attempt.binding.build_output
-    if not isinstance(answer, AgentResponse):
-        return attempt.finish(None, attempt.refusal or _not_a_response(name, answer))
-    if answer.usage is not None and not _is_counted(attempt, answer):
-        attempt.add_usage(answer.usage)
-    if attempt.refusal is not None:
-        return attempt.finish(None, attempt.refusal)
-    if type(answer.payload) in _UNRUN:
-        return attempt.finish(None, answer.error or _unrun(name, answer.payload))
-    if answer.error is not None or build is None:
-        return attempt.finish(answer.payload, answer.error)
-    try:
-        payload = build(answer.payload)
-    except PayloadError as error:
-        lead = f"What {name!r} returned does not fit its output type"
-        return attempt.finish(None, payload_failure(ErrorCode.INVALID_RESPONSE, lead, error))
-    return attempt.finish(payload, None)
+def wrong_input(attempt: Attempt, error: PayloadError) -> ErrorInfo:
+    lead = f"The payload does not fit {attempt.binding.agent!r}"
+    return payload_failure(ErrorCode.VALIDATION_ERROR, lead, error)
 
 
-def _is_counted(attempt: Attempt, answer: AgentResponse) -> bool:
-    """Is this a follow-up's response, whose usage is in the tree already?"""
-    return answer.metadata is not UNSTAMPED and any(
-        each.metadata.request_id == answer.metadata.request_id
-        for follow_up in attempt.follow_ups.copy().values()
-        if isinstance(follow_up, AgentResponse)
-        for each in follow_up.walk()
-    )
+def wrong_output(attempt: Attempt, error: PayloadError) -> ErrorInfo:
+    lead = f"What {attempt.binding.agent!r} returned does not fit its output type"
+    return payload_failure(ErrorCode.INVALID_RESPONSE, lead, error)
 
 
-def _not_a_response(name: str, answer: object) -> ErrorInfo:
-    if type(answer) in _UNRUN:
-        return _unrun(name, answer)
+def not_a_response(attempt: Attempt, answer: object) -> ErrorInfo:
+    name = attempt.binding.agent
+    if type(answer) in UNRUN:
+        return unrun(attempt, answer)
     if isinstance(answer, ErrorInfo):
         remedy = "Wrap it: return AgentResponse.failure(error)."
     else:
@@ -66,12 +46,13 @@ def _not_a_response(name: str, answer: object) -> ErrorInfo:
     )
 
 
-def _unrun(name: str, work: Any) -> ErrorInfo:
+def unrun(attempt: Attempt, work: Any) -> ErrorInfo:
     """Its code would run after the attempt, where no guard, timeout or fallback could see it."""
     if isinstance(work, CoroutineType | GeneratorType):
         with suppress(Exception):  # else Python warns that it was never awaited
             work.close()
-    message = f"Agent {name!r} returned {type_name(work)}, which has not run. {_UNRUN[type(work)]}"
+    name = attempt.binding.agent
+    message = f"Agent {name!r} returned {type_name(work)}, which has not run. {UNRUN[type(work)]}"
     return ErrorInfo(ErrorCode.INVALID_RESPONSE, message)
 
 
@@ -85,7 +66,8 @@ def payload_failure(
     return ErrorInfo(code, message, final=final, details={"errors": error.errors})
 
 
-def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> AgentResponse:
+def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> ErrorInfo:
+    """Run `on_error` and log the exception, unless it is one that has to pass."""
     if (error := as_fault(thrown)) is None:
         raise thrown
     registration, name = attempt.registration, attempt.binding.agent
@@ -113,7 +95,7 @@ def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> Agen
         failure = ErrorInfo(
             ErrorCode.INTERNAL_AGENT_ERROR, message, details=details, exception=error
         )
-    return attempt.finish(None, attempt.refusal or failure)
+    return attempt.refusal or failure
 
 
 def _failed_follow_up(error: Exception) -> tuple[ErrorInfo, IntentError] | None:
@@ -141,7 +123,7 @@ def _passed_up(attempt: Attempt, cause: ErrorInfo, error: IntentError) -> ErrorI
     )
 
 
-def interrupted(attempt: Attempt, error: BaseException) -> AgentResponse:
+def aborted_by(attempt: Attempt, error: BaseException) -> ErrorInfo:
     """An abort ends the attempt, also from inside a group. Ctrl-C and its like pass on."""
     abort: BaseException | None = error
     if isinstance(error, BaseExceptionGroup) and not error.subgroup(
@@ -153,4 +135,4 @@ def interrupted(attempt: Attempt, error: BaseException) -> AgentResponse:
     if not isinstance(abort, RequestAborted):
         raise error
     attempt.request.abort(abort.error)  # the agent may have raised it by itself
-    return attempt.finish(None, attempt.request.aborted or abort.error)
+    return attempt.request.aborted or abort.error
