@@ -74,6 +74,14 @@ def test_a_text_with_no_known_word_is_refused(model, examples, text):
     assert Classifier(examples, model).classify(text).intent is None
 
 
+@pytest.mark.parametrize("with_model", [True, False])
+def test_texts_that_the_model_cannot_read_are_told_apart_by_their_wording(model, with_model):
+    examples = {"confirm": ["yes", "👍", "ตกลง"], "deny": ["no", "❌"]}
+    classify = Classifier(examples, model if with_model else None).classify
+    assert [classify(text).intent for text in ("👍", "ตกลง", "❌")] == ["confirm"] * 2 + ["deny"]
+    assert [classify(text).intent for text in ("👎", "👎!", "ไม่")] == [None] * 3
+
+
 def test_only_the_start_of_a_long_text_is_read(model, examples):
     classifier = Classifier(examples, model)
     start = ("where is my parcel " * 60)[:1000]

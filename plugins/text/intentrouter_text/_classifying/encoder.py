@@ -47,14 +47,18 @@ class Encoder:
             ) from error
 
     def embed(self, text: str) -> NDArray[np.float32]:
-        """The mean of the tokens' vectors, at unit length.
+        """The mean of the tokens' vectors, at unit length. All zeros if the model knows no word.
 
         It takes one text at a time, since a quantised model's vectors vary with the batch.
         """
-        ids = np.array([self._tokenizer.encode(text).ids], np.int64)
+        token_ids = self._tokenizer.encode(text).ids
+        ids = np.array([token_ids], np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
         tokens = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]
         total: NDArray[np.float32] = np.einsum("btd->d", tokens, dtype=np.float32)
+        # Every unknown word or emoji is the same token, so all such texts would seem alike.
+        if not any(map(str.isalnum, self._tokenizer.decode(token_ids))):
+            return np.zeros_like(total)
         return total / np.linalg.norm(total)
 
 

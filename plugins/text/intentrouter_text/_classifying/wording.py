@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -62,7 +63,8 @@ class Wording:
 
 
 def _count_grams(text: str) -> tuple[Counter[Gram], Counter[Gram]]:
-    words = _WORD.findall(text.casefold())
+    emoji = [each for each in text if unicodedata.category(each) == "So"]
+    words = _WORD.findall(text.casefold()) + emoji
     phrases: list[Gram] = [*((word,) for word in words), *pairwise(words)]
     runs: list[Gram] = [
         word[start : start + length]
