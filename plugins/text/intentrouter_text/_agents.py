@@ -14,6 +14,7 @@ from intentrouter import (
     ErrorInfo,
     IntentEnvelope,
     Router,
+    WireError,
     json_schema,
     wire,
 )
@@ -98,10 +99,10 @@ class RouteText(_TextAgent):
     def _send(self, intent: str, payload: Any) -> AgentResponse:
         candidates = self._router.explain(intent, payload=payload).candidates
         if candidates and self._refuses_text(candidates[0].capability):
-            return self.emit_intent(intent, self._without_text(payload))
+            return self._send_without_text(intent, payload)
         response = self.emit_intent(intent, payload)
         if _UNWANTED_TEXT in _input_faults(response):  # a proxy's types are known only over there
-            return self.emit_intent(intent, self._without_text(payload))
+            return self._send_without_text(intent, payload)
         return response
 
     def _refuses_text(self, capability: Capability | None) -> bool:
@@ -111,10 +112,19 @@ class RouteText(_TextAgent):
         is_closed = schema.get("additionalProperties") is False
         return is_closed and "text" not in schema.get("properties", ())
 
-    def _without_text(self, payload: Any) -> dict[str, Any]:
+    def _send_without_text(self, intent: str, payload: Any) -> AgentResponse:
         if not isinstance(payload, Mapping):
-            payload = wire.to_dict(payload, converter=self._router.converter)
-        return {key: value for key, value in payload.items() if key != "text"}
+            try:
+                payload = wire.to_dict(payload, converter=self._router.converter, exact=True)
+            except WireError as error:  # such as for a secret, which would arrive as stars
+                message = (
+                    f'{intent!r} forbids the key "text", which cannot be taken out of this '
+                    f"{type(payload).__name__} without changing the rest. Send a dict instead."
+                )
+                return AgentResponse.failure(
+                    ErrorInfo(ErrorCode.VALIDATION_ERROR, message, exception=error)
+                )
+        return self.emit_intent(intent, {key: payload[key] for key in payload if key != "text"})
 
 
 def _candidates(result: Classification) -> list[dict[str, Any]]:

@@ -129,6 +129,21 @@ def test_an_agent_that_turns_out_to_refuse_the_text_gets_the_payload_without(tex
     ]
 
 
+def test_leaving_the_text_out_changes_no_other_value(text_router):
+    class Pin(pydantic.BaseModel):
+        pin: pydantic.SecretStr
+
+    class SaidPin(Pin):
+        text: str
+
+    router = text_router(tracker(input=Pin, forbid_extra=True), person)
+    said = SaidPin(pin="1234", **PARCEL)
+    assert router.send("text.route", dict(said)).payload == Pin(pin="1234")
+    response = router.send("text.route", said, strategy="fallback")
+    assert (response.error.code, response.follow_ups) == ("VALIDATION_ERROR", ())
+    assert "Send a dict" in response.error.message
+
+
 @pytest.mark.parametrize("payload", [{}, {"text": 5}, "hello", [1]])
 @pytest.mark.parametrize("intent", ["text.route", "text.classify"])
 def test_a_payload_with_no_text_is_refused(text_router, intent, payload):
