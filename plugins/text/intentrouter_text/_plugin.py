@@ -21,7 +21,7 @@ from . import _arguments
 from ._agents import ClassifyText, RouteText
 from ._arguments import DEFAULT_MODEL, Model
 from ._follower import Follower
-from ._settings import GivenExamples, Settings, read_examples
+from ._settings import CLASSIFY, ROUTE, GivenExamples, Settings, read_examples
 
 _TABLE = "[plugins.text]"
 
@@ -86,12 +86,17 @@ class TextRouter:
         for pattern in self._settings.intents or ():
             if not any(map(pattern.matches, examples)):
                 yield f"TextRouter's pattern {pattern.text!r} matches no intent with examples."
+        for intent in sorted({CLASSIFY, ROUTE} & self._settings.examples.keys()):
+            yield f"The examples for {intent!r} are not used, since no text can reach it."
+        out_of_scope = {text.casefold() for text in self._settings.out_of_scope}
         owners: dict[str, str] = {}
         for intent, texts in examples.items():
             if not (explanation := router.explain(intent)).candidates:
                 hint = did_you_mean(intent, explanation.suggestions)
                 yield f"There are examples for {intent!r}, which no agent serves.{hint}"
             for text in texts:
+                if text.casefold() in out_of_scope:
+                    yield f"{text[:80]!r} is an example of {intent!r} and out of scope. Keep one."
                 if (first := owners.setdefault(text.casefold(), intent)) != intent:
                     yield f"{text[:80]!r} is an example of {first!r} and of {intent!r}. Keep one."
 

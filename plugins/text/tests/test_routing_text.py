@@ -268,6 +268,14 @@ def test_check_finds_examples_that_lead_nowhere_or_two_ways(text_router):
     ]
 
 
+def test_check_finds_examples_that_are_out_of_scope_too_or_not_used(text_router):
+    router = text_router(cancel, examples={"text.route": ["hi"]}, out_of_scope=["Cancel my order"])
+    assert [each.message for each in router.check()] == [
+        "The examples for 'text.route' are not used, since no text can reach it.",
+        "'cancel my order' is an example of 'order.cancel' and out of scope. Keep one.",
+    ]
+
+
 def configured(folder, table, **arguments):
     path = folder / "intentrouter.toml"
     path.write_text(f'[router]\nplugins = ["text"]\nstrict = true\n[plugins.text]\n{table}')
