@@ -132,7 +132,7 @@ def _candidates(result: Classification) -> list[dict[str, Any]]:
 
 
 def _input_faults(response: AgentResponse) -> list[Any]:
-    """What `input=` found wrong, provided that no agent has done anything yet."""
+    """What `input=` or the agent found wrong with the payload, provided that none has emitted."""
     for each in response.walk():
         if each.follow_ups or each.error is None or each.error.code != ErrorCode.VALIDATION_ERROR:
             return []

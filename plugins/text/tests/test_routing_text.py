@@ -97,6 +97,21 @@ def test_a_payload_that_does_not_fit_needs_input_and_lets_a_fallback_go_on(text_
     assert router.send("text.route", PARCEL, strategy="fallback").payload == "a person"
 
 
+def test_an_agent_may_ask_for_other_input_by_itself(text_router):
+    details = {"errors": [{"path": "$.order", "message": "is none of yours"}]}
+    refuse = tracker(
+        lambda _, context: context.error("No.", code="VALIDATION_ERROR", details=details)
+    )
+    error = text_router(refuse).send("text.route", PARCEL).error
+    assert (error.code, error.details["errors"]) == ("NEEDS_INPUT", details["errors"])
+
+
+def test_an_intent_whose_conditions_all_fail_is_a_final_failure(text_router):
+    router = text_router(tracker(when={"vip": True}), person)
+    error = router.send("text.route", PARCEL, strategy="fallback").error
+    assert (error.code, error.final) == ("CAPABILITY_NOT_FOUND", True)
+
+
 @pytest.mark.parametrize(
     ("answer", "code"),
     [
