@@ -122,10 +122,11 @@ def _why_below(table: Table, binding: Binding, above: Binding | None) -> str:
     if above is None:
         return ""
     own, other = binding.definition, above.definition
+    rival = "the one above" if other.name == own.name else other.name
     reasons = (
-        f"less specific than {other.name}",
-        f"less specific version than {other.name}",
-        f"fewer conditions than {other.name}",
+        f"less specific than {rival}",
+        f"less specific version than {rival}",
+        f"fewer conditions than {rival}",
         f"remote, while {other.name} is local",
         f"node_priority {own.node_priority} comes after {other.node_priority}",
         f"ties with {other.name}, so the name decides",

@@ -194,6 +194,16 @@ def test_conditions_rank_after_name_and_version_and_before_all_else(make_router)
     assert answers == ["two", "one", "plain"]
 
 
+def test_explain_does_not_rank_an_agent_below_its_own_name(make_router):
+    @agent("event", when={"a": 1, "b": 1})
+    @agent("event", when={"a": 2})
+    def both(env):
+        pass
+
+    second = make_router(both).explain("event").candidates[1]
+    assert second.reason == "exact match event when a is 2; fewer conditions than the one above"
+
+
 @pytest.mark.parametrize("strategy", ["direct", "fallback", "broadcast", "gather", "parallel"])
 def test_a_failed_condition_is_no_candidate_under_any_strategy(make_router, strategy):
     router = make_router(named("bugs", {"label": "bug"}), named("rest", intent="*"))
