@@ -52,6 +52,13 @@ def test_try_shows_the_scores_the_nearest_examples_and_the_threshold(text):
     assert text("try", "where is my parcel", "--threshold", "0.99")[0] == 1
 
 
+def test_try_reads_its_text_the_same_under_an_ascii_locale(text, tmp_path):
+    (tmp_path / "said.csv").write_bytes(CSV.encode())
+    undecoded = "café".encode().decode("ascii", "surrogateescape")
+    options = "--examples", "said.csv", "--json"
+    assert text("try", undecoded, *options) == text("try", "café", *options)
+
+
 def test_an_option_chooses_the_model(text, model):
     words = "try", "locked out, credentials rejected", "--json"
     assert json.loads(text(*words, "--model", model)[1])["intent"] == "account.password"

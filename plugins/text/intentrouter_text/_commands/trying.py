@@ -20,7 +20,9 @@ def try_text(
 
     Nothing runs. Exits with 1 if the text would be refused.
     """
-    text, classifier = " ".join(words), chosen_classifier(get_router, **options)
+    # Under an ASCII locale, an argument's UTF-8 bytes arrive undecoded.
+    text = " ".join(words).encode(errors="surrogateescape").decode(errors="replace")
+    classifier = chosen_classifier(get_router, **options)
     result, nearest = classifier.classify(text), classifier.nearest(text)
     if as_json:
         examples = [dict(zip(("text", "intent", "likeness"), row, strict=True)) for row in nearest]
