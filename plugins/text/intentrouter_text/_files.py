@@ -41,11 +41,14 @@ def parse_labelled(data: bytes, suffix: str) -> list[Labelled]:
     if len(data) > MAX_BYTES:
         raise TextError(f"It is larger than {MAX_BYTES >> 20} MiB. Use a sample of it.")
     try:
-        rows = list(read(data.decode(json.detect_encoding(data))))
+        content = data.decode(json.detect_encoding(data))
+        rows = list(read(content)) if content.strip() else []
     except UnicodeDecodeError:
         raise TextError("It is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None
     except RecursionError:
         raise TextError("It is nested too deeply.") from None
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
+        raise TextError(f"It is not valid {suffix[1:].upper()}. {printable(str(error))}.") from None
     except (TypeError, ValueError, csv.Error) as error:
         raise TextError(printable(str(error))) from None
     if not rows:
