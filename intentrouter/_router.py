@@ -159,7 +159,7 @@ class Router:
         elif type(self) is not Router:
             listener = passed_listener()
         services = EMPTY if services is None else _services(services)
-        return route(self._runtime, envelope, services, None, listener)
+        return route(self._runtime, envelope, services, listener=listener)
 
     def stream(
         self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None

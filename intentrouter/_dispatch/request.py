@@ -28,7 +28,7 @@ from .attempt import report_cut_off
 from .follow_ups import as_follow_up
 from .guards import refuse_emit
 from .restoring import restored_request
-from .strategies import follow
+from .strategies import run_plan
 from .wrappers import around_request
 
 
@@ -117,9 +117,9 @@ def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
         elif request.recorded is not None:  # a plugin has restored an earlier answer
             response = restored_request(request, request.recorded)
         elif hooks.route:
-            response = around_request(request, follow, plan)
+            response = around_request(request, run_plan, plan)
         else:
-            response = follow(request, plan)
+            response = run_plan(request, plan)
         response = request.with_abort(response)
         for hook in hooks.routed:
             observe((hook,), request_arguments(request, response))

@@ -25,7 +25,7 @@ from .waiting import Waiter
 DIRECT, FALLBACK, BROADCAST, GATHER, PARALLEL = RoutingStrategy
 
 
-def follow(request: Request, plan: Plan) -> AgentResponse:
+def run_plan(request: Request, plan: Plan) -> AgentResponse:
     if plan.is_concurrent:
         return _all_at_once(request, plan)
     return _in_turn(request, plan)
