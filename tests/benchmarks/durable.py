@@ -44,10 +44,11 @@ def ask(env, context):
 
 def ours(cleanup, path):
     """A function that sends an intent under a new key."""
-    plugins, keys = [Durable(path, synchronous="normal")], itertools.count()
+    plugins = [Durable(path, synchronous="normal")]
+    run, keys = os.urandom(4).hex(), itertools.count()
     router = cleanup.enter_context(Router([order, add, ask], plugins=plugins, strict=True))
     return lambda intent: router.send(
-        intent, {"n": 0}, headers={"Idempotency-Key": str(next(keys))}
+        intent, {"n": 0}, headers={"Idempotency-Key": f"{run}-{next(keys)}"}
     )
 
 
@@ -147,9 +148,10 @@ def main():
         del os.environ[name]  # any of them could switch on tracing to a vendor's service
     with TemporaryDirectory() as name, ExitStack() as cleanup:
         folder = Path(name)
-        small, large = ours(cleanup, folder / "small.db"), ours(cleanup, folder / "large.db")
-        large("order")
+        with ExitStack() as filling:
+            ours(filling, folder / "large.db")("order")
         store_copies(folder / "large.db")
+        small, large = ours(cleanup, folder / "small.db"), ours(cleanup, folder / "large.db")
         threads, held = leave_waiting(large)
         cases = {
             "ours": lambda: small("order").payload == STEPS,
