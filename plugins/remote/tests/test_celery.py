@@ -12,7 +12,7 @@ import remote_specimens as specimens
 from celery import Celery
 from remote_rigs import CeleryRig, Redis, descriptors, eventually, free_port, lines, pid_in
 
-from intentrouter import ConfigError, IntentEnvelope, Router, RoutingOptions
+from intentrouter import ConfigError, IntentEnvelope, Listener, Router, RoutingOptions
 from intentrouter_remote import celery_agents, serve_celery
 
 DOER = [specimens.doer.definition]
@@ -188,6 +188,37 @@ def test_a_call_that_a_busy_worker_has_fetched_goes_to_an_idle_one(redis_server,
 
     assert logs.count("] received") > 7
     assert (len(lines(runs)), str(busy) in lines(runs)) == (6, False)
+
+
+def test_the_turn_of_a_call_that_has_gone_is_given_to_the_newest(redis_server, store, tmp_path):
+    rig = CeleryRig(tmp_path, redis_server, "turns", "--concurrency=1", "--prefetch-multiplier=1")
+    busy, older, newest = (tmp_path / name for name in ("busy", "older", "newest"))
+
+    def queued():
+        headers = [json.loads(each)["headers"] for each in store.lrange("turns", 0, -1)]
+        return sum(each["id"] == each["intentrouter"]["ticket"] for each in headers)
+
+    with rig, Router(rig.connect(definitions=DOER)) as router, ThreadPoolExecutor(3) as threads:
+        calls = [threads.submit(router.send, "do.hold", str(busy))]
+        pid_in(busy)
+        leaver = Listener()
+        gone = threads.submit(router.route, IntentEnvelope.create("do.echo"), listener=leaver)
+        eventually(lambda: store.llen("turns") and not queued())  # fetched, and so posted again
+        leaver.cancel()
+        assert not gone.result().ok
+        for count, mark in enumerate([older, newest], 1):
+            calls.append(threads.submit(router.send, "do.hold", str(mark)))
+            eventually(lambda count=count: queued() == count)
+        busy.unlink()
+        first = eventually(lambda: [mark for mark in (older, newest) if lines(mark)])
+        for mark in (*first, *{older, newest}.difference(first)):
+            pid_in(mark)
+            mark.unlink()
+
+    assert first == [newest]
+    assert all(call.result().ok for call in calls)
+    assert not older.exists()  # a second run would have written it again
+    assert not newest.exists()
 
 
 def test_calls_during_an_outage_leave_no_descriptor_to_the_cycle_collector():

@@ -15,7 +15,16 @@ from .._events import is_event
 from .._proxy import Cancelled, OutOfTime, TransportError
 from .._spares import Spares
 from .broker import BROKER_ERRORS, Brokers, cause_of, lasting_fault
-from .mailbox import LIST_AGENTS, MISCONFIGURED, OVERLOADED, Mailbox, Stage, look_seconds
+from .mailbox import (
+    LIST_AGENTS,
+    LONGEST_LOOK,
+    MISCONFIGURED,
+    OVERLOADED,
+    Mailbox,
+    Place,
+    Stage,
+    look_seconds,
+)
 
 _SECONDS_TO_LEAVE_A_BACKLOG = 2
 
@@ -75,12 +84,15 @@ class CeleryPeer:
 
     def _await(self, mailbox: Mailbox, ticket: str, call: Call) -> bytes | TransportError:
         began, taken, fetched, cancelled = monotonic(), False, False, False
+        place = Place.QUEUE
         last_start = call.due - call.notice
         # Workers that had to refuse each call of a backlog would have no time to run any.
         last_in_backlog = call.due - min(call.allowed / 2, _SECONDS_TO_LEAVE_A_BACKLOG)
         while True:
             now = monotonic()
-            next_look = min(now + look_seconds(now - began), call.expires if taken else last_start)
+            # The looks of a backlog's many callers would leave the host no time for the replies.
+            pause = LONGEST_LOOK if place is Place.BACKLOG else look_seconds(now - began)
+            next_look = min(now + pause, call.expires if taken else last_start)
             if reply := _collect(mailbox, ticket, call, next_look):
                 return reply
             if not cancelled and call.is_cancelled():
@@ -96,15 +108,15 @@ class CeleryPeer:
                 return OutOfTime(f"{self.label} did not reply in time", may_have_run=True)
             if taken:
                 continue
-            parked = mailbox.is_parked(ticket, self._queue)
-            fetched |= parked
+            place = mailbox.place(ticket, self._queue)
+            fetched |= place is Place.PARKED
             now = monotonic()
             gives_up = now >= last_start or (
                 now >= last_in_backlog and mailbox.leave_backlog(ticket, self._queue)
             )
             if gives_up and mailbox.withdraw(ticket):
                 return self._not_taken(fetched)
-            if parked:
+            if place is Place.PARKED:
                 mailbox.post(ticket, self._queue, call, again=True)
 
     def _not_taken(self, fetched: bool) -> OutOfTime:

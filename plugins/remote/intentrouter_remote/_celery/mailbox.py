@@ -16,6 +16,7 @@ A busy worker fetches messages ahead and sits on them. The host then posts the m
 an idle one, which the ticket makes safe, and the app's own tasks are fetched as they always were.
 """
 
+import json
 import uuid
 from enum import Enum, auto
 from time import monotonic
@@ -35,13 +36,15 @@ TERMS = "intentrouter"  # the message's header for what the envelope does not sa
 LIST_AGENTS = "agents"  # the one request that is no envelope
 MISCONFIGURED, OVERLOADED = "is misconfigured", "has too many calls"  # how a refusal may begin
 
+LONGEST_LOOK = 0.5
+
 _LINGER_SECONDS = 60  # how long a ticket or a reply outlasts a host that has died
 _BACKLOG, _MESSAGES_SEARCHED = 10, 50
 
 
 def look_seconds(waited: float) -> float:
     """How long either end lets pass before it looks at a call again."""
-    return min(max(waited / 4, 0.1), 0.5)
+    return min(max(waited / 4, 0.1), LONGEST_LOOK)
 
 
 class Stage(Enum):
@@ -49,6 +52,12 @@ class Stage(Enum):
     RUNNING = auto()
     ANSWERED = auto()
     LOST = auto()
+
+
+class Place(Enum):
+    QUEUE = auto()
+    BACKLOG = auto()  # a long queue, in which another message would be no faster
+    PARKED = auto()  # with a worker that has fetched it
 
 
 class Mailbox:
@@ -76,15 +85,19 @@ class Mailbox:
         self.has_issued = True
 
     def post(self, ticket: str, queue: str, call: Call, *, again: bool = False) -> None:
+        terms = {
+            "ticket": ticket,
+            "queue": queue,
+            "allowed": call.allowed,
+            "streamed": bool(call.on_event),
+        }
         self._app.send_task(
             TASK,
             args=(ticket,),
             task_id=str(uuid.uuid4()) if again else ticket,
             queue=queue,
             expires=call.left(),
-            headers={
-                TERMS: {"ticket": ticket, "allowed": call.allowed, "streamed": bool(call.on_event)}
-            },
+            headers={TERMS: terms},
             producer=self._producer,
             serializer="json",
             retry=False,
@@ -106,11 +119,12 @@ class Mailbox:
         found = {Stage.WAITING: waiting, Stage.RUNNING: running, Stage.ANSWERED: answered}
         return next(filter(found.get, found), Stage.LOST)
 
-    def is_parked(self, ticket: str, queue: str) -> bool:
-        """Has its message left the queue? Behind a backlog, another would be no faster."""
-        return not any(
-            length > _BACKLOG or self._find(ticket, lane) for lane, length in self._lanes(queue)
-        )
+    def place(self, ticket: str, queue: str) -> Place:
+        """Where a waiting call's message is. A backlog is not searched."""
+        lanes = self._lanes(queue)
+        if any(length > _BACKLOG for _, length in lanes):
+            return Place.BACKLOG
+        return Place.QUEUE if any(self._find(ticket, lane) for lane, _ in lanes) else Place.PARKED
 
     def leave_backlog(self, ticket: str, queue: str) -> bool:
         """Take its message out of a long queue. True if it was there."""
@@ -118,6 +132,17 @@ class Mailbox:
             if length > _BACKLOG and (message := self._find(ticket, lane)):
                 return bool(self._redis.lrem(lane, -1, message))
         return False
+
+    def take_newest(self, queue: str) -> dict[str, Any] | None:
+        """Take the latest call's message out of the queue, and give its terms."""
+        for lane, _ in self._lanes(queue):
+            for message in self._redis.lrange(lane, 0, _BACKLOG):
+                headers = json.loads(message)["headers"] if TASK.encode() in message else {}
+                terms: dict[str, Any] = headers.get(TERMS, {})
+                is_first_post = headers.get("task") == TASK and headers["id"] == terms.get("ticket")
+                if is_first_post and self._redis.lrem(lane, 1, message):
+                    return terms
+        return None
 
     def _lanes(self, queue: str) -> list[tuple[str, int]]:
         """The lists that hold the queue's messages, by priority, with their lengths."""

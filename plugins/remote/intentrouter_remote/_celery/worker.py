@@ -28,6 +28,7 @@ from .running import listening
 
 _START_SECONDS = 60
 _BROKER = "intentrouter_broker"
+_TOO_LATE = json.dumps(f"{OVERLOADED}: this one waited until it could no longer finish")
 
 _log = logging.getLogger("intentrouter")
 
@@ -49,7 +50,10 @@ class Worker:
         vars(self._app)["_serves_intentrouter"] = True
 
         def run(task: Any, ticket: str) -> None:
-            self._run(ticket, task.request.get(_BROKER), task.request.get(TERMS) or {})
+            broker, terms = task.request.get(_BROKER), task.request.get(TERMS) or {}
+            is_used, is_spare = self._run(ticket, broker, terms), task.request.id != ticket
+            if not is_used and not is_spare and "queue" in terms:  # a 1.0 host sends no terms
+                self._run_newest(terms["queue"], broker)
             self._last_ended = monotonic()
 
         self._app.task(
@@ -109,7 +113,18 @@ class Worker:
         fresh = Spares(lambda: Mailbox(self._app, self._brokers.connect(broker)))
         return self._mailboxes.setdefault(broker, fresh)
 
-    def _run(self, ticket: str, broker: str | None, terms: dict[str, Any]) -> None:
+    def _run_newest(self, queue: str, broker: str | None) -> None:
+        """Give the turn of a call that could not use it to the one with the most time left.
+
+        Under overload the next in line is hardly younger, and a worker would only ever refuse.
+        """
+        with self._mailboxes_at(broker).borrow() as mailbox:
+            terms = mailbox.take_newest(queue)
+        if terms:
+            self._run(terms["ticket"], broker, terms)
+
+    def _run(self, ticket: str, broker: str | None, terms: dict[str, Any]) -> bool:
+        """False if its turn is left unused, as the call had gone or had waited too long."""
         mailboxes = self._mailboxes_at(broker)
         with ExitStack() as stack:
             try:
@@ -117,17 +132,19 @@ class Worker:
             except BROKER_ERRORS as error:
                 if fault := lasting_fault(error):
                     self._refuse(ticket, broker, f"its broker {fault}")
-                    return
+                    return True
                 mailboxes.hang_up()  # Redis may have restarted since they were last used
                 mailbox = stack.enter_context(_attending(mailboxes, ticket))
             request, seconds = mailbox.claim(ticket)
-            if seconds > 0:
-                expires, streamed = monotonic() + seconds, bool(terms.get("streamed"))
-                listen = partial(
-                    listening, mailbox=mailbox, ticket=ticket, expires=expires, streamed=streamed
-                )
-                reply = self._answer(request, expires, terms.get("allowed", seconds), listen)
-                mailbox.reply(ticket, reply, expires)
+            if seconds <= 0:
+                return False
+            expires, streamed = monotonic() + seconds, bool(terms.get("streamed"))
+            listen = partial(
+                listening, mailbox=mailbox, ticket=ticket, expires=expires, streamed=streamed
+            )
+            reply = self._answer(request, expires, terms.get("allowed", seconds), listen)
+            mailbox.reply(ticket, reply, expires)
+            return reply != _TOO_LATE
 
     def _refuse(self, ticket: str, broker: str | None, fault: str) -> None:
         _log.error("This worker cannot serve agents: %s.", fault)
@@ -159,7 +176,7 @@ class Worker:
         kind = serving.kind_of(envelope)
         waited_for_us = self._last_ended > monotonic() - (allowed - left)
         if waited_for_us and left < self._pace.needed(kind, allowed):
-            return json.dumps(f"{OVERLOADED}: this one waited until it could no longer finish")
+            return _TOO_LATE
         with self._pace.timing(kind), listen(router) as listener:
             return serving.Received(router, envelope).answer(listener)
 
