@@ -259,6 +259,16 @@ def test_https_to_a_server_that_answers_in_plain_http_is_an_error_at_start_up():
             assert "does not speak TLS" in str(start.exception())
 
 
+def test_an_https_url_for_serve_is_told_from_an_outage(http_rig):
+    url = http_rig.url.replace("http", "https")
+
+    with Router(http_agents(url, definitions=[specimens.doer.definition])) as host:
+        error = host.send("do.echo").error
+
+    assert "does not speak TLS" in error.message
+    assert (error.retryable, error.details) == (False, {"may_have_run": False})
+
+
 def test_check_lists_a_peer_that_answers_wrongly_until_it_is_mended(router):
     with listening(replying("404 Not Found")) as server:
         given = http_agents(server.url, definitions=[specimens.doer.definition], prefix="a-")

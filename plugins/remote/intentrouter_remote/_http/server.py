@@ -28,6 +28,7 @@ _FAREWELL = (
     "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Type: application/json\r\n"
     f"Content-Length: {len(_CLOSING)}\r\n\r\n{_CLOSING}"
 ).encode()
+_TLS_HANDSHAKE = b"\x16\x03"
 
 
 class _JsonErrorTask(ErrorTask):
@@ -71,6 +72,12 @@ class _Channel(HTTPChannel):
         self._tell_hang_up = callback
         if not self.connected:
             callback()
+
+    def received(self, data: bytes) -> bool:
+        """Left waiting for the end of a header, an https:// client would see an outage."""
+        if self.request is None and data.startswith(_TLS_HANDSHAKE):
+            data = b"?\r\n\r\n"  # which waitress answers with a 400, in plain text
+        return super().received(data)
 
     def handle_close(self) -> None:
         super().handle_close()
