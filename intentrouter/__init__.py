@@ -1,4 +1,4 @@
-"""A small, synchronous intent router for applications with many agents."""
+"""A synchronous intent router for applications with many agents."""
 
 from ._agents.adapters import AgentProtocol, agent
 from ._agents.base import BaseAgent

@@ -1,0 +1,94 @@
+"""An agent for each LLM provider. Retries, the breaker and the budget are in the config."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import openai
+
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    Capability,
+    ErrorInfo,
+    IntentEnvelope,
+    ShutdownReason,
+    TokenUsage,
+    agent,
+    aio,
+)
+
+from .settings import ProviderSettings, secret
+
+_INSTRUCTIONS = (
+    "You answer the customers of a shop for tea and coffee ware, briefly. You cannot see or change "
+    "orders, and you promise nothing. For an order's status or a refund, ask for its number."
+)
+
+
+def chain(providers: Sequence[ProviderSettings]) -> list[Any]:
+    return [Provider(each, rank) for rank, each in enumerate(providers)] or [no_provider]
+
+
+@agent("llm.chat")
+def no_provider(env: IntentEnvelope[str]) -> ErrorInfo:
+    """Says that no provider is configured."""
+    return ErrorInfo("NO_PROVIDER", "Add a [[plugins.helpdesk.providers]] table to the config.")
+
+
+class Provider(aio.BaseAgent):
+    def __init__(self, settings: ProviderSettings, rank: int) -> None:
+        chat = Capability("llm.chat", input=str)
+        self.definition = AgentDefinition(settings.name, [chat], node_priority=rank)
+        self._settings = settings
+
+    async def on_start(self) -> None:
+        # With no key at all, the SDK would send OPENAI_API_KEY to whoever this is. And its own
+        # retries would hide failures from the breaker.
+        key = secret(self._settings.key_env) if self._settings.key_env else "none"
+        url = str(self._settings.url)
+        self._client = openai.AsyncOpenAI(base_url=url, api_key=key, max_retries=0)
+
+    async def on_stop(self, reason: ShutdownReason) -> None:
+        await self._client.close()
+
+    async def handle_intent(self, env: IntentEnvelope[str]) -> AgentResponse:
+        try:
+            return AgentResponse.success(await self._write(env.payload))
+        except openai.RateLimitError as error:
+            asked = error.response.headers.get("retry-after", "")
+            wait = int(asked) if asked.isdecimal() else 1
+            failure = self.error("Throttled.", code="THROTTLED", retry_after=wait)
+        except (openai.InternalServerError, openai.APIConnectionError, EOFError):
+            failure = self.error("The provider is down.", code="PROVIDER_DOWN", retryable=True)
+        except openai.BadRequestError:  # as an exception, it would count against the provider
+            failure = self.error("The provider refused the request.", code="BAD_REQUEST")
+        return AgentResponse.failure(failure)
+
+    async def _write(self, question: str) -> str:
+        stream = await self._client.chat.completions.create(
+            model=self._settings.model,
+            messages=[
+                {"role": "system", "content": _INSTRUCTIONS},
+                {"role": "user", "content": question},
+            ],
+            stream=True,
+            stream_options={"include_usage": True},
+        )
+        answer, finished, usage = "", False, None
+        try:
+            async for chunk in stream:
+                usage = chunk.usage or usage
+                for choice in chunk.choices:
+                    finished = finished or choice.finish_reason is not None
+                    if choice.delta.content:
+                        answer += choice.delta.content
+                        await self.context.publish(choice.delta.content)
+        finally:
+            # The count comes last. Without an estimate, hanging up early would dodge the budget.
+            sent = usage.prompt_tokens if usage else len(_INSTRUCTIONS + question) // 4
+            received = usage.completion_tokens if usage else len(answer) // 4
+            self.context.add_usage(TokenUsage(input_tokens=sent, output_tokens=received))
+            await stream.close()
+        if not (finished and answer):
+            raise EOFError("The stream ended before the answer did.")
+        return answer
