@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from durable_desk import make_router, payments
-from durable_kit import KEY, App, Script, code
+from durable_kit import KEY, App, Gate, Script, code
 from durable_stores import eventually, sql, unused_port
 
 from intentrouter import IntentContext
@@ -178,6 +178,20 @@ def test_a_process_that_runs_requests_prunes_by_itself(start, store):
 
     eventually(lambda: len(sql(store, "SELECT key FROM durable_requests")) == 2)
     assert app.send(key="recent").metadata.extra["replayed"]
+
+
+def test_leases_are_renewed_though_requests_are_kept_for_ever(start, store, meanwhile):
+    def lease_ends():
+        ends.update(sql(store, "SELECT lease_until FROM durable_requests"))
+        return len(ends)
+
+    gate, ends = Gate(), set()
+    meanwhile(start(Script("order", gate), keep_days=sys.maxsize, lease=3).send)
+    gate.wait()
+    try:
+        eventually(lambda: lease_ends() >= 3)  # the store is pruned between two renewals
+    finally:
+        gate.open()
 
 
 def test_an_idle_plugin_imports_no_driver():

@@ -14,6 +14,7 @@ from .database import Database, Execute
 from .records import Question, Status, Step, StoredAttempt, StoredRequest
 
 PRUNE_BATCH = 500
+_FOR_EVER = 1e6  # days; a larger whole number may not fit the database's integers
 
 _FINISHED = "status IN ('succeeded', 'failed', 'cancelled') AND NOT due"
 
@@ -165,7 +166,7 @@ class Store:
         """Delete up to `PRUNE_BATCH` requests that ended longer ago, and count them."""
         ended = f"{_FINISHED} AND updated_at <= ? AND lease_until <= clock()"
         with self.database.transaction() as execute:
-            [(before,)] = execute("SELECT clock() - ?", [keep_days * 86400])
+            [(before,)] = execute("SELECT clock() - ?", [min(keep_days, _FOR_EVER) * 86400])
             # PostgreSQL checks the outer condition again on a row that a resend has just claimed.
             deleted = execute(
                 f"""DELETE FROM durable_requests WHERE {ended} AND id IN (
