@@ -308,3 +308,26 @@ def test_a_step_that_was_abandoned_far_below_a_timeout_is_not_taken_for_failed(s
 
     assert settled(start(Script("order", emits("middle")), middle, pay)).payload == [["late"]]
     assert pay.calls == 1
+
+
+@pytest.mark.parametrize("outage", [ConnectionError, "DOWN"])
+@pytest.mark.parametrize("first", [CutOff, "AGENT_TIMEOUT"])
+def test_an_outage_does_not_end_the_doubt_about_an_earlier_try(start, first, outage):
+    card, invoice = Script("card", "DOWN", "by card"), Script("invoice", first, outage, "invoiced")
+    app = start(Script("order", card_or_invoice), card, invoice, Script("ship", "sent"))
+    app.send_and_be_cut_off() if first is CutOff else app.send()
+
+    assert not app.send().ok
+    assert (app.send().payload, card.calls) == (["invoiced", "sent"], 1)
+
+
+def test_a_late_outage_does_not_end_the_doubt_about_an_earlier_try(start):
+    gate = Gate(AgentResponse.failure(ErrorInfo("DOWN", "No.", retryable=True)))
+    order, card = Script("order", card_or_invoice), Script("card", "DOWN", "by card")
+    start(order, card, Script("invoice", CutOff)).send_and_be_cut_off()
+    start(order, card, Script("invoice", gate, timeout=0.2)).send()
+    gate.wait()
+    gate.open()
+
+    app = start(order, card, Script("invoice", "invoiced"), Script("ship", "sent"))
+    assert settled(app).payload == ["invoiced", "sent"]

@@ -27,6 +27,7 @@ class LiveAttempt:
         self.record = known or StoredAttempt(id, step.record.id, agent, history.tick())
         self.lost_a_follow_up = False
         self._was_cut_off = known is not None and known.state is State.STARTED
+        self._was_in_doubt = self._was_cut_off or self.record.in_doubt
         self._started = False
 
     def admit(self, attempt: Attempt) -> ErrorInfo | None:
@@ -74,8 +75,7 @@ class LiveAttempt:
         elif run.router.closed:  # which may be all that is wrong
             run.stop(errors.closing(error), recover=True)
         elif not attempt.request.aborted:
-            unresolved = self.record.in_doubt and not _has_run(attempt, error)
-            self._commit(State.FAILED, response, in_doubt=unresolved or _may_have_run(error))
+            self._commit(State.FAILED, response, in_doubt=self._leaves_doubt(attempt, error))
         run.attempt_over(self.record.id)
 
     def end_late(self, attempt: Attempt, response: AgentResponse) -> None:
@@ -87,7 +87,7 @@ class LiveAttempt:
             if error is None and self.emitter.skipped() is None:
                 record.late_answer = self.step.dump(self.step.as_restored(response))
             elif error is not None and attempt.ran and record.state is State.FAILED:
-                record.in_doubt = _may_have_run(error) or error.code in errors.UNFINISHED
+                record.in_doubt = self._leaves_doubt(attempt, error)
             run.history.save(record)
             run.commit()
         run.attempt_over(record.id)
@@ -120,6 +120,12 @@ class LiveAttempt:
 
     def _was_told_to_stop(self, attempt: Attempt) -> bool:
         return attempt.saw_stopping or self.lost_a_follow_up
+
+    def _leaves_doubt(self, attempt: Attempt, error: ErrorInfo) -> bool:
+        """May the work be done, in spite of this failure, by this try or an earlier one?"""
+        # An outage says nothing about an earlier try. Only the agent's own plain no does.
+        is_outage = error.retryable or "raised" in error.details or not _has_run(attempt, error)
+        return _may_have_run(error) or (self._was_in_doubt and is_outage)
 
     def _leave_unfinished(self, attempt: Attempt, error: ErrorInfo | None) -> None:
         """Its answer may be for half of the work, so no emitter may build on it."""
@@ -156,4 +162,5 @@ def _has_run(attempt: Attempt, error: ErrorInfo) -> bool:
 
 
 def _may_have_run(error: ErrorInfo) -> bool:
-    return bool(error.details.get("may_have_run", error.code is ErrorCode.AGENT_TIMEOUT))
+    is_open = error.code is ErrorCode.AGENT_TIMEOUT or error.code in errors.UNFINISHED
+    return bool(error.details.get("may_have_run", is_open))
