@@ -319,3 +319,19 @@ def test_a_broadcasts_success_that_no_longer_fits_its_output_type_diverges(start
     app = start(Script("tell", "told", name="a", output=Receipt), b)
 
     assert code(app.send("tell", strategy="broadcast")) == "REQUEST_DIVERGED"
+
+
+@pytest.mark.parametrize("strategy", ["broadcast", "gather"])
+def test_a_broadcast_that_is_tried_again_answers_in_its_first_order(start, strategy):
+    app = start(Script("quote", "DOWN", 10, name="a"), Script("quote", 99, name="b"))
+    app.send("quote", strategy=strategy)
+    response = app.send("quote", strategy=strategy)
+
+    assert (response.payload, [each.payload for each in response.attempts]) == (10, [10, 99])
+
+
+def test_a_broadcast_goes_on_without_an_agent_that_did_nothing_and_is_gone(start):
+    b = Script("quote", 99, name="b")
+    start(Script("quote", "DOWN", name="a"), b).send("quote", strategy="broadcast")
+
+    assert (start(b).send("quote", strategy="broadcast").payload, b.calls) == (99, 1)

@@ -55,6 +55,10 @@ class History:
             or any(map(self.has_effect, self.steps_of(record)))
         )
 
+    def binds(self, attempt: StoredAttempt) -> bool:
+        """Must its step get back to it, even if its agent is gone? Else it only keeps a place."""
+        return attempt.state is not State.REOPENED or self.has_effect(attempt)
+
     def reopen_step(self, step: Step) -> None:
         """Forget a step's failure, so that its failed attempts run again."""
         step.answer = step.error = step.ended = None
@@ -63,8 +67,10 @@ class History:
         if step.strategy == "fallback":  # it must not go back behind work that has been done
             with_effect = [at for at, each in enumerate(attempts) if self.has_effect(each)]
             attempts = attempts[max(with_effect, default=0) :]
+        # A broadcast answers in the order of its attempts, so the failed ones keep their places.
+        keeps_order = step.strategy in ("broadcast", "gather") and self.has_effect(step)
         for attempt in attempts:
-            if not self.has_effect(attempt):
+            if not (keeps_order or self.has_effect(attempt)):
                 self._delete(attempt)
             elif attempt.state is State.FAILED:
                 self.reopen_attempt(attempt)

@@ -25,7 +25,8 @@ class LiveStep:
         self.owed: list[StoredAttempt] = []
         if record.answer is None:
             for attempt in run.history.attempts_at(record):
-                request.pin(attempt.agent)
+                if run.history.binds(attempt) or attempt.agent in run.router.agents:
+                    request.pin(attempt.agent)
                 if attempt.state in (State.STARTED, State.SUCCEEDED):
                     self.owed.append(attempt)
         elif recorded := run.load(record.answer):

@@ -60,7 +60,7 @@ class Step:
 class State(StrEnum):
     STARTED = "started"  # and not finished, so it must run again
     FAILED = "failed"
-    REOPENED = "reopened"  # its failure is forgotten, but it has work beneath it or is in doubt
+    REOPENED = "reopened"  # its failure is forgotten, but not its work, its doubt or its place
     SUCCEEDED = "succeeded"
 
 
