@@ -110,3 +110,20 @@ def test_a_set_in_a_payload_is_the_same_in_every_process(tmp_path):
         return subprocess.check_output(command, env=variables, text=True).split()
 
     assert [run("1"), run("2", "answer")] == [["REQUEST_WAITING"], ["REQUEST_WAITING", "True"]]
+
+
+def test_the_errors_of_a_gather_have_the_same_details_on_every_run(start):
+    def order(context):
+        attempts = context.emit_intent("pay", strategy="gather").attempts
+        seen.append([dict(each.error.details) for each in attempts])
+        context.emit_intent("human.ask")
+
+    def short(context):
+        return context.error("Too little.", code="SHORT", details={"by": (Decimal("1.50"),)})
+
+    seen = []
+    app = start(Script("order", order), *(Script("pay", short, name=name) for name in "ab"))
+    app.send()
+    app.answer(True)
+
+    assert seen == [[{"by": ["1.50"]}] * 2] * 2

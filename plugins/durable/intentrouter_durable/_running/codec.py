@@ -50,13 +50,14 @@ class Codec:
             return attrs.evolve(response, payload=None, error=errors.unstorable_answer(fault))
         return response if payload is response.payload else attrs.evolve(response, payload=payload)
 
-    def error_as_restored(self, error: ErrorInfo) -> ErrorInfo:
+    def error_as_restored(self, error: ErrorInfo, *, keep_exception: bool = False) -> ErrorInfo:
         """With JSON data for details, and no exception."""
+        cause = error.cause and self.error_as_restored(error.cause, keep_exception=keep_exception)
         return attrs.evolve(
             error,
             details=wire.to_dict(error.details, converter=self._converter),
-            cause=error.cause and self.error_as_restored(error.cause),
-            exception=None,
+            cause=cause,
+            exception=error.exception if keep_exception else None,
         )
 
     def dump(self, response: AgentResponse, outputs: Outputs) -> str:

@@ -134,7 +134,12 @@ class Hooks:
         live: LiveAttempt | None = attempt.state.get(LiveAttempt)
         if live is None:
             return (yield)
-        return live.step.as_restored((yield))
+        response, request = live.step.as_restored((yield)), attempt.request
+        if response.error is None or request.emitter is None or request.aborted:
+            return response
+        # Its emitter finds it in `attempts`. Logs and traces have yet to see the exception.
+        error = live.run.codec.error_as_restored(response.error, keep_exception=True)
+        return attrs.evolve(response, error=error)
 
     @hookimpl(specname="intentrouter_handle", trylast=True)
     def intentrouter_handle_question(self, attempt: Attempt) -> AgentResponse | None:
