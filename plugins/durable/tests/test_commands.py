@@ -178,6 +178,13 @@ def test_prune_frees_the_keys_of_what_ended_and_spares_what_is_unfinished(store)
         assert sql(store, f"SELECT * FROM durable_{table} {orphans}") == []
 
 
+@on_sqlite
+def test_a_watcher_refuses_an_interval_that_is_no_number():
+    result = durable("recover", "--watch", "--every", "nan")
+
+    assert (result.exit_code, "Give a number of seconds" in result.output) == (2, True)
+
+
 def test_two_watchers_recover_each_request_once(store):
     command = [*PROGRAM, "durable", "recover", "--watch", "--every", "0.05", *APP]
     for key in ("a", "b", "c", "later"):

@@ -59,6 +59,8 @@ def recover(get_router: GetRouter, watch: bool, every: float | None, as_json: bo
     """Resume what crashed, was cut off, or has been answered."""
     if every is not None and not watch:
         raise click.UsageError("--every says how often --watch looks. Give both, or neither.")
+    if every is not None and not every > 0:  # NaN passes click's range
+        raise click.BadParameter("Give a number of seconds.", param_hint="--every")
     durable, router = durable_of(get_router), get_router()
     if watch:  # so that a run under way releases its lease, and does not count as a crash
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
