@@ -7,17 +7,26 @@ from contextvars import ContextVar
 from typing import Any
 
 from ._runtime.listener import Listener
+from ._values import checks
 
 _passing: ContextVar[Listener | None] = ContextVar("intentrouter_listener", default=None)
 
 
-def taking_a_listener(route: Callable[..., Any]) -> Callable[..., Any]:
-    if "listener" in inspect.signature(route).parameters:
-        return route
+def takes_a_listener(route: Callable[..., Any]) -> bool:
+    """By its own signature, or by that of the function that it decorates."""
+    return any(
+        "listener" in inspect.signature(route, follow_wrapped=follow).parameters
+        for follow in (False, True)
+    )
+
+
+def with_a_listener(route: Callable[..., Any]) -> Callable[..., Any]:
+    """The same `route`, which keeps its `listener` aside for `Router.route` to take."""
 
     @functools.wraps(route)
     def pass_around(*args: Any, listener: Listener | None = None, **keywords: Any) -> Any:
-        token = _passing.set(listener or _passing.get())
+        checks.optional("listener", listener, Listener)
+        token = _passing.set(listener or _passing.get())  # an override above may have set it
         try:
             return route(*args, **keywords)
         finally:
@@ -26,7 +35,9 @@ def taking_a_listener(route: Callable[..., Any]) -> Callable[..., Any]:
     return pass_around
 
 
-def passed_listener() -> Listener | None:
+def take_passed_listener() -> Listener | None:
     """It is for the first request that the override routes, and not for any inside that."""
-    listener = _passing.get()
-    return listener if listener is not None and listener._request is None else None
+    if (listener := _passing.get()) is None:
+        return None
+    _passing.set(None)
+    return listener if listener._request is None else None  # a copy of the variables may have it

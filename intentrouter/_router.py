@@ -26,7 +26,7 @@ from ._matching.conditions import NO_PAYLOAD
 from ._matching.explain import Explanation, explain
 from ._matching.plans import Policies
 from ._matching.table import Table
-from ._overrides import passed_listener, taking_a_listener
+from ._overrides import take_passed_listener, takes_a_listener, with_a_listener
 from ._payloads import check_converter, default_converter
 from ._plugins.loading import PluginReport, Plugins
 from ._runtime.checkpoints import CheckpointStore
@@ -125,7 +125,8 @@ class Router:
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        cls.route = taking_a_listener(cls.route)  # type: ignore[method-assign]
+        if not takes_a_listener(cls.route):  # else the copy would hide a sibling class's `route`
+            cls.route = with_a_listener(cls.route)  # type: ignore[method-assign]
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
@@ -152,12 +153,12 @@ class Router:
                 f"route() takes an IntentEnvelope, not {type_name(envelope)}. "
                 "Build one with IntentEnvelope.create(), or call send(intent, payload)."
             )
-        if not self._registry.started and (failure := self._start_for_a_request()):
-            return Request(self._runtime, envelope, None, EMPTY).refuse(failure)
         if listener is not None:
             checks.instance("listener", listener, Listener)
-        elif type(self) is not Router:
-            listener = passed_listener()
+        elif type(self) is not Router:  # a subclass's `route` may lack that argument
+            listener = take_passed_listener()
+        if not self._registry.started and (failure := self._start_for_a_request()):
+            return Request(self._runtime, envelope, None, EMPTY).refuse(failure)
         services = EMPTY if services is None else _services(services)
         return route(self._runtime, envelope, services, listener=listener)
 
