@@ -3,14 +3,13 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any, Self
 
 from .._stream import GRACE, EventBuffer
 from .._values.errors import LifecycleError
 from .._values.event import Event
 from .._values.response import AgentResponse
-from ._loop import call_soon, settle
+from ._loop import call_soon
 
 
 class Stream:
@@ -20,6 +19,7 @@ class Stream:
         self._start = start
         self._buffer = EventBuffer()
         self._ended: asyncio.Future[Any] | None = None
+        self._news = asyncio.Event()  # it wakes every task that reads
 
     async def __aenter__(self) -> Self:
         if self._buffer.reader_thread is not None:
@@ -41,10 +41,10 @@ class Stream:
         if self._ended is None:
             raise LifecycleError("Enter the stream first: `async with router.stream(env) as s:`.")
         while (event := self._buffer.take()) is None:
-            news = asyncio.get_running_loop().create_future()
-            if not self._buffer.call_on_news(partial(_wake, news, threading.get_ident())):
+            self._news.clear()
+            if not self._buffer.call_on_news(self._wake_readers):
                 raise StopAsyncIteration
-            await news
+            await self._news.wait()
         return event
 
     def cancel(self) -> None:
@@ -56,9 +56,9 @@ class Stream:
         """The request's response, once the events have ended or the block has been left."""
         return self._buffer.response()
 
-
-def _wake(news: "asyncio.Future[None]", loop_thread: int) -> None:
-    if threading.get_ident() == loop_thread:  # an async agent, which needs no system call for it
-        settle(news, None)
-    else:
-        call_soon(news.get_loop(), settle, news, None)
+    def _wake_readers(self) -> None:
+        assert self._ended is not None
+        if threading.get_ident() == self._buffer.reader_thread:  # it needs no system call here
+            self._news.set()
+        else:
+            call_soon(self._ended.get_loop(), self._news.set)
