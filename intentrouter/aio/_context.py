@@ -83,9 +83,9 @@ class AgentContext(plain.AgentContext):
         if listener is None or not attempt.is_awaited:
             await asyncio.sleep(0)  # or a loop that only publishes could never be cancelled
             return
-        async with turn:
-            deliver = partial(listener._deliver, attempt, event)
-            await on_a_thread(self._registration.runtime, deliver)
+        await turn.acquire()
+        deliver = partial(listener._deliver, attempt, event)
+        (await start_on_a_thread(self._registration.runtime, deliver, turn)).unwrap()
 
 
 def current_context() -> AgentContext:

@@ -116,11 +116,14 @@ class Call:
 
 
 def start_on_a_thread(
-    runtime: Runtime, function: Callable[[], T], turn: asyncio.Semaphore | None = None
+    runtime: Runtime,
+    function: Callable[[], T],
+    turn: asyncio.Semaphore | asyncio.Lock | None = None,
 ) -> "asyncio.Future[Outcome[T]]":
     """Run blocking code off the loop, with this task's context variables.
 
-    `turn` is released when the thread is done, even if the future was cancelled before.
+    The caller holds `turn`. It is released when the thread is done, even if the future was
+    cancelled before.
     """
     loop, call = asyncio.get_running_loop(), current_call.get()
     future: asyncio.Future[Outcome[T]] = loop.create_future()
@@ -136,6 +139,8 @@ def start_on_a_thread(
         # The thread that waits for a lifecycle hook holds the router's locks, which this may need.
         call.lend_thread(lambda: done(work()))
     elif not runtime.waiting_threads.submit(None, work, done):
+        if turn is not None:
+            turn.release()
         raise RuntimeError("The system has no thread to give. Lower AsyncRouter's max_requests.")
     return future
 

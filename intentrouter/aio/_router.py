@@ -152,11 +152,7 @@ class AsyncRouter:
             turns, envelope = await self._wait_in_line(envelope)
         else:
             await turns.acquire()
-        try:
-            return start_on_a_thread(self._runtime, partial(run, envelope), turns)
-        except BaseException:
-            turns.release()
-            raise
+        return start_on_a_thread(self._runtime, partial(run, envelope), turns)
 
     async def _wait_in_line(
         self, envelope: IntentEnvelope

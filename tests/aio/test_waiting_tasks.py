@@ -1,4 +1,6 @@
 import asyncio
+import threading
+from contextlib import suppress
 
 from intentrouter import IntentEnvelope, Router, aio
 
@@ -25,3 +27,25 @@ async def test_tasks_that_share_a_stream_get_each_event_once_and_all_end():
         first, second = await asyncio.wait_for(readers, 20)
 
     assert sorted(first + second) == list(range(20))
+
+
+async def test_publishes_that_are_given_up_keep_their_order_and_take_one_thread():
+    tried, more_threads = asyncio.Event(), []
+
+    @aio.agent("go")
+    async def impatient(env, context):
+        before = threading.active_count()
+        for number in range(560):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0):
+                    await context.publish(number)
+        more_threads.append(threading.active_count() - before)
+        tried.set()
+        await context.publish("last")
+
+    async with aio.AsyncRouter(Router([impatient])) as router, router.stream(GO) as stream:
+        await tried.wait()
+        events = [event.data async for event in stream]
+
+    assert more_threads[0] <= 1
+    assert events == [*range(513), "last"]
