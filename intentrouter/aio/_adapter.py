@@ -14,10 +14,8 @@ from .._values.enums import ErrorCode, ShutdownReason
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, LifecycleError
 from .._values.response import AgentResponse
-from ._crossing import Call
+from ._crossing import TIME_TO_UNWIND, Call
 from ._loop import Loop, loop_of
-
-_GRACE = 0.1  # seconds for a cancelled coroutine to unwind, so that its usage is in the tree
 
 # What agents held on a loop that is gone. In a forked child, finalizing it would close
 # connections and unregister files that the parent still uses.
@@ -94,7 +92,7 @@ class Adapter(BaseAgent):
         if call.outcome is None:
             if not call.cancelled:
                 attempt.abandon(attempt.timeout_error())
-            call.let_unwind(_GRACE)
+            call.let_unwind(TIME_TO_UNWIND)
         attempt.forget_on_cancel(call.cancel)  # or the two would be a cycle, with the payload in it
         outcome, why = call.outcome, attempt.request.aborted or NOT_AWAITED
         attempt.saw_stopping |= outcome is None or call.saw_cancel

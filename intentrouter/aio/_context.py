@@ -20,7 +20,7 @@ from .._values.event import Event
 from .._values.intents import IntentRef
 from .._values.request import routing_options
 from .._values.response import AgentResponse
-from ._crossing import current_call, on_a_thread, start_on_a_thread
+from ._crossing import TIME_TO_UNWIND, current_call, on_a_thread, start_on_a_thread
 
 
 class AgentContext(plain.AgentContext):
@@ -113,8 +113,8 @@ async def follow_up(attempt: Attempt, route: Callable[[Listener], AgentResponse]
     try:
         return (await asyncio.shield(ended)).unwrap()
     except asyncio.CancelledError:
-        if attempt.request.aborted:
-            await ended  # it is ending too, and what it has done should stay in the tree
+        if attempt.request.aborted:  # the follow-up is ending too, unless it hangs
+            await asyncio.wait([ended], timeout=TIME_TO_UNWIND)
         else:
             listener.cancel()
         raise

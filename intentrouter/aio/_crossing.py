@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 # Seconds at a stretch. A Ctrl-C that lands on another thread is raised only when this one wakes.
 _LONGEST_WAIT = 0.5
+TIME_TO_UNWIND = 0.1  # seconds for cancelled work to end, so that its usage is in the tree
 
 current_call: "ContextVar[Call | None]" = ContextVar("intentrouter_call", default=None)
 

@@ -2,7 +2,7 @@ import asyncio
 import threading
 from contextlib import suppress
 
-from intentrouter import IntentEnvelope, Router, aio
+from intentrouter import IntentEnvelope, Router, agent, aio
 
 GO = IntentEnvelope.create("go")
 
@@ -49,3 +49,27 @@ async def test_publishes_that_are_given_up_keep_their_order_and_take_one_thread(
 
     assert more_threads[0] <= 1
     assert events == [*range(513), "last"]
+
+
+async def test_an_aborted_coroutine_cleans_up_while_its_follow_up_hangs():
+    released, cleaned_up = threading.Event(), asyncio.Event()
+
+    @agent("hang")
+    def hang(env, context):
+        context.publish("hanging")
+        released.wait(60)
+
+    @aio.agent("go")
+    async def emitter(env, context):
+        try:
+            await context.emit_intent("hang")
+        finally:
+            cleaned_up.set()
+
+    async with aio.AsyncRouter(Router([emitter, hang])) as router:
+        async with router.stream(GO) as stream:
+            await anext(stream)
+        try:
+            await asyncio.wait_for(cleaned_up.wait(), 20)
+        finally:
+            released.set()
