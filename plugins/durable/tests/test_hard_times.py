@@ -9,9 +9,10 @@ import time
 
 import pytest
 from durable_kit import KEY, SUPPORT, Gate, Script, code, emits, exit_code, forked
-from durable_stores import eventually, let_leases_end, sql
+from durable_stores import PATIENCE, eventually, let_leases_end, sql
 
 from intentrouter import agent
+from intentrouter_durable._storage.lease import Lease
 
 # DURABLE_TREES=20 tries that many more seeds on each store, with every kind of node.
 MORE_TREES = [
@@ -219,3 +220,25 @@ def test_a_damaged_answer_stops_the_request_instead_of_running_its_step_again(st
     sql(store, "UPDATE durable_steps SET answer = '{' WHERE intent = 'pay'")
 
     assert (code(app.answer(True)), pay.calls) == ("STORE_ERROR", 1)
+
+
+def test_a_renewal_that_meets_the_end_of_a_run_does_not_spoil_its_answer(start, monkeypatch):
+    def late_renew(lease):
+        renewing.set()
+        assert released.wait(PATIENCE)
+        renew(lease)
+
+    def slow_end(lease, *arguments, **options):
+        end(lease, *arguments, **options)
+        released.set()
+        time.sleep(0.3)  # in which the renewal finds the lease gone
+
+    def order(context):
+        assert renewing.wait(PATIENCE)
+        return "paid"
+
+    renewing, released, renew, end = threading.Event(), threading.Event(), Lease.renew, Lease.end
+    monkeypatch.setattr(Lease, "renew", late_renew)
+    monkeypatch.setattr(Lease, "end", slow_end)
+
+    assert start(Script("order", order), lease=3).send().payload == "paid"

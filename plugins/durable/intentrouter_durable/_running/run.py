@@ -53,7 +53,8 @@ class Run:
         try:
             self.lease.renew()
         except LeaseLost as lost:
-            self._lose(lost)
+            with self.lock:  # if `end` has just released it, the answer stands
+                self._lose(lost)
         except StoreError as error:  # there are more tries before the lease ends
             log.warning("A lease was not renewed. %s", error)
 
