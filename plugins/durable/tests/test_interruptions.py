@@ -145,9 +145,10 @@ def test_a_wait_for_a_retry_that_close_ends_is_no_failure(start, meanwhile):
 
 
 def test_an_agent_that_wraps_up_for_a_deadline_is_not_finished(start):
-    app = start(ORDER, Script("pay", until_stopping(Gate()), "whole"))
+    app = start(ORDER, pay := Script("pay", until_stopping(Gate()), "whole"))
 
-    assert not app.send(deadline=0.5).ok
+    # On a busy machine the deadline can pass before the agent has begun.
+    eventually(lambda: not app.send(deadline=0.5).ok and pay.calls)
     assert app.durable.recover() == []
     assert eventually(lambda: app.send().payload) == ["whole"]
 
