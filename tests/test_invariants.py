@@ -1,29 +1,33 @@
-"""Random registries, requests, lifecycle calls and faults, against a small reference model."""
+"""Random registries, requests, lifecycle calls and faults, against a small reference model.
+
+`Machine` needs the core alone. `MachineWithPlugins` adds retries, breakers and durable keys.
+"""
 
 from collections import Counter
 from contextlib import suppress
-from typing import NamedTuple
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-
-from intentrouter import (
-    AgentDefinition,
-    AgentResponse,
-    BaseAgent,
-    ErrorInfo,
-    LifecycleError,
-    Router,
-    RoutingOptions,
-    TokenUsage,
-    UnrecoverableError,
-    hookimpl,
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
 )
 
-MAX_DEPTH, MAX_HOPS = 3, 12
-INTENTS = ["a.x", "a.y", "a.b.z", "c"]
-PATTERNS = [*INTENTS, "a.b.*", "a.*", "*"]  # of those that match an intent, the earlier is closer
+from intentrouter import IntentEnvelope, LifecycleError, Listener, Router, RoutingOptions
+
+from .invariants import draws, plugin_promises, promises
+from .invariants.draws import MAX_DEPTH, MAX_HOPS, Order, expected_candidates
+from .invariants.puppets import puppet
+from .invariants.saboteur import FAULTS, Saboteur
+from .invariants.witness import Run, Witness, eventually
+
 DIAGRAM = {
     "initializing": {"ready", "failed", "terminating"},
     "ready": {"processing", "suspended", "terminating"},
@@ -32,170 +36,36 @@ DIAGRAM = {
     "suspended": {"ready", "failed", "terminating"},
     "terminating": {"terminated"},
 }
-
-# PARALLEL leaves calls running behind the response, so it has a rule of its own.
-requests = st.tuples(
-    st.sampled_from(INTENTS), st.sampled_from(["direct", "fallback", "broadcast", "gather"])
-)
-
-
-class Spec(NamedTuple):
-    name: str
-    pattern: str
-    priority: int
-    remote: bool
-    timeout: float | None
-    emits: list
-    outcome: str
-    broken_hook: str | None
-
-
-specs = st.builds(
-    Spec,
-    name=st.sampled_from("pqrstuvw"),
-    pattern=st.sampled_from(PATTERNS),
-    priority=st.integers(0, 1),
-    remote=st.booleans(),
-    timeout=st.sampled_from([None, None, 600]),
-    emits=st.lists(requests, max_size=2),
-    outcome=st.sampled_from(["ok", "ok", "ok", "soft", "final", "raise", "junk", "unwrap", "die"]),
-    broken_hook=st.sampled_from([None] * 8 + ["start", "pause", "resume", "error", "stop"]),
-)
-
-
-def expected_candidates(registered, intent, strategy):
-    def serves(spec):
-        return spec.pattern == intent or (
-            spec.pattern.endswith("*") and intent.startswith(spec.pattern[:-1])
-        )
-
-    ranked = sorted(
-        filter(serves, registered),
-        key=lambda spec: (PATTERNS.index(spec.pattern), spec.remote, spec.priority, spec.name),
-    )
-    if strategy != "fallback":
-        ranked = [spec for spec in ranked if spec.pattern != "*"] or ranked
-    return [spec.name for spec in ranked]
-
-
-class Puppet(BaseAgent):
-    def __init__(self, spec, calls):
-        self.spec, self.calls, self.hooks = spec, calls, Counter()
-        self.definition = AgentDefinition(
-            spec.name,
-            [spec.pattern],
-            node_priority=spec.priority,
-            node_id="far" if spec.remote else None,
-            timeout=spec.timeout,
-        )
-
-    def handle_intent(self, env):
-        self.calls.append(
-            (env.metadata.request_id, self.spec.name, env.routing_metadata.call_chain)
-        )
-        answers = [self.emit_intent(intent, strategy=how) for intent, how in self.spec.emits]
-        match self.spec.outcome:
-            case "soft" | "final":
-                return AgentResponse.failure(self.error("no", final=self.spec.outcome == "final"))
-            case "raise":
-                raise ValueError
-            case "die":
-                raise UnrecoverableError
-            case "junk":
-                return None
-            case "unwrap":
-                answers = [answer.unwrap() for answer in answers]
-        return AgentResponse.success(usage=TokenUsage(input_tokens=1))
-
-    def hook(self, name):
-        self.hooks[name] += 1
-        if self.spec.broken_hook == name:
-            raise OSError
-
-    def on_start(self):
-        self.hook("start")
-
-    def on_pause(self):
-        self.hook("pause")
-
-    def on_resume(self, state):
-        self.hook("resume")
-
-    def on_error(self, error, env):
-        self.hook("error")
-
-    def on_stop(self, reason):
-        self.hook("stop")
-
-
-class Saboteur:
-    def __init__(self):
-        self.fault, self.moves = None, []
-
-    def strike(self, where, envelope):
-        if self.fault == (where, envelope.intent):
-            raise RuntimeError
-
-    @hookimpl
-    def intentrouter_admit(self, envelope):
-        self.strike("admit", envelope)
-        return (
-            ErrorInfo("UNAUTHORIZED", "no") if self.fault == ("refuse", envelope.intent) else None
-        )
-
-    @hookimpl(wrapper=True)
-    def intentrouter_route(self, envelope):
-        self.strike("before route", envelope)
-        response = yield
-        self.strike("after route", envelope)
-        return response
-
-    @hookimpl(wrapper=True)
-    def intentrouter_handle(self, envelope):
-        self.strike("before handle", envelope)
-        response = yield
-        self.strike("after handle", envelope)
-        return response
-
-    @hookimpl
-    def intentrouter_routed(self, envelope):
-        self.strike("routed", envelope)
-
-    @hookimpl
-    def intentrouter_state_changed(self, old, new):
-        self.moves.append((old, new))
-        raise RuntimeError
-
-
-FAULTS = [
-    "admit",
-    "refuse",
-    "before route",
-    "after route",
-    "before handle",
-    "after handle",
-    "routed",
-]
+RESTING = {"initializing", "ready", "suspended", "failed"}
 
 
 class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
+        self.saboteur, self.witness = Saboteur(), Witness()
         self.router = Router(max_depth=MAX_DEPTH, max_hops=MAX_HOPS)
-        self.saboteur = Saboteur()
-        self.registered, self.puppets, self.calls = {}, [], []
+        self.registered, self.puppets = {}, []
 
-    @rule(batch=st.lists(specs, min_size=1, max_size=4))
+    @initialize(batch=st.lists(draws.specs, min_size=2, max_size=5))
+    def begin(self, batch):
+        self.add_plugins(self.witness)
+        self.register(batch)
+
+    def add_plugins(self, *plugins):
+        for plugin in plugins:
+            assert self.router.add_plugin(plugin).error is None
+
+    @rule(batch=st.lists(draws.specs, min_size=1, max_size=3))
     def register(self, batch):
         for spec in batch:
             if spec.name not in self.registered:
                 self.registered[spec.name] = spec
-                self.puppets.append(Puppet(spec, self.calls))
+                self.puppets.append(puppet(spec, self.witness))
                 self.router.register(self.puppets[-1])
 
-    @rule(fault=st.none() | st.tuples(st.sampled_from(FAULTS), st.sampled_from(INTENTS)))
+    @rule(fault=st.none() | st.tuples(st.sampled_from(FAULTS), draws.intents))
     def sabotage(self, fault):
-        assert self.router.add_plugin(self.saboteur).error is None
+        self.add_plugins(self.saboteur)
         self.saboteur.fault = fault
 
     @precondition(lambda self: self.registered)
@@ -205,91 +75,173 @@ class Machine(RuleBasedStateMachine):
         with suppress(LifecycleError):
             getattr(self.router, action)(name)
         if action == "unregister":
-            del self.registered[name]
+            self.forget(name)
 
-    @rule(request=requests)
-    def route(self, request):
-        intent, strategy = request
-        before = len(self.calls)
+    def forget(self, name):
+        del self.registered[name]
 
-        response = self.router.send(intent, strategy=strategy)
+    @rule(orders=st.lists(draws.orders(keys=st.none()), min_size=1, max_size=3))
+    def route(self, orders):
+        for order in orders:
+            self.judge(self.send(order))
 
-        attempts = [each for each in response.walk() if each.metadata.agent is not None]
-        shown = Counter((each.metadata.request_id, each.metadata.agent) for each in attempts)
-        ran = Counter(call[:2] for call in self.calls[before:])
-        assert set(shown.values()) <= {1}
-        assert ran <= shown
-        for each in attempts:
-            if (each.metadata.request_id, each.metadata.agent) not in ran:
-                assert each.error.code in ("AGENT_NOT_READY", "PLUGIN_ERROR")
-        assert len(attempts) <= MAX_HOPS
-        assert all(len(call[2]) <= MAX_DEPTH for call in self.calls[before:])
-        self.check_decision(response, intent, strategy)
-
-    def check_decision(self, response, intent, strategy):
-        candidates = expected_candidates(self.registered.values(), intent, strategy)
-        path = list(response.metadata.decision_path)
-        assert (
-            path == [each.metadata.agent for each in response.attempts] == candidates[: len(path)]
+    def send(self, order):
+        run = self.witness.run = Run(order)
+        envelope = IntentEnvelope.create(
+            order.intent,
+            order.payload,
+            routing=RoutingOptions(strategy=order.strategy),
+            headers={"Idempotency-Key": order.key} if order.key else {},
         )
-        if response.metadata.agent is None:
-            reasons = ["HOP_LIMIT_EXCEEDED", "PLUGIN_ERROR", "UNAUTHORIZED"]
-            assert response.error.code in reasons + ["CAPABILITY_NOT_FOUND"] * (not candidates)
-        elif strategy == "direct":
-            assert len(path) == 1
-        elif strategy == "fallback":
-            ends = [each.ok or each.error.final for each in response.attempts]
-            assert not any(ends[:-1])
-            assert ends[-1] or path == candidates
-            assert response.metadata.agent == path[-1]
+        if order.reader == "stream":
+            stream = self.router.stream(envelope)
+            run.cancel = stream.cancel
+            with stream:
+                run.events += stream
+            run.response = stream.response
+        elif order.reader == "listener":
+            listener = Listener(run.events.append)
+            run.cancel = listener.cancel
+            run.response = self.router.route(envelope, listener=listener)
         else:
-            assert path == candidates
-            assert response.ok == all(each.ok for each in response.attempts)
+            run.response = self.router.route(envelope)
+        return run
 
-    @rule(intent=st.sampled_from(INTENTS))
-    def race(self, intent):
-        calls = []
-        router = Router(
-            [Puppet(spec, calls) for spec in self.registered.values()], max_hops=MAX_HOPS
-        )
-        with router:
-            response = router.send(intent, strategy="parallel")
+    def judge(self, run, *, has_history=False):
+        promises.every_attempt_ends_once(run)
+        promises.limits_hold(run)
+        promises.agents_get_only_payloads_that_meet_their_conditions(run)
+        promises.an_abort_ends_the_whole_request(run)
+        promises.an_abort_cancels_a_coroutine(run)
+        promises.a_reader_gets_each_event_once_and_in_order(run)
+        if not has_history:
+            promises.the_strategy_decides(run, self.registered.values())
+        if not run.order.key:  # else the tree has recorded attempts too
+            promises.the_tree_shows_every_attempt(run)
 
-        candidates = expected_candidates(self.registered.values(), intent, "parallel")
+    @rule(intent=draws.intents, payload=draws.payloads)
+    def race(self, intent, payload):
+        run = Run(Order(intent, "parallel", payload))
+        witness = Witness(run)
+        agents = [puppet(spec, witness) for spec in self.registered.values()]
+        with Router(agents, plugins=[witness], max_hops=MAX_HOPS) as router:
+            response = router.send(intent, payload, strategy="parallel")
+
+        candidates = expected_candidates(self.registered.values(), intent, "parallel", payload)
         assert list(response.metadata.decision_path) == candidates
         assert response.ok == any(each.ok for each in response.attempts)
         shown = Counter((each.metadata.request_id, each.metadata.agent) for each in response.walk())
         assert set(shown.values()) == {1}
-        assert {call[:2] for call in calls} <= set(shown)
-        assert len(calls) <= MAX_HOPS
+        assert {(each.envelope.metadata.request_id, each.agent) for each in run.ran} <= set(shown)
+        assert len(run.ran) <= MAX_HOPS
 
-    @rule(random=st.randoms(use_true_random=False), request=requests)
-    def register_in_another_order(self, random, request):
-        order = list(self.registered.values())
-        random.shuffle(order)
-        twin = Router([Puppet(spec, []) for spec in order])
-        routing = RoutingOptions(strategy=request[1])
+    @rule(random=st.randoms(use_true_random=False), order=draws.orders(keys=st.none()))
+    def register_in_another_order(self, random, order):
+        intent, strategy, payload, *_ = order
+        specs = list(self.registered.values())
+        random.shuffle(specs)
+        twin = Router([puppet(spec, Witness()) for spec in specs])
+        question = {"routing": RoutingOptions(strategy=strategy), "payload": payload}
 
-        explanation = twin.explain(request[0], routing=routing)
+        explanation = twin.explain(intent, **question)
 
-        assert explanation == self.router.explain(request[0], routing=routing)
+        assert explanation == self.router.explain(intent, **question)
         names = [candidate.agent for candidate in explanation.candidates]
-        assert names == expected_candidates(order, *request)
+        assert names == expected_candidates(specs, intent, strategy, payload)
 
     @invariant()
     def states_follow_the_diagram(self):
+        assert eventually(lambda: {each.state for each in self.router.agents.values()} <= RESTING)
         assert all(new in DIAGRAM[old] for old, new in self.saboteur.moves)
-        resting = {"initializing", "ready", "suspended", "failed"}
-        assert {each.state for each in self.router.agents.values()} <= resting
+
+    @invariant()
+    def coroutines_share_one_loop(self):
+        loops = {each.loop for each in [*self.puppets, *self.witness.tries.values()]}
+        assert len(loops - {None}) <= 1
 
     def teardown(self):
         self.router.close()
-        for puppet in self.puppets:
-            assert puppet.hooks["stop"] == puppet.hooks["start"] <= 1
-            assert puppet.state in ("terminated", "failed")
+        for each in self.puppets:
+            assert each.hooks["stop"] == each.hooks["start"] <= 1
+            assert each.state in ("terminated", "failed")
 
 
-TestInvariants = Machine.TestCase
-TestInvariants.settings = settings(
-    max_examples=120, stateful_step_count=25, derandomize=True, database=None, deadline=None
+class MachineWithPlugins(Machine):
+    def __init__(self):
+        super().__init__()
+        self.folder = TemporaryDirectory()
+        self.keys, self.sent = plugin_promises.Keys(), []
+
+    @initialize(
+        attempts=st.sampled_from([2, 3, 1]),
+        failures=st.sampled_from([2, 3, 2, 5, 1]),
+        resets_at_once=st.sampled_from([False, False, True]),
+    )
+    def plug_in(self, attempts, failures, resets_at_once):
+        from intentrouter_durable import Durable
+        from intentrouter_resilience import CircuitBreaker, Retry
+
+        self.attempts = attempts
+        self.circuits = plugin_promises.Circuits(failures, resets_at_once=resets_at_once)
+        reset_after = 1e-9 if resets_at_once else 3600  # so that no model needs a clock
+        self.breaker = CircuitBreaker("*", failures=failures, reset_after=reset_after)
+        self.add_plugins(
+            Retry("*", attempts=attempts, delay=0, throttle=False),
+            self.breaker,
+            Durable(Path(self.folder.name, "state.db"), synchronous="normal", max_runs=1000),
+        )
+
+    def forget(self, name):
+        super().forget(name)
+        self.circuits.forget(name)
+
+    @rule(intent=draws.intents, payload=draws.payloads)
+    def keep_asking(self, intent, payload):
+        """A circuit's count shows only over several calls of the same agent."""
+        for _ in range(5):
+            self.judge(self.send(Order(intent, "fallback", payload)))
+
+    @rule(order=draws.orders(keys=st.sampled_from("klmno")), resends=st.integers(0, 2))
+    def route_with_a_key(self, order, resends):
+        self.judge(self.send(order))
+        for _ in range(resends):
+            self.judge(self.send(order._replace(abort_at=None)))
+
+    @precondition(lambda self: self.sent)
+    @rule(data=st.data(), reader=draws.readers, abort_at=draws.abort_points)
+    def send_again(self, data, reader, abort_at):
+        order = data.draw(st.sampled_from(self.sent))
+        self.judge(self.send(order._replace(reader=reader, abort_at=abort_at)))
+
+    def judge(self, run):
+        order = run.order
+        super().judge(run, has_history=any(each.key == order.key for each in self.sent))
+        if order.key:
+            self.sent.append(order)
+        plugin_promises.only_retryable_failures_are_retried_and_as_often_as_allowed(
+            run, self.attempts
+        )
+        self.circuits.open_after_failures_in_a_row_and_let_nothing_through(
+            run, self.breaker.states()
+        )
+        refused = self.saboteur.fault in [("admit", order.intent), ("refuse", order.intent)]
+        self.keys.a_key_gives_its_first_answer_and_no_other(run, is_admitted=not refused)
+        self.keys.a_step_keeps_its_key_and_never_runs_after_its_success(run)
+
+    def teardown(self):
+        with self.folder:
+            super().teardown()
+
+
+SETTINGS = settings(
+    max_examples=80, stateful_step_count=25, derandomize=True, database=None, deadline=None
 )
+
+
+def test_the_core_keeps_its_promises():
+    run_state_machine_as_test(Machine, settings=SETTINGS)
+
+
+@pytest.mark.whole_project
+def test_retries_breakers_and_durable_keys_keep_theirs_and_break_none():
+    run_state_machine_as_test(MachineWithPlugins, settings=SETTINGS)
