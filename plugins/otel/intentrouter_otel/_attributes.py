@@ -3,6 +3,7 @@
 from opentelemetry.trace import Span, StatusCode
 
 from intentrouter import AgentResponse, IntentEnvelope, TokenUsage
+from intentrouter.plugin_kit import printable
 
 OPERATION = "invoke_agent"
 _MAX_LENGTH = 200
@@ -59,5 +60,4 @@ def mark_failed(span: Span, code: str, exception: BaseException | None) -> None:
 
 def _tame(text: str) -> str:
     """Callers choose ids, and one lone surrogate would fail an exporter's whole batch."""
-    text = text[:_MAX_LENGTH]
-    return text if text.isprintable() else text.encode("unicode_escape").decode()
+    return printable(text[:_MAX_LENGTH])
