@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import attrs
 
 from ._values import checks
-from ._values.decoding import decode, lookalike_advice
 from ._values.enums import ContextScope
 from ._values.errors import ConfigError, WireError
 from ._values.intents import Pattern
@@ -75,6 +74,8 @@ def explicit_settings(**given: object) -> dict[str, Any]:
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
+    from ._values.decoding import decode  # only a config file pays for importing json
+
     name = printable(os.fspath(path))
     try:
         with open(path, "rb") as file:
@@ -103,6 +104,8 @@ def _parse_toml(text: str) -> dict[str, Any]:
 
 
 def _toml_advice(rest_of_line: str) -> str | None:
+    from ._values.decoding import lookalike_advice
+
     if rest_of_line.startswith("```"):
         return "This is a Markdown code fence. Remove both fences."
     if "\r" in rest_of_line.rstrip("\r"):

@@ -19,12 +19,12 @@ from .._runtime.request_record import Request
 from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.errors import ErrorInfo
-from .._values.request import NO_CONTEXT, evolve_path
+from .._values.request import NO_CONTEXT, UNROUTED, evolve_path
 from .._values.response import AgentResponse, evolve_response
 from . import failures, guards
 from .attempt_hooks import admit_attempt, report_if_late
 from .isolation import copy_containers
-from .scopes import cut_context, cut_metadata
+from .scopes import NONE, cut_context, cut_metadata
 from .wrappers import around_attempt
 
 _DIRECT = RoutingStrategy.DIRECT
@@ -132,13 +132,12 @@ def _envelope_for_agent(attempt: Attempt) -> IntentEnvelope | ErrorInfo:
             return failures.wrong_input(attempt, error)
     if context is not NO_CONTEXT:
         context = attempt.seen_context = cut_context(context, registration.scope)
-    return evolve_envelope(
-        env,
-        payload=payload,
-        context=context,
-        metadata=cut_metadata(env.metadata, registration.scope),
-        routing_metadata=evolve_path(path, decision_path=path.decision_path + registration.path),
-    )
+    ids = cut_metadata(env.metadata, NONE) if registration.scope is NONE else env.metadata
+    if path is UNROUTED:  # as most are, so this one is made only once
+        path = registration.first_on_path
+    else:
+        path = evolve_path(path, decision_path=path.decision_path + registration.path)
+    return evolve_envelope(env, env.intent, payload, context, ids, env.routing, path)
 
 
 def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:

@@ -14,6 +14,7 @@ from .._values.envelope import IntentEnvelope
 from .._values.ids import AgentId
 from .._values.intents import Pattern
 from .._values.mappings import EMPTY
+from .._values.request import UNROUTED, evolve_path
 from .attempt_record import Attempt
 from .exception_groups import as_fault, raise_if_propagated
 from .in_flight import InFlight
@@ -66,6 +67,7 @@ class Registration:
         self.definition = definition
         self.name = definition.name
         self.path = (definition.name,)
+        self.first_on_path = evolve_path(UNROUTED, decision_path=self.path)
         self.runtime = runtime
         self.registered = True
         self.origin = origin

@@ -257,9 +257,15 @@ class Request:
             output,
         )
 
-    def answer(self, chosen: AgentResponse) -> AgentResponse:
+    def answer(
+        self, chosen: AgentResponse, entries: Mapping[str, Any] | None = None
+    ) -> AgentResponse:
         """The request's response: what `chosen` says, with every attempt. None may still run."""
-        return self._answer(chosen, self.entries)
+        entries = self.entries if entries is None else entries
+        attempts, stamp = tuple(entries.values()), chosen.metadata
+        if len(attempts) != 1 or attempts[0] is not chosen:
+            stamp = self.stamp(stamp.agent, tuple(entries), stamp.extra, self, stamp._output)
+        return evolve_response(chosen, metadata=stamp, attempts=attempts)
 
     def refuse(self, error: ErrorInfo) -> AgentResponse:
         """A failure that no agent gave. The work done so far stays in it."""
@@ -287,10 +293,4 @@ class Request:
         }
         self.wake()
         cancelled = (each for each in entries.values() if each.error is error)
-        return self._answer(next(cancelled, AgentResponse.failure(error)), entries)
-
-    def _answer(self, chosen: AgentResponse, entries: Mapping[str, Any]) -> AgentResponse:
-        attempts, stamp = tuple(entries.values()), chosen.metadata
-        if len(attempts) != 1 or attempts[0] is not chosen:
-            stamp = self.stamp(stamp.agent, tuple(entries), stamp.extra, self, stamp._output)
-        return evolve_response(chosen, metadata=stamp, attempts=attempts)
+        return self.answer(next(cancelled, AgentResponse.failure(error)), entries)

@@ -95,8 +95,6 @@ def traced(metadata: IntentMetadata) -> IntentMetadata:
     """The same metadata, sure to have a trace id and a correlation id."""
     if metadata.trace_id and metadata.correlation_id:
         return metadata
-    return evolve_metadata(
-        metadata,
-        trace_id=metadata.trace_id or new_id(),
-        correlation_id=metadata.correlation_id or metadata.request_id,
-    )
+    request_id = metadata.request_id
+    trace_id, correlation_id = metadata.trace_id or new_id(), metadata.correlation_id or request_id
+    return evolve_metadata(metadata, request_id, trace_id, correlation_id)
