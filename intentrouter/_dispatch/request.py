@@ -43,9 +43,8 @@ def route(
 
     `only` is for a direct call of `handle()`: that agent, its guards, and no hooks.
     """
-    here = current.get()
-    # A task can outlive its attempt with a copy of the variables. Then it has no caller.
-    caller = here if isinstance(here, Attempt) and (here.abandoned or not here.ended) else None
+    here = current.get()  # None, unless an agent or a hook is calling
+    caller = None if here is None else _live_attempt(here)
     if caller is not None and caller.request.runtime is runtime:
         envelope = envelope if only else as_follow_up(caller, envelope)
         return _follow_up(caller, envelope, services, only, listener)
@@ -55,7 +54,7 @@ def route(
     if caller is not None:  # an agent of another router, whose limits hold here too
         request.budget = request.budget.lowered_to(runtime.settings.max_hops)
         request.join(caller, as_follow_up=False)
-    elif isinstance(here, Request) and here.response is None:  # a hook
+    elif here and isinstance(here, Request) and here.response is None:  # a hook
         request.nesting = here.nesting + 1
         if request.nesting > MAX_NESTING:
             return request.refuse(TOO_NESTED)
@@ -65,6 +64,14 @@ def route(
         return _run(request, None if runtime.in_flight.enter(request) else CLOSED)
     finally:
         runtime.in_flight.leave(request)
+
+
+def _live_attempt(here: Attempt | Request) -> Attempt | None:
+    """A task can outlive its attempt with a copy of the variables. Then it has no caller.
+
+    An abandoned attempt has ended too, but its agent still runs, and is still the caller.
+    """
+    return here if isinstance(here, Attempt) and (here.abandoned or not here.ended) else None
 
 
 def emit(
@@ -120,7 +127,8 @@ def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
             response = around_request(request, run_plan, plan)
         else:
             response = run_plan(request, plan)
-        response = request.with_abort(response)
+        if request.root_abort is not None:
+            response = request.with_abort(response)
         for hook in hooks.routed:
             observe((hook,), request_arguments(request, response))
             response = request.with_abort(response)  # such as for an answer it could not record

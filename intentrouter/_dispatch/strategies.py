@@ -26,13 +26,9 @@ DIRECT, FALLBACK, BROADCAST, GATHER, PARALLEL = RoutingStrategy
 
 
 def run_plan(request: Request, plan: Plan) -> AgentResponse:
+    """Direct takes the first step, fallback goes on until one succeeds, broadcast takes all."""
     if plan.is_concurrent:
         return _all_at_once(request, plan)
-    return _in_turn(request, plan)
-
-
-def _in_turn(request: Request, plan: Plan) -> AgentResponse:
-    """Direct takes the first step, fallback goes on until one succeeds, broadcast takes all."""
     strategy, steps = plan.strategy, iter(plan.steps)
     while step := _next_step(request, steps):
         if isinstance(step, Binding):

@@ -66,7 +66,7 @@ class Request:
         self.strategy: RoutingStrategy | None = None  # once it is planned
         self.pinned: tuple[str, ...] = ()
         self.recorded: AgentResponse | None = None  # what `restore` was given
-        self._abort: ErrorInfo | None = None
+        self.root_abort: ErrorInfo | None = None  # it counts only on a root; see `aborted`
 
         # How far it is. Each candidate's entry is its attempt while that runs, then its response.
         self.entries: dict[str, Attempt | AgentResponse] = {}
@@ -122,7 +122,7 @@ class Request:
         # Read after the write: another thread may have ended things without seeing this request.
         self.cancelled = self.cancelled or caller.ended
         if not as_follow_up:
-            self._abort = self._abort or above.aborted
+            self.root_abort = self.root_abort or above.aborted
 
     def end(self, response: AgentResponse) -> None:
         self.response = response
@@ -143,13 +143,13 @@ class Request:
 
     @property
     def aborted(self) -> ErrorInfo | None:
-        return (self._root or self)._abort
+        return (self._root or self).root_abort
 
     def abort(self, error: ErrorInfo) -> None:
         checks.instance("error", error, ErrorInfo)
         if self.root.response is None:
             for request in self.root.unfinished():
-                request._abort = request._abort or error  # it counts on each router's root
+                request.root_abort = request.root_abort or error  # it counts on each router's root
                 request.wake()
                 for attempt in request.running():
                     attempt.tell_cancelled()
@@ -208,7 +208,7 @@ class Request:
 
     def obstacle(self) -> ErrorInfo | None:
         """Why no attempt may start."""
-        if aborted := (self._root or self)._abort:
+        if aborted := (self._root or self).root_abort:
             return aborted
         if self.cancelled:
             return NOT_AWAITED
@@ -273,9 +273,13 @@ class Request:
 
     def with_abort(self, response: AgentResponse) -> AgentResponse:
         """An aborted root answers with the abort's error, whatever its agents returned."""
-        if self._root is None and self._abort is not None and response.error is not self._abort:
+        if (
+            self._root is None
+            and self.root_abort is not None
+            and response.error is not self.root_abort
+        ):
             by_hooks = response.usage if response.metadata.agent is None else None  # in no attempt
-            return self.answer(AgentResponse.failure(self._abort, usage=by_hooks))
+            return self.answer(AgentResponse.failure(self.root_abort, usage=by_hooks))
         return response
 
     def take_over(self, response: AgentResponse) -> None:
