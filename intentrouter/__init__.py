@@ -1,17 +1,17 @@
 """A synchronous intent router for applications with many agents."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._agents.adapters import AgentProtocol, agent
 from ._agents.base import BaseAgent
 from ._agents.context import AgentContext, current_context
-from ._check import Problem
-from ._matching.explain import Candidate, Explanation
 from ._payloads import json_schema, make_converter
 from ._plugins.loading import PluginReport
 from ._plugins.rules import hookimpl
 from ._router import Router
 from ._runtime.checkpoints import CheckpointStore
 from ._runtime.listener import Listener
-from ._stream import Stream
 from ._values.definition import AgentDefinition, Capability, Permission
 from ._values.enums import (
     AgentState,
@@ -101,3 +101,24 @@ __all__ = [
     "json_schema",
     "make_converter",
 ]
+
+# A host that only routes never uses these, so they load at their first use.
+if TYPE_CHECKING:
+    from ._check import Problem
+    from ._matching.explain import Candidate, Explanation
+    from ._stream import Stream
+else:
+    _LAZY = {
+        "Candidate": "._matching.explain",
+        "Explanation": "._matching.explain",
+        "Problem": "._check",
+        "Stream": "._stream",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from ._config import Config
+from ._config import Config, unknown_agents
 from ._logs import describe, log_exception, router_log
 from ._matching.table import Table
 from ._payloads import default_converter, json_schema
@@ -100,12 +100,6 @@ def setting_problems(
 ) -> Iterator[Problem]:
     for message in _idle_settings(config, table, agents, plugins):
         yield Problem(kind="unknown_setting", message=message)
-
-
-def unknown_agents(config: Config, agents: Collection[str]) -> Iterator[str]:
-    for name in config.agents:
-        if name not in agents:
-            yield f"[agents] has {quoted(name)}, which is no agent.{did_you_mean(name, agents)}"
 
 
 def _idle_settings(

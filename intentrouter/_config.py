@@ -73,6 +73,12 @@ def explicit_settings(**given: object) -> dict[str, Any]:
     return {key: _ROUTER_KEYS[key](key, value) for key, value in given.items() if value is not None}
 
 
+def unknown_agents(config: Config, agents: Collection[str]) -> Iterator[str]:
+    for name in config.agents:
+        if name not in agents:
+            yield f"[agents] has {quoted(name)}, which is no agent.{did_you_mean(name, agents)}"
+
+
 def read_config(path: str | os.PathLike[str]) -> Config:
     from ._values.decoding import decode  # only a config file pays for importing json
 

@@ -10,20 +10,10 @@ import attrs
 from ._agents.adapters import AnyAgent, as_base_agent, origin_of
 from ._agents.base import BaseAgent
 from ._agents.registry import Registry
-from ._check import (
-    Problem,
-    agent_problems,
-    plugin_problems,
-    problems_found_by,
-    setting_problems,
-    type_problems,
-    unknown_agents,
-)
-from ._config import Config, explicit_settings, parse_config, read_config
+from ._config import Config, explicit_settings, parse_config, read_config, unknown_agents
 from ._dispatch.request import route
 from ._logs import router_log
 from ._matching.conditions import NO_PAYLOAD
-from ._matching.explain import Explanation, explain
 from ._matching.plans import Policies
 from ._matching.table import Table
 from ._overrides import take_passed_listener, takes_a_listener, with_a_listener
@@ -34,7 +24,6 @@ from ._runtime.hooks import notify
 from ._runtime.listener import Listener
 from ._runtime.request_record import Request
 from ._runtime.runtime import Runtime, Settings
-from ._stream import Stream
 from ._values import checks
 from ._values.enums import ContextScope, ErrorCode, RoutingStrategy, ShutdownReason
 from ._values.envelope import IntentEnvelope
@@ -49,6 +38,10 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from cattrs import Converter
+
+    from ._check import Problem
+    from ._matching.explain import Explanation
+    from ._stream import Stream
 
 T = TypeVar("T")
 
@@ -164,8 +157,10 @@ class Router:
 
     def stream(
         self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
-    ) -> Stream:
+    ) -> "Stream":
         """Route an envelope on another thread, inside a `with` block, and read its events."""
+        from ._stream import Stream
+
         checks.instance("envelope", envelope, IntentEnvelope)
         return Stream(lambda listener: self.route(envelope, services=services, listener=listener))
 
@@ -202,21 +197,25 @@ class Router:
         *,
         payload: Any = NO_PAYLOAD,
         routing: RoutingOptions | None = None,
-    ) -> Explanation:
+    ) -> "Explanation":
         """Where the intent would go, and why. Runs nothing, and tests conditions on `payload`."""
+        from ._matching.explain import explain
+
         asked = checks.optional("routing", routing, RoutingOptions) or NO_ROUTING
         return explain(self._table, as_intent(intent), payload, asked)
 
-    def check(self) -> list[Problem]:
+    def check(self) -> list["Problem"]:
         """The faults in the wiring. Starts nothing, so only a started router has FAILED agents."""
+        from . import _check
+
         registrations, reports = self._registry.registrations.copy(), list(self._plugins.reports)
         agents, plugins = {*registrations, *self._disabled}, {report.name for report in reports}
         return [
-            *plugin_problems(reports),
-            *agent_problems(registrations, self._table),
-            *type_problems(registrations, self._runtime.settings.converter),
-            *setting_problems(self._config, self._table, agents, plugins),
-            *problems_found_by(self._runtime.hooks.check, self),
+            *_check.plugin_problems(reports),
+            *_check.agent_problems(registrations, self._table),
+            *_check.type_problems(registrations, self._runtime.settings.converter),
+            *_check.setting_problems(self._config, self._table, agents, plugins),
+            *_check.problems_found_by(self._runtime.hooks.check, self),
         ]
 
     @property

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 import peers
 from peers import AGENTS, PAYLOAD
-from rounds import ROUNDS, best_of, report
+from rounds import best_of, report
 from typical import import_release, release_folder, typical_request
 
 import intentrouter
@@ -156,7 +156,7 @@ def import_time():
 
     # Both from bytecode, as after an install.
     with tempfile.TemporaryDirectory() as cache, release_folder() as release:
-        rounds = [(measure(cache), measure(release)) for _ in range(ROUNDS)]
+        rounds = [(measure(cache), measure(release)) for _ in range(60)]
     own, released = map(min, zip(*rounds, strict=True))
     report("Import / release 1.0", own, released, at_most=1.2, unit="ms")
 
