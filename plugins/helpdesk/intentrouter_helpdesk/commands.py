@@ -49,8 +49,13 @@ def serve(get_router: Callable[[], Router], host: str, port: int) -> None:
 
 
 def _desk(router: Router) -> Router:
+    from . import settings
+
     if "reception" not in router.agents or "durable" not in router.plugin_config:
         raise click.ClickException(
             "The desk is not set up. Give --config a file like plugins/helpdesk/desk.toml."
         )
+    for provider in settings.read(router.plugin_config["helpdesk"]).providers:
+        if provider.key_env:  # fail now, and not at a customer's first question
+            settings.secret(provider.key_env)
     return router

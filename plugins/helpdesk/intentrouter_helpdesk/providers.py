@@ -42,18 +42,19 @@ class Provider(aio.BaseAgent):
         self._settings = settings
 
     async def on_start(self) -> None:
-        # With no key at all, the SDK would send OPENAI_API_KEY to whoever this is. And its own
-        # retries would hide failures from the breaker.
-        key = secret(self._settings.key_env) if self._settings.key_env else "none"
+        # The SDK's own retries would hide failures from the breaker.
         url = str(self._settings.url)
-        self._client = openai.AsyncOpenAI(base_url=url, api_key=key, max_retries=0)
+        self._client = openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0)
 
     async def on_stop(self, reason: ShutdownReason) -> None:
         await self._client.close()
 
     async def handle_intent(self, env: IntentEnvelope[str]) -> AgentResponse:
         try:
-            return AgentResponse.success(await self._write(env.payload))
+            answer, finish_reason = await self._write(env.payload)
+            if finish_reason not in ("length", "content_filter"):
+                return AgentResponse.success(answer)
+            failure = self.error("The provider cut its answer short.", code="CUT_SHORT")
         except openai.RateLimitError as error:
             asked = error.response.headers.get("retry-after", "")
             wait = int(asked) if asked.isdecimal() else 1
@@ -64,7 +65,17 @@ class Provider(aio.BaseAgent):
             failure = self.error("The provider refused the request.", code="BAD_REQUEST")
         return AgentResponse.failure(failure)
 
-    async def _write(self, question: str) -> str:
+    def _credentials(self) -> dict[str, str | openai.Omit]:
+        """In place of those in OPENAI_* variables, which the SDK would send to any provider."""
+        # Read at each call, so that staff can run `durable answer` without the key.
+        key = secret(self._settings.key_env) if self._settings.key_env else "none"
+        return {
+            "Authorization": f"Bearer {key}",
+            "OpenAI-Organization": openai.omit,
+            "OpenAI-Project": openai.omit,
+        }
+
+    async def _write(self, question: str) -> tuple[str, str]:
         stream = await self._client.chat.completions.create(
             model=self._settings.model,
             messages=[
@@ -73,14 +84,15 @@ class Provider(aio.BaseAgent):
             ],
             stream=True,
             stream_options={"include_usage": True},
+            extra_headers=self._credentials(),
         )
-        answer, finished, usage = "", False, None
+        answer, finish_reason, usage = "", None, None
         try:
             async for chunk in stream:
                 usage = chunk.usage or usage
-                for choice in chunk.choices:
-                    finished = finished or choice.finish_reason is not None
-                    if choice.delta.content:
+                for choice in chunk.choices or ():  # the SDK lets a provider leave fields out
+                    finish_reason = choice.finish_reason or finish_reason
+                    if choice.delta and choice.delta.content:
                         answer += choice.delta.content
                         await self.context.publish(choice.delta.content)
         finally:
@@ -89,6 +101,6 @@ class Provider(aio.BaseAgent):
             received = usage.completion_tokens if usage else len(answer) // 4
             self.context.add_usage(TokenUsage(input_tokens=sent, output_tokens=received))
             await stream.close()
-        if not (finished and answer):
+        if not (finish_reason and answer):
             raise EOFError("The stream ended before the answer did.")
-        return answer
+        return answer, finish_reason

@@ -20,7 +20,7 @@ class Provider(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.calls.append((self.headers["Authorization"], body))
+        self.server.calls.append((self.headers, body))
         mode = self.server.mode
         self.send_response(mode if isinstance(mode, int) else 200)
         self.send_header("Content-Type", "text/event-stream")
@@ -38,6 +38,11 @@ class Provider(BaseHTTPRequestHandler):
             self.server.hung_up.set()
         elif mode == "reports an error":
             self.send(error={"message": "overloaded"})
+        elif mode in ("length", "content_filter"):
+            self.send(choices=[{"index": 0, "delta": {}, "finish_reason": mode}])
+        elif mode == "leaves out fields":
+            self.send(choices=[{"index": 0, "finish_reason": "stop"}])
+            self.send(usage={"prompt_tokens": 40, "completion_tokens": 20})
         elif mode == "works":
             self.send(choices=[{"index": 0, "delta": {}, "finish_reason": "stop"}])
             self.send(choices=[], usage={"prompt_tokens": 40, "completion_tokens": 20})

@@ -53,6 +53,16 @@ def test_an_unsafe_or_wrong_set_up_is_refused(desk, monkeypatch, more, arguments
     assert complaint in f"{result.output}{result.exception}"
 
 
+@pytest.mark.parametrize("command", ["chat", "serve"])
+def test_a_missing_provider_key_is_named_without_a_traceback(desk, command):
+    desk.add_provider("primary", more='key_env = "UNSET_KEY"')
+
+    complaint = desk.run("helpdesk", command, typed="", status=2)
+
+    assert "UNSET_KEY" in complaint
+    assert "Traceback" not in complaint
+
+
 def test_without_its_config_the_command_names_the_file(desk):
     desk.config.write_text("[router]\nplugins = ['helpdesk']")
 

@@ -136,6 +136,8 @@ def test_with_no_provider_the_desk_says_so_and_a_person_answers(desk):
         (401, 5),
         (429, 1),
         (400, 7),
+        ("length", 7),
+        ("content_filter", 7),
     ],
 )
 def test_the_backup_answers_and_a_failing_provider_is_left_alone(desk, mode, calls):
@@ -145,6 +147,12 @@ def test_the_backup_answers_and_a_failing_provider_is_left_alone(desk, mode, cal
 
     assert [customer.say(QUESTION) for _ in range(7)] == ["We do."] * 7
     assert len(primary.calls) == calls
+
+
+def test_a_chunk_may_leave_out_its_delta_or_its_choices(desk):
+    desk.add_provider("primary", "We do.", mode="leaves out fields")
+
+    assert Customer(desk).say(QUESTION) == "We do."
 
 
 def test_a_person_answers_when_both_providers_fail_and_neither_is_asked_again(desk):
@@ -169,10 +177,28 @@ def test_a_tenant_past_its_budget_gets_a_person_and_others_still_get_answers(des
 
 def test_a_provider_gets_its_own_key_and_no_other(desk, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    monkeypatch.setenv("OPENAI_ORG_ID", "for-openai")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "for-openai")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer for-openai")
     monkeypatch.setenv("BACKUP_KEY", "for-backup")
     primary = desk.add_provider("primary", mode=400)
     backup = desk.add_provider("backup", "We do.", more='key_env = "BACKUP_KEY"')
 
     Customer(desk).say(QUESTION)
 
-    assert [primary.calls[0][0], backup.calls[0][0]] == ["Bearer none", "Bearer for-backup"]
+    sent = [primary.calls[0][0], backup.calls[0][0]]
+    assert [each["Authorization"] for each in sent] == ["Bearer none", "Bearer for-backup"]
+    assert not any("for-openai" in str(each) for each in sent)
+
+
+def test_staff_need_no_provider_key_to_approve_a_refund(desk, monkeypatch):
+    desk.add_provider("primary", more='key_env = "PRIMARY_KEY"')
+    monkeypatch.setenv("PRIMARY_KEY", "secret")
+    customer = Customer(desk)
+    customer.say("refund order 17")
+    customer.say("yes")
+    monkeypatch.delenv("PRIMARY_KEY")
+
+    desk.run("durable", "answer", customer.staff.questions()[0].id, "true")
+
+    assert desk.ledger() == [(17, 500_00)]
