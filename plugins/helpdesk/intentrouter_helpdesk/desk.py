@@ -7,10 +7,12 @@ from intentrouter import AgentContext, AgentResponse, IntentEnvelope, agent
 from .messages import Message, Pending, Reply
 from .staff import ask_staff
 
-_ORDER_IN_TEXT = re.compile(r"(?:order|number|#)\s*([0-9]{1,9})\b", re.IGNORECASE)
-_ORDER_ALONE = re.compile(r"(?:it'?s |it is )?(?:order )?(?:number )?#?([0-9]{1,9})")
+_NUMBER = r"([0-9]{1,9})(?![.,-]?\w)"  # not the start of 15,000 or 15-2
+_ORDER_IN_TEXT = re.compile(rf"(?:order(?: number| no\.?)?:?|#)\s*{_NUMBER}", re.IGNORECASE)
+_FILLER = r"(?:no|wait|sorry|actually|i meant|it\W?s|it is|order|number)\W+"
+_ORDER_ALONE = re.compile(rf"(?:{_FILLER})*#?{_NUMBER}(?:,? please)?")
 _YES = {"y", "yes", "yes please", "yes, please"}
-_NO = {"n", "no", "no thanks", "no, thanks"}
+_NO = {"n", "no", "no thanks", "no, thanks", "nope", "never mind"}
 
 
 @agent(
@@ -24,7 +26,7 @@ def reception(env: IntentEnvelope[Message], context: AgentContext) -> Reply | Ag
     text, pending = env.payload.text, env.payload.pending
     words = text.casefold().strip(" .!\n")
     match pending:
-        case Pending(order=None) if number := _ORDER_ALONE.fullmatch(words):
+        case Pending() if number := _ORDER_ALONE.fullmatch(words):
             return context.emit_intent(pending.intent, {"order": int(number[1])})
         case Pending(intent="order.refund", order=int(order)) if words in _YES:
             return context.emit_intent("refund.confirmed", {"order": order})
@@ -37,6 +39,8 @@ def reception(env: IntentEnvelope[Message], context: AgentContext) -> Reply | Ag
         asked = Pending(intent=routed.error.details["intent"])
         return Reply(text="What is the order's number?", pending=asked)
     if routed.error and routed.error.code == "NO_MATCH":
+        if pending and pending.order is not None:  # to "ok", a model might say that it has paid
+            return context.emit_intent(pending.intent, {"order": pending.order})
         return context.emit_intent("answer.write", text)
     return routed
 

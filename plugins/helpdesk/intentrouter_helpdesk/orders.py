@@ -33,7 +33,9 @@ _REFUNDED = "Order {} has already been refunded."
 def tracker(env: IntentEnvelope[OrderNumber], context: AgentContext) -> Reply:
     """Says where an order is."""
     if (order := _find(context, env.payload)) is None:
-        return Reply(text=_UNKNOWN.format(env.payload.order))
+        return Reply(
+            text=_UNKNOWN.format(env.payload.order), pending=Pending(intent="order.status")
+        )
     return Reply(text=f"Order {order.number} ({order.item}) is {order.status}.")
 
 
@@ -53,7 +55,9 @@ def tracker(env: IntentEnvelope[OrderNumber], context: AgentContext) -> Reply:
 def refund_offer(env: IntentEnvelope[OrderNumber], context: AgentContext) -> Reply:
     """Only asks, since "don't refund order 17" is matched to this intent too."""
     if (order := _find(context, env.payload)) is None:
-        return Reply(text=_UNKNOWN.format(env.payload.order))
+        return Reply(
+            text=_UNKNOWN.format(env.payload.order), pending=Pending(intent="order.refund")
+        )
     if order.status == "refunded":
         return Reply(text=_REFUNDED.format(order.number))
     asked = Pending(intent="order.refund", order=order.number)

@@ -30,7 +30,9 @@ class Customer:
         self.staff.answer(self.staff.questions()[0].id, value)
 
 
-@pytest.mark.parametrize("number", ["15", "#15", "It's order 15.", "order number 15"])
+@pytest.mark.parametrize(
+    "number", ["15", "#15", "It's order 15.", "It\u2019s 15", "order number 15", "15 please"]
+)
 def test_a_missing_number_is_asked_for(desk, number):
     customer = Customer(desk)
 
@@ -41,6 +43,48 @@ def test_a_missing_number_is_asked_for(desk, number):
     assert customer.say("I want a refund") == "What is the order's number?"
     assert customer.say(number).startswith("Shall I refund 24.50 for order 15")
     assert desk.ledger() == []
+
+
+@pytest.mark.parametrize(
+    ("text", "reply"),
+    [
+        ("where is order no. 15?", "Order 15"),
+        ("where is order: 15", "Order 15"),
+        ("my phone number is 555, or number 556. Where is my order 15?", "Order 15"),
+        ("refund order 15,000", "What is the order's number?"),
+        ("where is order 15-2", "What is the order's number?"),
+    ],
+)
+def test_only_a_whole_order_number_is_taken_from_a_sentence(desk, text, reply):
+    assert Customer(desk).say(text).startswith(reply)
+
+
+def test_a_customer_can_correct_the_number(desk):
+    customer = Customer(desk)
+
+    assert "cannot find" in customer.say("where is order 51")
+    assert customer.say("sorry, 15") == "Order 15 (teapot) is on its way."
+    assert "cannot find" in customer.say("refund order 51")
+    assert customer.say("15").startswith("Shall I refund 24.50 for order 15")
+    assert customer.say("no wait, 16").startswith("Shall I refund 100.00 for order 16")
+    customer.say("yes")
+    assert desk.ledger() == [(16, 100_00)]
+
+
+@pytest.mark.parametrize("unclear", ["yeah", "ok", "yes but only half"])
+def test_an_unclear_confirmation_is_asked_again_and_not_left_to_a_model(desk, unclear):
+    desk.add_provider("primary", "Done, your money is on its way!")
+    customer = Customer(desk)
+    offer = customer.say("refund order 15")
+
+    assert customer.say(unclear) == offer
+    assert customer.say("never mind") == "All right, nothing is refunded."
+    assert desk.ledger() == []
+
+
+@pytest.mark.parametrize("text", ["cancel order 15", "I'd like to cancel my order"])
+def test_a_cancellation_is_not_taken_for_tracking(desk, text):
+    assert "a person will answer" in Customer(desk).say(text)
 
 
 @pytest.mark.parametrize(
