@@ -19,8 +19,10 @@ def converse(router: Router, tenant: str) -> None:
     pending = None
     waiting: list[IntentEnvelope[Message]] = []
     while (text := _read()) is not None:
-        if not text:  # under its old key, a message only tells how far it has come
-            waiting = [each for each in waiting if _send(router, each).status != "done"]
+        if not text:
+            if not waiting:
+                click.echo("desk> Nothing in this chat is waiting.")
+            waiting = [each for each in waiting if _still_waits(router, each)]
             continue
         try:
             message = Message(text=text, pending=pending)
@@ -29,7 +31,8 @@ def converse(router: Router, tenant: str) -> None:
             continue
         envelope = envelope_for(message, tenant=tenant, key=uuid4().hex)
         reply = _send(router, envelope)
-        pending = reply.pending
+        if reply.status != "failed":  # or a "yes" that is typed again would answer nothing
+            pending = reply.pending
         if reply.status == "waiting":
             waiting.append(envelope)
 
@@ -43,6 +46,12 @@ def _read() -> str | None:
     if not sys.stdin.isatty():  # nothing else would show it
         click.echo(printable(text))
     return text
+
+
+def _still_waits(router: Router, envelope: IntentEnvelope[Message]) -> bool:
+    """Under its old key, a message only tells how far it has come."""
+    click.echo(f"      (you wrote: {printable(envelope.payload.text)})")
+    return _send(router, envelope).status != "done"
 
 
 def _send(router: Router, envelope: IntentEnvelope[Message]) -> Reply:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from intentrouter import Router
+from intentrouter import Router, hookimpl
 from intentrouter_helpdesk.commands import helpdesk
 
 README = Path(__file__).parents[3] / "README.md"
@@ -29,6 +29,33 @@ def test_the_chat_streams_safely_and_checks_on_what_waits(desk):
     assert "desk> We d [cut off]\ndesk> We \\x1b[2Jdo.\n      Sencha.\nyou>" in printed
     assert "at most 1000 characters" in printed
     assert printed.count("A person has to approve") == 2
+
+
+def test_the_chat_says_which_message_an_outcome_belongs_to(desk):
+    printed = desk.run("helpdesk", "chat", typed="\nhello\nrefund order 17\nyes\n\n")
+
+    assert "desk> Nothing in this chat is waiting." in printed
+    assert "(you wrote: hello)\ndesk> No language model" in printed
+    assert "(you wrote: yes)\ndesk> A person has to approve" in printed
+
+
+def test_in_the_chat_a_yes_that_failed_can_be_typed_again(desk):
+    class FailOnce:
+        failures = iter([OSError()])
+
+        @hookimpl
+        def intentrouter_handle(self, envelope):
+            if envelope.intent == "shop.refund" and (failure := next(self.failures, None)):
+                raise failure
+
+    def get_router():
+        return Router.from_config(desk.config, plugins=[FailOnce()])
+
+    typed = "refund order 15\nyes\nyes\n"
+    printed = CliRunner().invoke(helpdesk, ["chat"], input=typed, obj=get_router).output
+
+    assert "Please send that again" in printed
+    assert desk.ledger() == [(15, 24_50)]
 
 
 @pytest.mark.parametrize(
