@@ -18,7 +18,7 @@ from intentrouter_text import Classifier
 from intentrouter_text._arguments import DEFAULT_MODEL
 from intentrouter_text._classifying.encoder import Encoder
 
-DATA = Path(os.environ.get("INTENT_DATA") or Path(__file__).parents[3] / "shared/data/intents")
+DATA = Path(os.environ.get("SAMPLE_DATA", ""), "intents")
 VERBS = [
     "cancel",
     "change",
@@ -145,4 +145,4 @@ def main():
     if DATA.exists():
         accuracy(functools.cache(embed))
     else:
-        print("For accuracy, set INTENT_DATA to the folder that docs/text.md describes.")
+        print("For accuracy, set SAMPLE_DATA, as docs/architecture.md says.")

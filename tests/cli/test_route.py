@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import subprocess
@@ -9,9 +10,11 @@ import pytest
 
 from intentrouter import wire
 
-ROOT = Path(__file__).parents[2]
-DATA = ROOT.parent / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the shared data is not here")
+DATA = Path(os.environ.get("SAMPLE_DATA", ""))
+needs_data = pytest.mark.skipif(
+    not (DATA / "github-events.jsonl").exists(),
+    reason="Set SAMPLE_DATA, as docs/architecture.md says.",
+)
 
 MESSAGES = [{"intent": "echo", "payload": {"n": n, "text": "café"}} for n in range(3)]
 LINES = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in MESSAGES)

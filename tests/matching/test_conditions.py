@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from intentrouter import (
     hookimpl,
 )
 
-EVENTS = Path(__file__).parents[3] / "shared/data/github-events.jsonl"
+EVENTS = Path(os.environ.get("SAMPLE_DATA", ""), "github-events.jsonl")
 
 
 def named(name, when=None, intent="event", **fields):
@@ -94,7 +95,7 @@ def test_many_conditions_at_once_agree_with_testing_each_by_itself(whens, payloa
             }
 
 
-@pytest.mark.skipif(not EVENTS.exists(), reason="needs ../shared/data")
+@pytest.mark.skipif(not EVENTS.exists(), reason="Set SAMPLE_DATA, as docs/architecture.md says.")
 def test_github_events_go_where_plain_filters_send_them(make_router):
     def labels(event):
         return {label["name"] for label in event.get("issue", {}).get("labels", [])}

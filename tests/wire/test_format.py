@@ -1,6 +1,7 @@
 """Format 1.0 is pinned by the fixtures: change the code to fit them, never the reverse."""
 
 import json
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from intentrouter import (
 )
 
 FIXTURES = Path(__file__).parent / "fixtures"
-INTENTUSNET = Path(__file__).parents[3] / "shared/data/intentusnet-envelopes.jsonl"
+INTENTUSNET = Path(os.environ.get("SAMPLE_DATA", ""), "intentusnet-envelopes.jsonl")
 NOON = datetime(2030, 1, 31, 12, tzinfo=UTC)
 IDS = {"request_id": "r1", "trace_id": "t1", "correlation_id": "c1", "causation_id": "r0"}
 
@@ -130,7 +131,9 @@ def test_a_loaded_response_has_its_follow_ups_and_shares_its_payload_with_its_at
     assert response.total_usage.total_tokens == 7
 
 
-@pytest.mark.skipif(not INTENTUSNET.exists(), reason="needs ../shared/data")
+@pytest.mark.skipif(
+    not INTENTUSNET.exists(), reason="Set SAMPLE_DATA, as docs/architecture.md says."
+)
 def test_intentusnet_envelopes_load_with_their_ids():
     lines = INTENTUSNET.read_bytes().splitlines()
     assert lines

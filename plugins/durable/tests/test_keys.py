@@ -1,6 +1,7 @@
 """What the same key gives the second time."""
 
 import json
+import os
 from datetime import date
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from durable_stores import sql
 from intentrouter import ErrorInfo, IntentContext, IntentEnvelope, TokenUsage, hookimpl, wire
 from intentrouter_durable import DurableError
 
-EVENTS = Path(__file__).parents[4] / "shared/data/github-events.jsonl"
+EVENTS = Path(os.environ.get("SAMPLE_DATA", ""), "github-events.jsonl")
 
 
 @attrs.frozen
@@ -262,7 +263,7 @@ def test_secrets_are_stored_only_if_asked_for_and_services_never(start, store, i
     assert ("s3cret" in stored) == include_secrets
 
 
-@pytest.mark.skipif(not EVENTS.exists(), reason="The GitHub events are not beside the project.")
+@pytest.mark.skipif(not EVENTS.exists(), reason="Set SAMPLE_DATA, as docs/architecture.md says.")
 def test_each_github_event_that_is_delivered_twice_runs_once(start):
     hook = Script("*", "handled", name="hook")
     app = start(hook)

@@ -1,3 +1,4 @@
+import os
 from contextlib import closing
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from intentrouter import (
 )
 from intentrouter_journal import Journal
 
-EVENTS = Path(__file__).parents[3].parent / "shared/data/github-events.jsonl"
+EVENTS = Path(os.environ.get("SAMPLE_DATA", ""), "github-events.jsonl")
 
 
 def serving(name, rank, answer="fine", intent="job"):
@@ -289,7 +290,7 @@ def repobot(config=None, **arguments):
     return closing(router)
 
 
-@pytest.mark.skipif(not EVENTS.exists(), reason="the GitHub events are not there")
+@pytest.mark.skipif(not EVENTS.exists(), reason="Set SAMPLE_DATA, as docs/architecture.md says.")
 def test_real_events_replay_alike_until_a_rank_changes(file):
     envelopes = [wire.load_envelope(line) for line in EVENTS.read_bytes().splitlines()]
 

@@ -2,6 +2,7 @@
 
 import enum
 import json
+import os
 from contextlib import closing
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 from intentrouter import Router, agent, hookimpl, wire
 from intentrouter_journal import Journal
 
-EVENTS = Path(__file__).parents[3].parent / "shared/data/github-events.jsonl"
+EVENTS = Path(os.environ.get("SAMPLE_DATA", ""), "github-events.jsonl")
 
 
 def serving(name, intent="job", **options):
@@ -99,7 +100,7 @@ def labels(event):
     return [label["name"] for label in event.get("issue", {}).get("labels", [])]
 
 
-@pytest.mark.skipif(not EVENTS.exists(), reason="the GitHub events are not there")
+@pytest.mark.skipif(not EVENTS.exists(), reason="Set SAMPLE_DATA, as docs/architecture.md says.")
 @pytest.mark.parametrize(
     ("when", "holds"),
     [

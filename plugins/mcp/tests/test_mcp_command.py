@@ -1,14 +1,16 @@
 import json
+import os
 import re
 import subprocess
 import sys
 from itertools import takewhile
+from pathlib import Path
 
 import pytest
 from mcp import MCPError
 from mcp_rigs import APP, COMMAND, HERE, PATIENCE, connect
 
-EVENTS = HERE.parents[3] / "shared/data/github-events.jsonl"
+EVENTS = Path(os.environ.get("SAMPLE_DATA", ""), "github-events.jsonl")
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +24,7 @@ def assistant(errlog):
         yield connected
 
 
-@pytest.mark.skipif(not EVENTS.exists(), reason="needs GitHub's sample events")
+@pytest.mark.skipif(not EVENTS.exists(), reason="Set SAMPLE_DATA, as docs/architecture.md says.")
 def test_the_sdks_client_calls_repobot_with_real_events(tmp_path):
     events = [json.loads(line) for line in EVENTS.read_bytes().splitlines()]
     with connect(cwd=tmp_path, mode="legacy") as assistant:

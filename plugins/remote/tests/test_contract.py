@@ -1,5 +1,6 @@
 """What holds on every transport."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,7 +21,8 @@ from intentrouter import (
 )
 from intentrouter_remote import ProcessAgent
 
-ROOT = Path(__file__).parents[3]
+SAMPLES = Path(__file__).parents[2] / "repobot/samples.jsonl"
+EVENTS = Path(os.environ.get("SAMPLE_DATA", ""), "github-events.jsonl")
 CONTEXT = IntentContext(
     tenant_id="acme",
     project_id="p",
@@ -262,13 +264,11 @@ def moved_repobot(rig, repobot):
         yield router
 
 
-@pytest.mark.parametrize(
-    "events", ["plugins/repobot/samples.jsonl", "../shared/data/github-events.jsonl"]
-)
+@pytest.mark.parametrize("events", [SAMPLES, EVENTS], ids=["samples", "github"])
 def test_repobot_gives_the_same_payloads(repobot, moved_repobot, events):
-    if not (ROOT / events).exists():
-        pytest.skip(f"{events} is absent")
-    envelopes = [wire.load_envelope(line) for line in lines(ROOT / events)]
+    if events is EVENTS and not EVENTS.exists():
+        pytest.skip("Set SAMPLE_DATA, as docs/architecture.md says.")
+    envelopes = [wire.load_envelope(line) for line in lines(events)]
 
     moved = [shape(moved_repobot.route(envelope)) for envelope in envelopes]
 

@@ -13,7 +13,7 @@ import pytest
 
 from intentrouter_text import Classifier, TextError
 
-DATA = Path(__file__).parents[4] / "shared/data/intents"
+DATA = Path(os.environ.get("SAMPLE_DATA", ""), "intents")
 
 
 def test_the_model_matches_meaning_where_no_word_is_shared(model, examples):
@@ -215,7 +215,7 @@ def test_an_idle_plugin_and_its_help_import_no_numpy():
     assert python(code).stdout == "{} False\n"
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="needs ../shared/data")
+@pytest.mark.skipif(not DATA.exists(), reason="Set SAMPLE_DATA, as docs/architecture.md says.")
 @pytest.mark.parametrize(("with_model", "least"), [(True, 0.8), (False, 0.62)])
 def test_five_examples_an_intent_are_enough_for_banking77(model, with_model, least):
     train, valid = (
