@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from durable_desk import AGENTS, make_router, payments
 from durable_kit import KEY, crash
 from durable_stores import eventually, sql
 
-from intentrouter import IntentContext, IntentEnvelope, Router, wire
+from intentrouter import AgentDefinition, BaseAgent, IntentContext, IntentEnvelope, Router, wire
 from intentrouter_durable import DurableError
 
 pytestmark = pytest.mark.usefixtures("desk")
@@ -119,6 +120,32 @@ def test_a_question_is_listed_and_answered():
         durable("answer", question["id"], "true", "--tenant", "other")
     answered = durable("answer", question["id"], "true")
     assert (answered.exit_code, answered.stdout) == (0, f'{id}: {{"refunded": 500}}\n')
+
+
+@on_sqlite
+def test_an_answer_outlives_a_router_that_cannot_start_and_the_command_says_so():
+    class Broken(BaseAgent):
+        definition = AgentDefinition("broken", ["broken"])
+
+        def on_start(self):
+            raise ConnectionError
+
+        def handle_intent(self, env):
+            raise AssertionError
+
+    def broken_router():
+        router = make_router()
+        router.register(Broken())
+        return closing(router)
+
+    [question] = send(500, "r-1").error.details["questions"]
+    answered = durable("answer", question["id"], "true", make=broken_router)
+
+    assert (answered.exit_code, payments()) == (1, [])
+    assert "AGENT_NOT_READY" in answered.stdout
+    assert "The answer is stored" in answered.stderr
+    assert len(data("list", "--unfinished")) == 1
+    assert data("recover")["payload"] == {"refunded": 500}
 
 
 @on_sqlite

@@ -42,7 +42,13 @@ def answer(
     with redirect_stdout(sys.stderr):  # agents may print
         response = durable.answer(question_id, value, tenant_id=tenant)
     _report(response, get_router(), as_json)
-    sys.exit(int(_has_failed(response)))
+    if _has_failed(response):
+        click.echo(
+            "The answer is stored. If `durable list --unfinished` has the request, "
+            "mend the cause and run `durable recover`.",
+            err=True,
+        )
+        sys.exit(1)
 
 
 @click.command()
