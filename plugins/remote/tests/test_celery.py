@@ -194,16 +194,20 @@ def test_the_turn_of_a_call_that_has_gone_is_given_to_the_newest(redis_server, s
     rig = CeleryRig(tmp_path, redis_server, "turns", "--concurrency=1", "--prefetch-multiplier=1")
     busy, older, newest = (tmp_path / name for name in ("busy", "older", "newest"))
 
+    def tickets():
+        return {key.decode().rpartition(":")[2] for key in store.keys("intentrouter:ticket:*")}
+
     def queued():
-        headers = [json.loads(each)["headers"] for each in store.lrange("turns", 0, -1)]
-        return sum(each["id"] == each["intentrouter"]["ticket"] for each in headers)
+        """The waiting calls in the queue. Only a call's first message has its ticket as the id."""
+        ids = {json.loads(each)["headers"]["id"] for each in store.lrange("turns", 0, -1)}
+        return len(ids & tickets())
 
     with rig, Router(rig.connect(definitions=DOER)) as router, ThreadPoolExecutor(3) as threads:
         calls = [threads.submit(router.send, "do.hold", str(busy))]
         pid_in(busy)
-        leaver = Listener()
+        leaver, others = Listener(), tickets()
         gone = threads.submit(router.route, IntentEnvelope.create("do.echo"), listener=leaver)
-        eventually(lambda: store.llen("turns") and not queued())  # fetched, and so posted again
+        eventually(lambda: tickets() - others)
         leaver.cancel()
         assert not gone.result().ok
         for count, mark in enumerate([older, newest], 1):
