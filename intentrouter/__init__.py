@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from . import _late_imports  # noqa: F401 (it sets a fork hook)
 from ._agents.adapters import AgentProtocol, agent
 from ._agents.base import BaseAgent
 from ._agents.context import AgentContext, current_context

@@ -1,9 +1,14 @@
 """The core's imports run one way, as docs/architecture.md says."""
 
 import ast
+import os
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
+
+import pytest
 
 import intentrouter
 
@@ -46,3 +51,37 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = {module: set(imports(module, for_typing_too=False)) for module in MODULES}
 
     assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def imported_in_functions(module):
+    tree = ast.parse(MODULES[module].read_text(encoding="utf-8"))
+    functions = [each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef)]
+    for node in (each for function in functions for each in ast.walk(function)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            for alias in node.names:
+                yield name if (name := f"{base}.{alias.name}") in MODULES else base
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_every_import_that_is_put_off_is_done_before_a_fork_beside_a_thread():
+    library = [each for each in MODULES if folder(each) not in ("_cli", "__main__")]
+    late = {name for module in library for name in imported_in_functions(module)}
+    ours = sorted(name for name in late if not name.startswith("pydantic"))  # that is the host's
+    script = f"""
+import os, sys, threading, intentrouter
+
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+if os.fork() == 0:
+    os._exit(0)
+os.wait()
+print([name for name in {ours} if name not in sys.modules])
+"""
+
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+
+    assert "intentrouter._stream" in ours
+    assert (done.stdout, done.stderr) == ("[]\n", "")
