@@ -44,7 +44,7 @@ class ConditionIndex:
     def met_by(self, payload: Any) -> frozenset[Condition]:
         met: list[Condition] = []
         seen = {}  # a list may hold itself; keeping the values keeps their ids from reuse
-        pending = [(self._top, payload)]
+        pending = [(self._top, payload)] if self._top.below else []  # reading may import cattrs
         while pending:
             place, value = pending.pop()
             if type(value) in _SCALARS:

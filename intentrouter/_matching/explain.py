@@ -91,8 +91,6 @@ def _possible_steps(found: Candidates, asked: RoutingOptions) -> list[Binding | 
 
 
 def _ruled_out(table: Table, found: Candidates, payload: Any) -> list[Candidate]:
-    if not found.ruled_out:  # reading a payload may import cattrs
-        return []
     met = table.conditions_met(found.ruled_out, payload)
     ruled_out = []
     for binding in found.ruled_out:
