@@ -20,15 +20,23 @@ MODULES = {
 }
 
 
+def named_by(node, module):
+    """The modules that a statement in `module` imports. Ours are named as in MODULES."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+        for alias in node.names:
+            choices = f"{base}.{alias.name}", base, f"{base}.__init__"
+            yield next((each for each in choices if each in MODULES), base)
+
+
 def imports(module, *, for_typing_too):
     """The modules of the core that this one imports."""
     tree = ast.parse(MODULES[module].read_text(encoding="utf-8"))
     for node in ast.walk(tree) if for_typing_too else tree.body:
         if isinstance(node, ast.ImportFrom) and node.level:
-            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
-            for alias in node.names:
-                choices = f"{base}.{alias.name}", base, f"{base}.__init__"
-                yield next(each for each in choices if each in MODULES)
+            yield from named_by(node, module)
 
 
 def folder(module):
@@ -57,12 +65,7 @@ def imported_in_functions(module):
     tree = ast.parse(MODULES[module].read_text(encoding="utf-8"))
     functions = [each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef)]
     for node in (each for function in functions for each in ast.walk(function)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
-            for alias in node.names:
-                yield name if (name := f"{base}.{alias.name}") in MODULES else base
+        yield from named_by(node, module)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
