@@ -7,12 +7,12 @@ from . import _late_imports  # noqa: F401 (it sets a fork hook)
 from ._agents.adapters import AgentProtocol, agent
 from ._agents.base import BaseAgent
 from ._agents.context import AgentContext, current_context
+from ._dispatch.listener import Listener
+from ._hooks.loading import PluginReport
+from ._hooks.rules import hookimpl
+from ._hosting.checkpoints import CheckpointStore
 from ._payloads import json_schema, make_converter
-from ._plugins.loading import PluginReport
-from ._plugins.rules import hookimpl
-from ._router import Router
-from ._runtime.checkpoints import CheckpointStore
-from ._runtime.listener import Listener
+from ._router.router import Router
 from ._values.definition import AgentDefinition, Capability, Permission
 from ._values.enums import (
     AgentState,
@@ -105,15 +105,15 @@ __all__ = [
 
 # A host that only routes never uses these, so they load at their first use.
 if TYPE_CHECKING:
-    from ._check import Problem
     from ._matching.explain import Candidate, Explanation
-    from ._stream import Stream
+    from ._router.check import Problem
+    from ._router.stream import Stream
 else:
     _LAZY = {
         "Candidate": "._matching.explain",
         "Explanation": "._matching.explain",
-        "Problem": "._check",
-        "Stream": "._stream",
+        "Problem": "._router.check",
+        "Stream": "._router.stream",
     }
 
     def __getattr__(name: str) -> object:

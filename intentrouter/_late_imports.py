@@ -9,14 +9,14 @@ import threading
 from importlib import import_module
 
 _MODULES = (
-    "._check",
+    "._router.check",
     "._matching.explain",
     "._payloads.members",
     "._payloads.round_trips",
     "._payloads.schemas",
     "._payloads.strict",
     "._payloads.unenforced",
-    "._stream",
+    "._router.stream",
     ".wire._declared",
     "concurrent.futures",
     "difflib",

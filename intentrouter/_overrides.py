@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from ._runtime.listener import Listener
+from ._dispatch.listener import Listener
 from ._values import checks
 
 _passing: ContextVar[Listener | None] = ContextVar("intentrouter_listener", default=None)

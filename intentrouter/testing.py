@@ -7,10 +7,10 @@ import attrs
 
 from ._agents.adapters import AnyAgent
 from ._dispatch.isolation import copy_containers
-from ._plugins.rules import hookimpl
-from ._router import Router
-from ._runtime.listener import Listener
-from ._runtime.request_record import Request
+from ._dispatch.listener import Listener
+from ._dispatch.request import Request
+from ._hooks.rules import hookimpl
+from ._router.router import Router
 from ._values import checks
 from ._values.enums import ErrorCode
 from ._values.envelope import IntentEnvelope

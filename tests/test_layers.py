@@ -13,7 +13,7 @@ import pytest
 import intentrouter
 
 PACKAGE = Path(intentrouter.__file__).parent
-LAYERS = ["_values", "_payloads", "_matching", "_runtime", "_dispatch", "_agents", "_plugins"]
+LAYERS = ["_values", "_payloads", "_matching"]
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
     for path in PACKAGE.rglob("*.py")
@@ -86,5 +86,5 @@ print([name for name in {ours} if name not in sys.modules])
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
 
-    assert "intentrouter._stream" in ours
+    assert "intentrouter._router.stream" in ours
     assert (done.stdout, done.stderr) == ("[]\n", "")

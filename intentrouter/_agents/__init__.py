@@ -1,1 +1,1 @@
-"""How an agent is written, registered, started and stopped."""
+"""How an agent is written, and what it can ask of its router."""

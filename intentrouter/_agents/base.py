@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .._dispatch.attempt import Handler
+from .._current import current_attempt
 from .._dispatch.follow_ups import new_follow_up
-from .._dispatch.request import emit, route
-from .._runtime.current import current_attempt
-from .._runtime.registration import Registration
+from .._dispatch.handler import Handler
+from .._dispatch.pipeline import emit, route
+from .._hosting.registration import Registration
 from .._values import checks
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ErrorCode, RoutingStrategy, ShutdownReason

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from .._current import current_attempt
 from .._dispatch import follow_ups, guards
-from .._dispatch.request import emit
+from .._dispatch.attempt import Attempt
+from .._dispatch.pipeline import emit
+from .._hosting.checkpoints import json_object
+from .._hosting.lifecycle import in_lifecycle_hook
+from .._hosting.registration import Registration
 from .._logs import FieldLogger, request_fields
-from .._runtime.attempt_record import Attempt
-from .._runtime.checkpoints import json_object
-from .._runtime.current import current_attempt
-from .._runtime.lifecycle import in_lifecycle_hook
-from .._runtime.registration import Registration
 from .._values import checks
 from .._values.definition import Capability
 from .._values.enums import ErrorCode, RoutingStrategy

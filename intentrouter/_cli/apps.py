@@ -11,7 +11,7 @@ from pathlib import PurePath
 
 import click
 
-from .._router import Router
+from .._router.router import Router
 from .._values.text import did_you_mean, quoted, type_name
 from .logs import one_line
 

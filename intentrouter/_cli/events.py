@@ -2,7 +2,7 @@
 
 import json
 
-from .._router import Router
+from .._router.router import Router
 from .._values.errors import WireError
 from .._values.event import Event
 from .._values.text import printable, type_name

@@ -6,8 +6,8 @@ from typing import Any
 import attrs
 import click
 
-from .._router import Router
-from .._runtime.listener import Listener
+from .._dispatch.listener import Listener
+from .._router.router import Router
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, WireError

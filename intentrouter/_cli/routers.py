@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from .._router import Router
+from .._router.router import Router
 from .apps import load_app
 from .logs import held_load_faults
 from .terminal import stdout_on_stderr, warn

@@ -1,1 +1,1 @@
-"""One request's way to its agents and back. Read `request`, `strategies`, then `attempt`."""
+"""One request's way to its agents and back. Read `pipeline`, `strategies`, then `handler`."""

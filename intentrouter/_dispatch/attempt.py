@@ -1,201 +1,224 @@
-"""One try by one agent: begin it, run it through `handle()`, and end it.
+"""The live record of one agent's try at a request."""
 
-The `Attempt` is the record of that try. Every way through ends in its `finish(payload, error)`,
-which returns them as a response, stamped with the request's ids, the agent's name and the time.
-"""
-
-import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from math import inf
 from time import perf_counter
-from typing import final
+from typing import TYPE_CHECKING, Any, Literal
 
 from .._matching.bindings import Binding
-from .._matching.plans import Plan, lesser
-from .._payloads.building import PayloadError
-from .._runtime.attempt_record import Attempt
-from .._runtime.current import current
-from .._runtime.hooks import attempt_arguments, observe
-from .._runtime.limits import NOT_AWAITED
-from .._runtime.request_record import Request
-from .._values.enums import RoutingStrategy
-from .._values.envelope import IntentEnvelope, evolve_envelope
-from .._values.errors import ErrorInfo
-from .._values.request import NO_CONTEXT, UNROUTED, evolve_path
-from .._values.response import AgentResponse, evolve_response
-from . import failures, guards
-from .attempt_hooks import admit_attempt, report_if_late
-from .isolation import copy_containers
-from .scopes import NONE, cut_context, cut_metadata
-from .wrappers import around_attempt
+from .._values import checks
+from .._values.definition import AgentDefinition, Capability
+from .._values.enums import ErrorCode
+from .._values.envelope import IntentEnvelope
+from .._values.errors import ErrorInfo, RequestAborted, causes
+from .._values.ids import new_id
+from .._values.mappings import EMPTY
+from .._values.response import (
+    BLANK_RESPONSE,
+    UNSTAMPED,
+    AgentResponse,
+    TokenUsage,
+    evolve_response,
+    sum_of,
+)
+from .limits import DEADLINE_PASSED, NOT_AWAITED
+from .request import Request
 
-_DIRECT = RoutingStrategy.DIRECT
-
-
-def begin_attempt(
-    request: Request, plan: Plan, binding: Binding, after: AgentResponse | None = None
-) -> Attempt:
-    """The record of a new try, which a plugin may refuse or restore. `after` is the last one."""
-    hooks, envelope = request.hooks, request.envelope
-    timeout = binding.definition.timeout
-    if plan.options.timeout is not None:
-        timeout = lesser(timeout, plan.options.timeout)
-    # Only an attempt that no other can follow or outlive may have the sender's own payload.
-    if plan.strategy is not _DIRECT or len(plan.steps) > 1 or timeout is not None or hooks.retry:
-        envelope = _own_copy(request, plan, binding)
-    attempt = Attempt(request, binding, binding.owner, envelope)
-    if after is not None:
-        attempt.retried = (*after.retried, evolve_response(after, retried=()))
-    request.entries[binding.agent] = attempt  # until `end_attempt` puts its response there
-    if hooks.admit_attempt:
-        admit_attempt(attempt)
-    if timeout is not None and attempt.response is None:
-        _set_timeout(attempt, timeout)
-    return attempt
+if TYPE_CHECKING:
+    from .._hosting.registration import Registration
 
 
-def run_attempt(attempt: Attempt) -> AgentResponse:
-    """Run it on this thread, unless it has ended already."""
-    try:
-        if attempt.response is not None:  # a plugin refused or restored it
-            return attempt.response
-        if attempt.request.hooks.handle:
-            return around_attempt(attempt, _call_agent)
-        return _call_agent(attempt)
-    finally:
-        if attempt.request.hooks.late_outcome:
-            report_if_late(attempt, "runner")
+class Attempt:
+    # Few attempts set these, and CPython slows down an instance that has 30 attributes or more.
+    held_up = 0.0  # the seconds that it, or a follow-up, has waited for a reader of events
+    cancel_callbacks: list[Callable[[], object]] | None = None
 
+    def __init__(
+        self,
+        request: Request,
+        binding: Binding,
+        registration: "Registration",
+        envelope: IntentEnvelope,
+    ) -> None:
+        self.request = request
+        self.binding = binding
+        self.registration = registration
+        self.envelope = envelope
+        self.seen_context = envelope.context  # what the agent's scope leaves of it
+        self.retried: tuple[AgentResponse, ...] = ()  # the same agent's earlier tries
+        self._id: str | None = None
 
-def _call_agent(attempt: Attempt) -> AgentResponse:
-    """`handle(env)` is public and takes no attempt, so it finds that in the variable `current`."""
-    request = attempt.request
-    if request.cancelled or attempt.abandoned:  # while it was on its way here
-        return attempt.abandon(NOT_AWAITED)
-    if aborted := request.aborted:
-        return attempt.finish(None, aborted)
-    outer = current.get()
-    try:
-        current.set(attempt)  # inside the `try`, since a signal's exception can come at any call
-        # Through the class, so that nothing assigned to `handle` later can skip the guards.
-        return Handler.handle(attempt.registration.agent, attempt.envelope)  # type: ignore[arg-type]
-    except BaseException as error:
-        attempt.registration.in_flight.leave(attempt)  # it may have come in `handle`'s `finally`
-        return attempt.finish(None, failures.aborted_by(attempt, error))
-    finally:
-        current.set(outer)
+        # What plugins have asked for.
+        self.state: dict[Any, Any] = {}
+        self.headers: dict[str, str] = {}
+        self.recorded: AgentResponse | None = None  # what `restore` was given
 
+        # Its time.
+        self.started = perf_counter()
+        self.started_at = datetime.now(UTC)
+        self.timeout: float | None = None
+        self.timeout_from: Literal["agent", "route", "caller"] | None = None
+        self.cutoff = inf
 
-class Handler:
-    """The base class of `BaseAgent`, with the part of an agent that a request passes through."""
+        # What the agent has done so far.
+        self.thread: int | None = None  # that of `handle()`, once it has begun
+        self.ran = False  # has `handle_intent` been called?
+        self.emitted = 0  # the follow-ups from that thread
+        self.follow_ups: dict[str, Request | AgentResponse] = {}  # by request id, oldest first
+        self.extra = EMPTY
+        self.usage: TokenUsage | None = None
+        self.refusal: ErrorInfo | None = None  # from `require`; it stands even if that is caught
 
-    @final
-    def handle(self, env: IntentEnvelope) -> AgentResponse:
-        """Guard and run `handle_intent`, and stamp its response. Failures are responses too."""
-        attempt = current.get()
-        if (
-            not isinstance(attempt, Attempt)
-            or attempt.thread is not None
-            or attempt.registration.agent is not self  # type: ignore[comparison-overlap]
-        ):
-            return self._handle_without_router(env)  # it sets up an attempt, and comes back here
-        attempt.thread = threading.get_ident()
-        try:
-            if refusal := guards.enter(attempt):  # the agent is paused, busy or not licensed
-                return attempt.finish(None, refusal)
-            seen = _envelope_for_agent(attempt)
-            if not isinstance(seen, IntentEnvelope):
-                return attempt.finish(None, seen)
-            attempt.ran = True
+        # How it ended.
+        self.ended = self.abandoned = self.saw_stopping = False
+        self.agents_response: AgentResponse | None = None  # however late it came
+        self.response: AgentResponse | None = None  # the one that counts
+        self._abandonment: AgentResponse | None = None
+        self.sides_done: list[str] = []  # of the caller and the thread that runs it
+
+    @property
+    def definition(self) -> AgentDefinition:
+        return self.binding.definition
+
+    @property
+    def is_proxy(self) -> bool:
+        return self.registration.agent.is_proxy
+
+    @property
+    def capability(self) -> Capability:
+        return self.binding.capability
+
+    @property
+    def number(self) -> int:
+        return len(self.retried) + 1
+
+    @property
+    def id(self) -> str:
+        if self._id is None:  # made on first use, which most attempts never see
+            with self.registration.lock:
+                self._id = self._id or new_id()
+        return self._id
+
+    @property
+    def restored(self) -> bool:
+        return self.recorded is not None
+
+    def restore(self, response: AgentResponse) -> AgentResponse:
+        self.recorded = checks.instance("response", response, AgentResponse)
+        return response
+
+    @property
+    def failed_by_follow_up(self) -> bool:
+        if self.response is None or self.response.error is None:
+            return False
+        below = [each.error for each in self.response.follow_ups]
+        return any(
+            error.code is ErrorCode.FOLLOW_UP_FAILED or error in below
+            for error in causes(self.response.error)
+        )
+
+    def add_usage(self, usage: TokenUsage) -> None:
+        with self.registration.lock:
+            self.usage = sum_of(self.usage, usage)
+
+    def has_counted(self, response: AgentResponse) -> bool:
+        """Is this a follow-up's response, whose usage is in the tree already?"""
+        return response.metadata is not UNSTAMPED and any(
+            each.metadata.request_id == response.metadata.request_id
+            for follow_up in self.follow_ups.copy().values()
+            if isinstance(follow_up, AgentResponse)
+            for each in follow_up.walk()
+        )
+
+    def time_left(self) -> float | None:
+        expires = min(self.cutoff, self.request.expires)
+        return None if expires == inf else max(0.0, expires - perf_counter())
+
+    @property
+    def timed_out(self) -> bool:
+        return self.time_left() == 0
+
+    @property
+    def is_awaited(self) -> bool:
+        return not (self.ended or self.request.cancelled or self.request.aborted)
+
+    def on_cancel(self, callback: Callable[[], object]) -> None:
+        with self.registration.lock:
+            if self.cancel_callbacks is None:
+                self.cancel_callbacks = []
+            self.cancel_callbacks.append(callback)
+        if self.abandoned or self.request.aborted:
+            self.tell_cancelled()
+
+    def forget_on_cancel(self, callback: Callable[[], object]) -> None:
+        with suppress(ValueError):  # it has been called
+            (self.cancel_callbacks or []).remove(callback)
+
+    def tell_cancelled(self) -> None:
+        while self.cancel_callbacks and (self.abandoned or not self.ended):
             try:
-                answer = self.handle_intent(seen)
-            except BaseException as error:
-                return attempt.finish(None, failures.raised(attempt, error, seen))
-            return _finish_with(attempt, answer)
-        finally:
-            attempt.registration.in_flight.leave(attempt)
+                callback = self.cancel_callbacks.pop()
+            except IndexError:  # another thread took the last one
+                return
+            try:
+                callback()
+            except (Exception, RequestAborted) as error:  # or the abort would stop half-way
+                self.registration.log_exception("An on_cancel callback raised", error)
 
-    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
-        """Do the work. Many threads may be in here at once, up to `max_concurrency`."""
-        raise NotImplementedError
+    def waits_for(self) -> list[Request]:
+        return [each for each in self.follow_ups.copy().values() if isinstance(each, Request)]
 
-    def _handle_without_router(self, env: IntentEnvelope) -> AgentResponse:
-        raise NotImplementedError
+    def finish(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
+        """End with the agent's answer. If that comes too late, the response is the timeout."""
+        if self.timeout is not None and perf_counter() >= self.cutoff:
+            self.abandon(self.timeout_error())
+        self.agents_response = answer = self._respond(payload, error)
+        if self.abandoned:
+            return self.abandon(NOT_AWAITED)
+        self.response = answer
+        return answer
 
+    def abandon(self, error: ErrorInfo) -> AgentResponse:
+        """End without waiting for the agent. The first reason stands."""
+        if self._abandonment is None:
+            self.abandoned = True
+            self._abandonment = self._respond(None, error)
+            self.registration.in_flight.recount()
+            self.tell_cancelled()
+        self.response = self._abandonment
+        return self._abandonment
 
-def _envelope_for_agent(attempt: Attempt) -> IntentEnvelope | ErrorInfo:
-    """With the payload built by `input=`, only what its scope allows, and its name on the path."""
-    registration, env = attempt.registration, attempt.envelope
-    payload, context, path = env.payload, env.context, env.routing_metadata
-    if attempt.binding.build_input is not None:
-        try:
-            payload = attempt.binding.build_input(payload)
-        except PayloadError as error:
-            return failures.wrong_input(attempt, error)
-    if context is not NO_CONTEXT:
-        context = attempt.seen_context = cut_context(context, registration.scope)
-    ids = cut_metadata(env.metadata, NONE) if registration.scope is NONE else env.metadata
-    if path is UNROUTED:  # as most are, so this one is made only once
-        path = registration.first_on_path
-    else:
-        path = evolve_path(path, decision_path=path.decision_path + registration.path)
-    return evolve_envelope(env, env.intent, payload, context, ids, env.routing, path)
+    def _respond(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
+        self.ended = True
+        follow_ups = self._collect_follow_ups() if self.follow_ups else ()
+        registration = self.registration
+        stamp = self.request.stamp(
+            registration.name, registration.path, self.extra, self, self.binding.output
+        )
+        return evolve_response(
+            BLANK_RESPONSE, payload, error, self.usage, stamp, (), follow_ups, self.retried
+        )
 
+    def _collect_follow_ups(self) -> tuple[AgentResponse, ...]:
+        responses = []
+        for each in self.follow_ups.copy().values():
+            if isinstance(each, AgentResponse):
+                responses.append(each)
+                continue
+            response = each.response or each.cut_off()
+            if each.emitter is not None:  # a request to another router is no part of this tree
+                responses.append(response)
+        return tuple(responses)
 
-def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
-    """Take what the handler returned: count its tokens, and build its payload by `output=`."""
-    if not isinstance(answer, AgentResponse):
-        return attempt.finish(None, attempt.refusal or failures.not_a_response(attempt, answer))
-    if answer.usage is not None and not attempt.has_counted(answer):
-        attempt.add_usage(answer.usage)
-    if attempt.refusal is not None:  # by `context.require`, even if the agent caught it
-        return attempt.finish(None, attempt.refusal)
-    if type(answer.payload) in failures.UNRUN:  # a generator or a coroutine
-        return attempt.finish(None, answer.error or failures.unrun(attempt, answer.payload))
-    payload = answer.payload
-    if answer.error is None and attempt.binding.build_output is not None:
-        try:
-            payload = attempt.binding.build_output(payload)
-        except PayloadError as error:
-            return attempt.finish(None, failures.wrong_output(attempt, error))
-    return attempt.finish(payload, answer.error)
-
-
-def end_attempt(attempt: Attempt, response: AgentResponse) -> None:
-    """On the caller's side: the response takes the attempt's place, and the observers hear."""
-    request = attempt.request
-    request.entries[attempt.binding.agent] = attempt.response = response
-    if request.hooks.attempted:
-        observe(request.hooks.attempted, attempt_arguments(attempt, response))
-    if request.hooks.late_outcome:
-        report_if_late(attempt, "caller")
-
-
-def report_cut_off(request: Request) -> None:
-    """An exception is leaving the request. Its attempts end too, so that plugins can let go."""
-    for attempt in request.running():
-        end_attempt(attempt, attempt.response or attempt.abandon(NOT_AWAITED))
-
-
-def _own_copy(request: Request, plan: Plan, binding: Binding) -> IntentEnvelope:
-    """The envelope with a payload of its own, and the agents that have had it on its path."""
-    envelope = request.envelope
-    path = envelope.routing_metadata
-    earlier = () if plan.is_concurrent else tuple(request.entries)
-    if binding.agent in request.entries:  # a retry, and an agent is on the path only once
-        earlier = earlier[:-1]
-    return evolve_envelope(
-        envelope,
-        payload=copy_containers(envelope.payload),
-        routing_metadata=evolve_path(path, path.decision_path + earlier),
-    )
-
-
-def _set_timeout(attempt: Attempt, seconds: float) -> None:
-    request = attempt.request
-    attempt.timeout = seconds
-    attempt.cutoff = min(perf_counter() + seconds, request.deadline)
-    if attempt.cutoff == request.deadline:
-        attempt.timeout_from = "caller"
-    elif seconds == attempt.definition.timeout:
-        attempt.timeout_from = "agent"
-    else:
-        attempt.timeout_from = "caller" if seconds == request.envelope.routing.timeout else "route"
+    def timeout_error(self) -> ErrorInfo:
+        if self.cutoff == self.request.deadline:
+            return DEADLINE_PASSED
+        listener = self.request.listener
+        if listener and not self.abandoned and listener._is_to_blame(self, self.timeout or 0):
+            self.timeout_from = "caller"
+        return ErrorInfo(
+            ErrorCode.AGENT_TIMEOUT,
+            f"Agent {self.binding.agent!r} did not answer within timeout={self.timeout:g} seconds.",
+        )

@@ -1,8 +1,6 @@
 """The hooks before and after an attempt: admitting it, retrying it, and its late outcome."""
 
-from .._runtime.attempt_record import Attempt
-from .._runtime.hooks import HOOK_FAULTS, attempt_arguments, first_refusal, observe
-from .._runtime.limits import NOT_AWAITED
+from .._hooks.calling import HOOK_FAULTS, attempt_arguments, first_refusal, observe
 from .._values import checks
 from .._values.enums import ErrorCode
 from .._values.envelope import evolve_envelope
@@ -10,6 +8,8 @@ from .._values.errors import ErrorInfo
 from .._values.mappings import with_headers
 from .._values.request import evolve_metadata
 from .._values.response import AgentResponse
+from .attempt import Attempt
+from .limits import NOT_AWAITED
 from .restoring import restore_attempt
 
 

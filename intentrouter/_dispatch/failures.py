@@ -7,12 +7,12 @@ from typing import Any
 
 from .._logs import describe, request_fields
 from .._payloads.building import PayloadError
-from .._runtime.attempt_record import Attempt
-from .._runtime.exception_groups import as_fault, leaves, raise_if_propagated
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, IntentError, RequestAborted, UnrecoverableError
+from .._values.exception_groups import as_fault, leaves, raise_if_propagated
 from .._values.text import type_name
+from .attempt import Attempt
 
 _PUBLISH = "Send each part with context.publish(), or return them all in a list."
 UNRUN: dict[type, str] = {

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from .._runtime.attempt_record import Attempt
-from .._runtime.hooks import attempt_arguments, notify
+from .._hooks.calling import attempt_arguments, notify
 from .._values import checks
 from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope
@@ -20,6 +19,7 @@ from .._values.request import (
     evolve_path,
 )
 from .._values.response import AgentResponse
+from .attempt import Attempt
 from .scopes import cut_context, cut_metadata
 
 

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .._runtime.attempt_record import Attempt
-from .._runtime.registration import Registration
+from .._hosting.registration import Registration
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
 from .._values.intents import IntentRef
 from .._values.request import IntentContext
+from .attempt import Attempt
 
 
 def enter(attempt: Attempt) -> ErrorInfo | None:

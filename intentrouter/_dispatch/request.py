@@ -1,206 +1,300 @@
-"""One envelope's way through the router: admit it, plan it, run it, and tell the observers.
+"""The live record of one envelope on its way.
 
-The `Request` is the record of that way: the envelope, the limits on depth, hops and time, and the
-attempts so far. Steps about `hooks` do nothing unless a plugin has such a hook.
+A request holds its attempts, and an attempt its follow-ups. So a response can be cut from the
+tree at any moment, even while a hung agent is still inside it. Times are `perf_counter`
+readings, with `inf` for never. `_plugins/records` says which members plugins may use.
 """
 
-import threading
-from collections.abc import Mapping
-from logging import DEBUG
-from typing import Any
+import queue
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from math import inf
+from time import perf_counter, time
+from typing import TYPE_CHECKING, Any
 
-from .._logs import FieldLogger, request_fields, router_log
-from .._matching.plans import Plan
-from .._runtime.attempt_record import Attempt
-from .._runtime.current import current
-from .._runtime.hooks import HOOK_FAULTS, NO_HOOKS, first_refusal, observe, request_arguments
-from .._runtime.limits import CLOSED, MAX_NESTING, NOT_AWAITED, TOO_NESTED
-from .._runtime.listener import Listener
-from .._runtime.registration import Registration
-from .._runtime.request_record import Request
-from .._runtime.runtime import Runtime
-from .._values.envelope import IntentEnvelope, evolve_envelope
-from .._values.errors import ErrorInfo, RequestAborted
-from .._values.mappings import EMPTY
-from .._values.request import NO_ROUTING, evolve_metadata
-from .._values.response import AgentResponse
-from .attempt import report_cut_off
-from .follow_ups import as_follow_up
-from .guards import refuse_emit
-from .restoring import restored_request
-from .strategies import run_plan
-from .wrappers import around_request
+from .._values import checks
+from .._values.enums import RoutingStrategy
+from .._values.envelope import IntentEnvelope, evolve_envelope, traced
+from .._values.errors import ErrorInfo
+from .._values.ids import new_id
+from .._values.request import RoutingOptions, evolve_context
+from .._values.response import (
+    UNSTAMPED,
+    AgentResponse,
+    OutputType,
+    ResponseMetadata,
+    evolve_response,
+    evolve_stamp,
+)
+from .limits import DEADLINE_PASSED, NOT_AWAITED, Budget, limit_error
 
-
-def route(
-    runtime: Runtime,
-    envelope: IntentEnvelope,
-    services: Mapping[Any, Any] = EMPTY,
-    only: Registration | None = None,
-    listener: Listener | None = None,
-) -> AgentResponse:
-    """Route a request. From inside one of this router's agents, that is a follow-up.
-
-    `only` is for a direct call of `handle()`: that agent, its guards, and no hooks.
-    """
-    here = current.get()  # None, unless an agent or a hook is calling
-    caller = None if here is None else _live_attempt(here)
-    if caller is not None and caller.request.runtime is runtime:
-        envelope = envelope if only else as_follow_up(caller, envelope)
-        return _follow_up(caller, envelope, services, only, listener)
-    request = Request(runtime, envelope, caller, services)  # it gives the envelope a trace id
-    if only is not None:
-        request.only, request.hooks = only, NO_HOOKS
-    if caller is not None:  # an agent of another router, whose limits hold here too
-        request.budget = request.budget.lowered_to(runtime.settings.max_hops)
-        request.join(caller, as_follow_up=False)
-    elif here and isinstance(here, Request) and here.response is None:  # a hook
-        request.nesting = here.nesting + 1
-        if request.nesting > MAX_NESTING:
-            return request.refuse(TOO_NESTED)
-    if listener is not None:
-        listener._attach(request)
-    try:
-        return _run(request, None if runtime.in_flight.enter(request) else CLOSED)
-    finally:
-        runtime.in_flight.leave(request)
+if TYPE_CHECKING:
+    from .._hosting.registration import Registration
+    from .._hosting.runtime import Runtime
+    from .attempt import Attempt
+    from .listener import Listener
 
 
-def _live_attempt(here: Attempt | Request) -> Attempt | None:
-    """A task can outlive its attempt with a copy of the variables. Then it has no caller.
+class Request:
+    # Few requests set these, and CPython slows down an instance that has 30 attributes or more.
+    listener: "Listener | None" = None  # who takes its events and its follow-ups'
+    waiting_thread: int | None = None  # its own thread, once that waits for another
 
-    An abandoned attempt has ended too, but its agent still runs, and is still the caller.
-    """
-    return here if isinstance(here, Attempt) and (here.abandoned or not here.ended) else None
+    def __init__(
+        self,
+        runtime: "Runtime",
+        envelope: IntentEnvelope,
+        caller: "Attempt | None",
+        services: Mapping[Any, Any],
+    ) -> None:
+        self.runtime = runtime
+        self.hooks = runtime.hooks
+        self.take(envelope)
+        self.services = services
+        self.only: Registration | None = None  # the agent whose `handle()` was called directly
 
+        # Its place in the tree. A root has no emitter, but another router's agent may call it.
+        self.caller = caller
+        self.emitter: Attempt | None = None
+        self.position: int | None = None
+        self._root: Request | None = None
+        self._key = ""  # its entry in the caller's `follow_ups`
 
-def emit(
-    emitter: Attempt, envelope: IntentEnvelope, listener: Listener | None = None
-) -> AgentResponse:
-    """Route a follow-up. An abort is raised, so that no emitter can go on by mistake."""
-    if emitter.request.aborted is None:
-        response = _follow_up(emitter, envelope, EMPTY, None, listener)
-    if aborted := emitter.request.aborted:
-        emitter.saw_stopping = True
-        raise RequestAborted(aborted)
-    return response
+        # What plugins have asked for.
+        self.state: dict[Any, Any] = {}
+        self.skips_admit = False
+        self.strategy: RoutingStrategy | None = None  # once it is planned
+        self.pinned: tuple[str, ...] = ()
+        self.recorded: AgentResponse | None = None  # what `restore` was given
+        self.root_abort: ErrorInfo | None = None  # it counts only on a root; see `aborted`
 
+        # How far it is. Each candidate's entry is its attempt while that runs, then its response.
+        self.entries: dict[str, Attempt | AgentResponse] = {}
+        self.response: AgentResponse | None = None
+        self.cancelled = False  # nobody waits for the answer any more
+        self.inbox: queue.SimpleQueue[Any] | None = None  # what its thread waits on
+        self.started = perf_counter()
+        self._started_on_clock = time()
 
-def _follow_up(
-    emitter: Attempt,
-    envelope: IntentEnvelope,
-    services: Mapping[Any, Any],
-    only: Registration | None,
-    listener: Listener | None,
-) -> AgentResponse:
-    above = emitter.request
-    services = above.services if services is EMPTY else {**above.services, **services}
-    request = Request(above.runtime, envelope, emitter, services)
-    if only is not None:
-        request.only, request.hooks = only, NO_HOOKS
-    elif threading.get_ident() == emitter.thread:
-        request.position = emitter.emitted
-        emitter.emitted += 1
-    request.join(emitter, as_follow_up=True)
-    if listener is not None:
-        listener._attach(request)
-    return _run(request, request.aborted or (NOT_AWAITED if request.cancelled else None))
-
-
-def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
-    """The one pipeline. Roots and follow-ups take it, with hooks or without."""
-    hooks, outer = request.hooks, current.get()
-    try:
-        current.set(request)  # inside the `try`, since a signal's exception can come at any call
-        refusal = refusal or _admit(request)
-        plan = _plan(request)
-        if refusal is None and request.recorded is None:
-            refusal = request.obstacle()  # it is too deep, too late or given up
-            if refusal is None and hooks.after_admit:
-                refusal = first_refusal(hooks.after_admit, request_arguments(request), request)
-        if refusal is not None:
-            request.recorded = None
-            response = request.refuse(refusal)
-        elif request.recorded is not None:  # a plugin has restored an earlier answer
-            response = restored_request(request, request.recorded)
-        elif hooks.route:
-            response = around_request(request, run_plan, plan)
+        # Its limits.
+        self.depth = len(envelope.routing_metadata.call_chain)
+        self.max_depth = runtime.settings.max_depth
+        self.nesting = 0  # how many hooks, one inside another, have sent a request to get here
+        self.deadline = inf
+        self.expires = inf  # the deadline, or the timeout of an attempt above if that is sooner
+        if caller is None:
+            self.budget: Budget = Budget(runtime.settings.max_hops, None)
         else:
-            response = run_plan(request, plan)
-        if request.root_abort is not None:
-            response = request.with_abort(response)
-        for hook in hooks.routed:
-            observe((hook,), request_arguments(request, response))
-            response = request.with_abort(response)  # such as for an answer it could not record
-    except BaseException:
-        request.end(request.cut_off())
-        report_cut_off(request)
-        raise
-    finally:
-        current.set(outer)
-    request.end(response)
-    if router_log.isEnabledFor(DEBUG):
-        _log(request, response)
-    return response
+            self._inherit_limits(caller)
 
+    def take(self, envelope: IntentEnvelope) -> None:
+        """Make this the request's envelope, with a trace id and the router's own context."""
+        context, metadata = envelope.context, traced(envelope.metadata)
+        for name, value in self.runtime.own_context:
+            if getattr(context, name) is None:
+                context = evolve_context(context, **{name: value})
+        if context is not envelope.context or metadata is not envelope.metadata:
+            envelope = evolve_envelope(envelope, context=context, metadata=metadata)
+        self.envelope = envelope
 
-def _admit(request: Request) -> ErrorInfo | None:
-    """Let each hook change the envelope or refuse it, and then check the emitter's `emits`."""
-    hooks = request.hooks
-    if hooks.before_admit:
-        refusal = first_refusal(hooks.before_admit, request_arguments(request), request)
-        if refusal is not None or request.recorded is not None:
-            return refusal
-    for hook in () if request.skips_admit else hooks.admit:
-        try:
-            verdict = hook.call(request_arguments(request))
-        except HOOK_FAULTS as error:
-            return hook.raised(error, request)
-        if verdict is None:
-            continue
-        if isinstance(verdict, ErrorInfo):
-            return verdict
-        if not isinstance(verdict, IntentEnvelope) or verdict.intent != request.envelope.intent:
-            return hook.returned(verdict, "None, an ErrorInfo, or an envelope for the same intent")
-        request.take(_with_origin_kept(request, verdict))
-    if request.emitter is None:
+    def _inherit_limits(self, caller: "Attempt") -> None:
+        above = caller.request
+        self.budget = above.budget
+        self.nesting = above.nesting
+        self.deadline = above.deadline
+        self.expires = above.expires if above.expires < caller.cutoff else caller.cutoff
+        if self.depth <= above.depth:
+            self.depth = above.depth + 1
+        if self.max_depth > above.max_depth:
+            self.max_depth = above.max_depth
+
+    def join(self, caller: "Attempt", *, as_follow_up: bool) -> None:
+        """Hang the request under the attempt that waits for it."""
+        above = caller.request
+        if as_follow_up:
+            self.emitter, self._root = caller, above._root or above
+            if above.listener is not None:
+                self.listener = above.listener
+        request_id = self.envelope.metadata.request_id
+        self._key = new_id() if request_id in caller.follow_ups else request_id
+        if not caller.ended:
+            caller.follow_ups[self._key] = self
+        # Read after the write: another thread may have ended things without seeing this request.
+        self.cancelled = self.cancelled or caller.ended
+        if not as_follow_up:
+            self.root_abort = self.root_abort or above.aborted
+
+    def end(self, response: AgentResponse) -> None:
+        self.response = response
+        # The caller lets go of this record, or each tree would be a cycle for the collector.
+        if self.caller is not None and self._key in self.caller.follow_ups:
+            if self.emitter is None:
+                del self.caller.follow_ups[self._key]
+            else:
+                self.caller.follow_ups[self._key] = response
+
+    @property
+    def started_at(self) -> datetime:
+        return datetime.fromtimestamp(self._started_on_clock, UTC)
+
+    @property
+    def root(self) -> "Request":
+        return self._root or self
+
+    @property
+    def aborted(self) -> ErrorInfo | None:
+        return (self._root or self).root_abort
+
+    def abort(self, error: ErrorInfo) -> None:
+        checks.instance("error", error, ErrorInfo)
+        if self.root.response is None:
+            for request in self.root.unfinished():
+                request.root_abort = request.root_abort or error  # it counts on each router's root
+                request.wake()
+                for attempt in request.running():
+                    attempt.tell_cancelled()
+
+    @property
+    def restored(self) -> bool:
+        return self.recorded is not None
+
+    def restore(self, response: AgentResponse) -> AgentResponse:
+        self.recorded = checks.instance("response", response, AgentResponse)
+        return response
+
+    def pin(self, agent: str) -> None:
+        self.pinned += (checks.name("agent", agent),)
+
+    def skip_admit(self) -> None:
+        self.skips_admit = True
+
+    @property
+    def abandoned(self) -> bool:
+        # An attempt above is out of time a moment before its caller wakes up to say so.
+        return self.cancelled or (self.expires < self.deadline and perf_counter() >= self.expires)
+
+    def time_left(self) -> float | None:
+        return None if self.expires == inf else max(0.0, self.expires - perf_counter())
+
+    def unfinished(self) -> Iterator["Request"]:
+        """This request and all that it waits for, parents first."""
+        pending = [self]
+        while pending:
+            request = pending.pop()
+            yield request
+            for attempt in request.running():
+                pending += attempt.waits_for()
+
+    def running(self) -> list["Attempt"]:
+        return [
+            each for each in self.entries.copy().values() if not isinstance(each, AgentResponse)
+        ]
+
+    def may_wait(self) -> bool:
+        """Is there any point in waiting for another try?"""
+        return self.runtime.in_flight.open and self.obstacle() is None
+
+    def wake(self) -> None:
+        """Have the request's thread look up from its wait, if it is in one."""
+        if self.inbox is not None:
+            self.inbox.put(None)
+
+    def limit(self, options: RoutingOptions) -> None:
+        if options.deadline is not None:
+            self.deadline = min(self.deadline, self.started + options.deadline)
+            self.expires = min(self.expires, self.deadline)
+        if options.max_hops is not None:
+            self.budget = self.budget.lowered_to(options.max_hops)
+
+    def obstacle(self) -> ErrorInfo | None:
+        """Why no attempt may start."""
+        if aborted := (self._root or self).root_abort:
+            return aborted
+        if self.cancelled:
+            return NOT_AWAITED
+        if self.depth > self.max_depth:
+            return self._limit_error("max_depth", self.max_depth)
+        if self.expires is not inf and (now := perf_counter()) >= self.expires:
+            return DEADLINE_PASSED if now >= self.deadline else NOT_AWAITED
         return None
-    return refuse_emit(request.emitter.registration, request.envelope.intent)
 
+    def spend_hop(self) -> ErrorInfo | None:
+        """Pay for one attempt, or say why it may not start."""
+        if obstacle := self.obstacle():
+            return obstacle
+        spent = self.budget.spend()
+        if spent is None:
+            return None
+        # The first to run out has the chain that spent the hops. Those above it would not.
+        spent.error = spent.error or self._limit_error("max_hops", spent.limit)
+        return spent.error
 
-def _with_origin_kept(request: Request, changed: IntentEnvelope) -> IntentEnvelope:
-    """An admit hook may change anything but where the request comes from."""
-    old, metadata = request.envelope.metadata, changed.metadata
-    if request.emitter is not None:
-        metadata = evolve_metadata(
-            metadata,
-            correlation_id=old.correlation_id,
-            causation_id=old.causation_id,
-            source=old.source,
+    def _limit_error(self, setting: str, limit: int) -> ErrorInfo:
+        return limit_error(setting, limit, self.envelope.routing_metadata.call_chain)
+
+    def stamp(
+        self,
+        agent: str | None,
+        path: tuple[str, ...],
+        extra: Mapping[str, Any],
+        work: "Request | Attempt | None",
+        output: OutputType | None = None,
+    ) -> ResponseMetadata:
+        """This request's ids, with the times of `work` if there was any."""
+        ids = self.envelope.metadata
+        return evolve_stamp(
+            UNSTAMPED,
+            agent,
+            self.envelope.intent,
+            ids.request_id,
+            ids.trace_id,
+            ids.correlation_id,
+            ids.causation_id,
+            path,
+            work.started_at if work else datetime.now(UTC),
+            perf_counter() - work.started if work else 0.0,
+            extra,
+            output,
         )
-    path = request.envelope.routing_metadata
-    return evolve_envelope(changed, metadata=metadata, routing_metadata=path)
 
+    def answer(
+        self, chosen: AgentResponse, entries: Mapping[str, Any] | None = None
+    ) -> AgentResponse:
+        """The request's response: what `chosen` says, with every attempt. None may still run."""
+        entries = self.entries if entries is None else entries
+        attempts, stamp = tuple(entries.values()), chosen.metadata
+        if len(attempts) != 1 or attempts[0] is not chosen:
+            stamp = self.stamp(stamp.agent, tuple(entries), stamp.extra, self, stamp._output)
+        return evolve_response(chosen, metadata=stamp, attempts=attempts)
 
-def _plan(request: Request) -> Plan:
-    """Which agents to try and how. The plan's deadline and hop limit hold from here on."""
-    envelope, table = request.envelope, request.runtime.table
-    if request.only is None:
-        plan = table.candidates(envelope.intent, envelope.payload).plan(envelope.routing)
-    else:
-        plan = table.plan_for(request.only.name, request.only.bindings, envelope)
-    request.strategy = plan.strategy
-    if plan.options is not NO_ROUTING:
-        request.limit(plan.options)
-    return plan
+    def refuse(self, error: ErrorInfo) -> AgentResponse:
+        """A failure that no agent gave. The work done so far stays in it."""
+        return self.answer(AgentResponse.failure(error))
 
+    def with_abort(self, response: AgentResponse) -> AgentResponse:
+        """An aborted root answers with the abort's error, whatever its agents returned."""
+        if (
+            self._root is None
+            and self.root_abort is not None
+            and response.error is not self.root_abort
+        ):
+            by_hooks = response.usage if response.metadata.agent is None else None  # in no attempt
+            return self.answer(AgentResponse.failure(self.root_abort, usage=by_hooks))
+        return response
 
-def _log(request: Request, response: AgentResponse) -> None:
-    stamp = response.metadata
-    FieldLogger(router_log, {"agent": stamp.agent, **request_fields(request.envelope)}).debug(
-        "Routed %s to %s in %.3f ms: %s",
-        stamp.intent,
-        stamp.agent or "no agent",
-        stamp.duration * 1000,
-        response.error.code if response.error else "ok",
-    )
+    def take_over(self, response: AgentResponse) -> None:
+        """Count attempts that were made elsewhere or earlier as this request's."""
+        self.budget.charge(response)
+        self.entries = {each.metadata.agent or "": each for each in response.attempts}
+
+    def cut_off(self) -> AgentResponse:
+        """Cancel the request, and return what there is of it so far."""
+        self.cancelled = True
+        error = self.aborted or NOT_AWAITED
+        entries = {
+            name: each if isinstance(each, AgentResponse) else each.response or each.abandon(error)
+            for name, each in self.entries.copy().items()
+        }
+        self.wake()
+        cancelled = (each for each in entries.values() if each.error is error)
+        return self.answer(next(cancelled, AgentResponse.failure(error)), entries)

@@ -2,11 +2,11 @@
 
 from .._matching.bindings import Binding
 from .._payloads.building import PayloadError
-from .._runtime.attempt_record import Attempt
-from .._runtime.request_record import Request
 from .._values.enums import ErrorCode
 from .._values.response import AgentResponse, Node, evolve_stamp, flatten, unflatten
+from .attempt import Attempt
 from .failures import payload_failure
+from .request import Request
 
 
 def restored_request(request: Request, recorded: AgentResponse) -> AgentResponse:

@@ -13,13 +13,13 @@ from time import perf_counter
 
 from .._matching.bindings import Binding
 from .._matching.plans import Plan
-from .._runtime.attempt_record import Attempt
-from .._runtime.request_record import Request
 from .._values.enums import RoutingStrategy
 from .._values.mappings import EMPTY
 from .._values.response import AgentResponse
-from .attempt import begin_attempt, end_attempt, run_attempt
+from .attempt import Attempt
 from .attempt_hooks import retry_delay
+from .handler import begin_attempt, end_attempt, run_attempt
+from .request import Request
 from .waiting import Waiter
 
 DIRECT, FALLBACK, BROADCAST, GATHER, PARALLEL = RoutingStrategy

@@ -8,13 +8,13 @@ from heapq import heappop, heappush
 from math import inf
 from time import perf_counter
 
-from .._runtime.attempt_record import Attempt
-from .._runtime.limits import NOT_AWAITED
-from .._runtime.request_record import Request
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
 from .._values.response import AgentResponse
-from .attempt import run_attempt
+from .attempt import Attempt
+from .handler import run_attempt
+from .limits import NOT_AWAITED
+from .request import Request
 
 _Outcome = tuple[Attempt, AgentResponse | BaseException]
 

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, Self
 
 from .._agents.base import BaseAgent
-from .._runtime.current import current_attempt
-from .._runtime.limits import NOT_AWAITED
-from .._runtime.registration import Registration
+from .._current import current_attempt
+from .._dispatch.limits import NOT_AWAITED
+from .._hosting.registration import Registration
 from .._values.definition import AgentDefinition
 from .._values.enums import ErrorCode, ShutdownReason
 from .._values.envelope import IntentEnvelope

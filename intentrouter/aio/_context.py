@@ -8,11 +8,11 @@ from typing import Any
 from .._agents import context as plain
 from .._agents.adapters import AnyAgent
 from .._dispatch import follow_ups
-from .._dispatch.request import emit
-from .._runtime.attempt_record import Attempt
-from .._runtime.checkpoints import json_object
-from .._runtime.listener import Listener
-from .._runtime.request_record import Request
+from .._dispatch.attempt import Attempt
+from .._dispatch.listener import Listener
+from .._dispatch.pipeline import emit
+from .._dispatch.request import Request
+from .._hosting.checkpoints import json_object
 from .._values import checks
 from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope

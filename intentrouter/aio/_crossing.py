@@ -10,8 +10,8 @@ from math import inf
 from time import perf_counter
 from typing import Any, Generic, TypeVar, cast
 
-from .._runtime.attempt_record import Attempt
-from .._runtime.runtime import Runtime
+from .._dispatch.attempt import Attempt
+from .._hosting.runtime import Runtime
 from ._loop import Loop, call_soon, settle
 
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
-from .._runtime.attempt_record import Attempt
-from .._runtime.current import attempts_on_this_stack, current
-from .._runtime.runtime import Runtime
+from .._current import attempts_on_this_stack, current
+from .._dispatch.attempt import Attempt
+from .._hosting.runtime import Runtime
 
 _PATIENCE = 1  # seconds at close for the tasks that are left to unwind
 

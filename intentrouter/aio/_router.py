@@ -9,11 +9,11 @@ from typing import Any, Self, TypeVar
 import attrs
 
 from .._agents.adapters import AnyAgent
-from .._router import Router
-from .._runtime.attempt_record import Attempt
-from .._runtime.current import current_attempt
-from .._runtime.listener import Listener
-from .._stream import EventBuffer
+from .._current import current_attempt
+from .._dispatch.attempt import Attempt
+from .._dispatch.listener import Listener
+from .._router.router import Router
+from .._router.stream import EventBuffer
 from .._values import checks
 from .._values.enums import RoutingStrategy, ShutdownReason
 from .._values.envelope import IntentEnvelope

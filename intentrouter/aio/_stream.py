@@ -5,7 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
-from .._stream import GRACE, EventBuffer
+from .._router.stream import GRACE, EventBuffer
 from .._values.errors import LifecycleError
 from .._values.event import Event
 from .._values.response import AgentResponse

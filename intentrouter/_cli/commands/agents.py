@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ..._runtime.registration import Registration
+from ..._hosting.registration import Registration
 from ..._values.conditions import in_words
 from ...wire import to_dict
 from ..routers import RouterSource

@@ -6,7 +6,7 @@ import click
 
 from ..._matching.conditions import NO_PAYLOAD
 from ..._matching.explain import Candidate, Explanation
-from ..._router import Router
+from ..._router.router import Router
 from ..._values.enums import RoutingStrategy
 from ..._values.text import did_you_mean
 from ...wire import to_dict

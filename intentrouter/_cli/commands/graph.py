@@ -7,7 +7,7 @@ from typing import NamedTuple
 import click
 
 from ..._matching.bindings import Binding
-from ..._router import Router
+from ..._router.router import Router
 from ..._values.conditions import in_words
 from ..._values.intents import ANY, Pattern
 from ..routers import RouterSource

@@ -7,7 +7,7 @@ from string import Template
 
 import click
 
-from ..._plugins.loading import installed
+from ..._hooks.loading import installed
 from ..._values.text import quoted
 from ..templates import FILES, NEXT_STEPS
 from ..terminal import Output

@@ -3,8 +3,8 @@
 import attrs
 import click
 
-from ..._check import plugin_problems
-from ..._plugins.loading import PluginReport, installed
+from ..._hooks.loading import PluginReport, installed
+from ..._router.check import plugin_problems
 from .. import extensions
 from ..routers import RouterSource
 from ..terminal import Output, json_option, warn

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import attrs
 import click
 
-from ..._router import Router
+from ..._router.router import Router
 from ..._values.errors import WireError
 from ...wire._stream import read_envelopes
 from ..inputs import located, opened, place

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from ..._router import Router
-from ..._runtime.listener import Listener
+from ..._dispatch.listener import Listener
+from ..._router.router import Router
 from ..._values.envelope import IntentEnvelope
 from ..._values.errors import WireError
 from ..._values.request import IntentContext

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
+from .._current import outside_any_attempt
 from .._logs import log_exception, request_fields, router_log
 from .._values import checks
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo, LifecycleError
 from .._values.event import Event
-from .attempt_record import Attempt
-from .current import outside_any_attempt
-from .request_record import Request
+from .attempt import Attempt
+from .request import Request
 
 CANCELLED_BY_CALLER = ErrorInfo(ErrorCode.CANCELLED, "The caller cancelled the request.")
 

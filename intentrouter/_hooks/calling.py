@@ -7,14 +7,14 @@ plugin, and must not keep the other plugins from their turn.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .._current import outside_any_attempt
+from .._dispatch.attempt import Attempt
+from .._dispatch.request import Request
 from .._logs import describe, log_exception, request_fields, router_log
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo, RequestAborted
+from .._values.exception_groups import raise_if_propagated
 from .._values.text import type_name
-from .attempt_record import Attempt
-from .current import outside_any_attempt
-from .exception_groups import raise_if_propagated
-from .request_record import Request
 
 Arguments = Mapping[str, Any]
 

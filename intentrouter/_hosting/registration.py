@@ -6,20 +6,20 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from .._dispatch.attempt import Attempt
 from .._logs import log_exception
 from .._matching.bindings import Binding
 from .._values.definition import AgentDefinition
 from .._values.enums import ContextScope, ShutdownReason
 from .._values.envelope import IntentEnvelope
+from .._values.exception_groups import as_fault, raise_if_propagated
 from .._values.ids import AgentId
 from .._values.intents import Pattern
 from .._values.mappings import EMPTY
 from .._values.request import UNROUTED, evolve_path
-from .attempt_record import Attempt
-from .exception_groups import as_fault, raise_if_propagated
 from .in_flight import InFlight
 from .lifecycle import Lifecycle
-from .status import Status
+from .states import Status
 
 if TYPE_CHECKING:
     from .runtime import Runtime

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from .attempt_record import Attempt
-from .request_record import Request
+from ._dispatch.attempt import Attempt
+from ._dispatch.request import Request
 
 T = TypeVar("T")
 

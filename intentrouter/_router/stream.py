@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextvars import copy_context
 from typing import Self
 
-from ._runtime.attempt_record import Attempt
-from ._runtime.listener import CANCELLED_BY_CALLER, Listener
-from ._values.enums import ErrorCode
-from ._values.errors import ErrorInfo, LifecycleError
-from ._values.event import Event
-from ._values.response import AgentResponse
+from .._dispatch.attempt import Attempt
+from .._dispatch.listener import CANCELLED_BY_CALLER, Listener
+from .._values.enums import ErrorCode
+from .._values.errors import ErrorInfo, LifecycleError
+from .._values.event import Event
+from .._values.response import AgentResponse
 
 CAPACITY = 512  # events
 GRACE = 0.5  # seconds for a cancelled request to unwind, before its reader goes on without it

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from ._config import Config, unknown_agents
-from ._logs import describe, log_exception, router_log
-from ._matching.table import Table
-from ._payloads import default_converter, json_schema
-from ._plugins.loading import PluginReport
-from ._runtime.hooks import Hook
-from ._runtime.registration import Registration
-from ._values import checks
-from ._values.conditions import in_words
-from ._values.enums import AgentState
-from ._values.intents import ANY, Pattern
-from ._values.text import did_you_mean, quoted
+from .._hooks.calling import Hook
+from .._hooks.loading import PluginReport
+from .._hosting.registration import Registration
+from .._logs import describe, log_exception, router_log
+from .._matching.table import Table
+from .._payloads import default_converter, json_schema
+from .._values import checks
+from .._values.conditions import in_words
+from .._values.enums import AgentState
+from .._values.intents import ANY, Pattern
+from .._values.text import did_you_mean, quoted
+from .config import Config, unknown_agents
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -89,7 +89,7 @@ def type_problems(
         capabilities = registration.definition.capabilities
         types = [each for one in capabilities for each in (one.input, one.output) if each]
         if types:
-            from ._payloads.unenforced import unenforced_constraints  # it imports cattrs
+            from .._payloads.unenforced import unenforced_constraints  # it imports cattrs
 
             for sentence in unenforced_constraints(converter or default_converter(), types):
                 yield Problem(kind="unenforced_constraint", message=f"Agent {name!r}: {sentence}")

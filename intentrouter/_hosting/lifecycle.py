@@ -7,14 +7,14 @@ from contextvars import ContextVar
 from logging import WARNING
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .._current import attempts_on_this_stack, outside_any_attempt
+from .._dispatch.attempt import Attempt
 from .._logs import describe
 from .._values.enums import ShutdownReason
 from .._values.errors import AgentInitializationError, LifecycleError
-from .attempt_record import Attempt
+from .._values.exception_groups import as_fault, raise_if_propagated
 from .checkpoints import json_object
-from .current import attempts_on_this_stack, outside_any_attempt
-from .exception_groups import as_fault, raise_if_propagated
-from .status import FAILED, INITIALIZING, READY, SUSPENDED, TERMINATED, TERMINATING
+from .states import FAILED, INITIALIZING, READY, SUSPENDED, TERMINATED, TERMINATING
 
 if TYPE_CHECKING:
     from .registration import Registration

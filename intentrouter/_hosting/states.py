@@ -4,10 +4,10 @@ import threading
 from logging import INFO
 from typing import TYPE_CHECKING
 
+from .._hooks.calling import notify
 from .._logs import FieldLogger
 from .._values.enums import AgentState, ErrorCode
 from .._values.errors import ErrorInfo, LifecycleError
-from .hooks import notify
 
 if TYPE_CHECKING:
     from .registration import Registration

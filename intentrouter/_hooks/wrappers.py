@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from .._dispatch.attempt import Attempt
+from .._dispatch.request import Request
+from .._dispatch.restoring import restore_attempt, restored_request
 from .._matching.plans import Plan
-from .._runtime.attempt_record import Attempt
-from .._runtime.hooks import HOOK_FAULTS, Arguments, Hook, attempt_arguments, request_arguments
-from .._runtime.request_record import Request
 from .._values.mappings import read_only
 from .._values.response import (
     UNSTAMPED,
@@ -22,7 +22,7 @@ from .._values.response import (
     evolve_stamp,
     sum_of,
 )
-from .restoring import restore_attempt, restored_request
+from .calling import HOOK_FAULTS, Arguments, Hook, attempt_arguments, request_arguments
 
 _Wrapper = Generator[None, Any, Any]
 _Adopt = Callable[[AgentResponse, AgentResponse | None], AgentResponse]

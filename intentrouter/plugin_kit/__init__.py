@@ -5,13 +5,13 @@ from pathlib import Path
 
 import attrs
 
-from ._config import read_table
+from .._hooks.views import Attempt, Request
+from .._router.config import read_table
+from .._values.errors import ConfigError
+from .._values.intents import ANY, IntentRef, Pattern, as_intent
+from .._values.mappings import IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
+from .._values.text import did_you_mean, fold_key, printable, type_name
 from ._http_access import HttpAccess, HttpRefusal, check_token, read_token
-from ._plugins.records import Attempt, Request
-from ._values.errors import ConfigError
-from ._values.intents import ANY, IntentRef, Pattern, as_intent
-from ._values.mappings import IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
-from ._values.text import did_you_mean, fold_key, printable, type_name
 
 __all__ = [
     "IDEMPOTENCY_KEY",

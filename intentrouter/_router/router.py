@@ -7,41 +7,41 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import attrs
 
-from ._agents.adapters import AnyAgent, as_base_agent, origin_of
-from ._agents.base import BaseAgent
-from ._agents.registry import Registry
-from ._config import Config, explicit_settings, parse_config, read_config, unknown_agents
-from ._dispatch.request import route
-from ._logs import router_log
-from ._matching.conditions import NO_PAYLOAD
-from ._matching.plans import Policies
-from ._matching.table import Table
-from ._overrides import take_passed_listener, takes_a_listener, with_a_listener
-from ._payloads import check_converter, default_converter
-from ._plugins.loading import PluginReport, Plugins
-from ._runtime.checkpoints import CheckpointStore
-from ._runtime.hooks import notify
-from ._runtime.listener import Listener
-from ._runtime.request_record import Request
-from ._runtime.runtime import Runtime, Settings
-from ._values import checks
-from ._values.enums import ContextScope, ErrorCode, RoutingStrategy, ShutdownReason
-from ._values.envelope import IntentEnvelope
-from ._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
-from ._values.intents import IntentRef, as_intent
-from ._values.mappings import EMPTY, read_only
-from ._values.request import NO_ROUTING, IntentContext, RoutingOptions, routing_options
-from ._values.response import AgentResponse
-from ._values.text import type_name
+from .._agents.adapters import AnyAgent, as_base_agent, origin_of
+from .._agents.base import BaseAgent
+from .._dispatch.listener import Listener
+from .._dispatch.pipeline import route
+from .._dispatch.request import Request
+from .._hooks.calling import notify
+from .._hooks.loading import PluginReport, Plugins
+from .._hosting.checkpoints import CheckpointStore
+from .._hosting.registry import Registry
+from .._hosting.runtime import Runtime, Settings
+from .._logs import router_log
+from .._matching.conditions import NO_PAYLOAD
+from .._matching.plans import Policies
+from .._matching.table import Table
+from .._overrides import take_passed_listener, takes_a_listener, with_a_listener
+from .._payloads import check_converter, default_converter
+from .._values import checks
+from .._values.enums import ContextScope, ErrorCode, RoutingStrategy, ShutdownReason
+from .._values.envelope import IntentEnvelope
+from .._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
+from .._values.intents import IntentRef, as_intent
+from .._values.mappings import EMPTY, read_only
+from .._values.request import NO_ROUTING, IntentContext, RoutingOptions, routing_options
+from .._values.response import AgentResponse
+from .._values.text import type_name
+from .config import Config, explicit_settings, parse_config, read_config, unknown_agents
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     from cattrs import Converter
 
-    from ._check import Problem
-    from ._matching.explain import Explanation
-    from ._stream import Stream
+    from .._matching.explain import Explanation
+    from .check import Problem
+    from .stream import Stream
 
 T = TypeVar("T")
 
@@ -159,7 +159,7 @@ class Router:
         self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
     ) -> "Stream":
         """Route an envelope on another thread, inside a `with` block, and read its events."""
-        from ._stream import Stream
+        from .stream import Stream
 
         checks.instance("envelope", envelope, IntentEnvelope)
         return Stream(lambda listener: self.route(envelope, services=services, listener=listener))
@@ -199,14 +199,14 @@ class Router:
         routing: RoutingOptions | None = None,
     ) -> "Explanation":
         """Where the intent would go, and why. Runs nothing, and tests conditions on `payload`."""
-        from ._matching.explain import explain
+        from .._matching.explain import explain
 
         asked = checks.optional("routing", routing, RoutingOptions) or NO_ROUTING
         return explain(self._table, as_intent(intent), payload, asked)
 
     def check(self) -> list["Problem"]:
         """The faults in the wiring. Starts nothing, so only a started router has FAILED agents."""
-        from . import _check
+        from . import check as _check
 
         registrations, reports = self._registry.registrations.copy(), list(self._plugins.reports)
         agents, plugins = {*registrations, *self._disabled}, {report.name for report in reports}

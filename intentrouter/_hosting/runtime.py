@@ -4,14 +4,14 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from .._dispatch.request import Request
+from .._hooks.calling import Hooks
 from .._matching.table import Table
 from .._values.enums import ContextScope
 from .._values.ids import new_id
 from .._values.request import IntentContext
 from .checkpoints import CheckpointStore, MemoryCheckpoints
-from .hooks import Hooks
 from .in_flight import InFlight
-from .request_record import Request
 from .workers import Workers
 
 if TYPE_CHECKING:

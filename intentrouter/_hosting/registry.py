@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
-from .._runtime.current import attempts_on_this_stack
-from .._runtime.hooks import Hooks
-from .._runtime.lifecycle import in_lifecycle_hook
-from .._runtime.registration import Registration
-from .._runtime.request_record import Request
-from .._runtime.runtime import Runtime
+from .._agents.base import BaseAgent
+from .._current import attempts_on_this_stack
+from .._dispatch.request import Request
+from .._hooks.calling import Hooks
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ShutdownReason
 from .._values.errors import AgentInitializationError, LifecycleError, RegistrationError
 from .._values.mappings import read_only
 from .._values.text import did_you_mean, quoted
-from .base import BaseAgent
+from .lifecycle import in_lifecycle_hook
+from .registration import Registration
+from .runtime import Runtime
 
 _UNREGISTER_TIMEOUT = 30
 _GRACE = 1  # seconds at close for the calls that no request waits for

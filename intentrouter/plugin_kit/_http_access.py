@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from ._values import checks
-from ._values.errors import ConfigError
+from .._values import checks
+from .._values.errors import ConfigError
 
 if TYPE_CHECKING:
     from socket import socket

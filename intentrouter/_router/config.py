@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from ._values import checks
-from ._values.enums import ContextScope
-from ._values.errors import ConfigError, WireError
-from ._values.intents import Pattern
-from ._values.mappings import read_only
-from ._values.request import RoutingOptions
-from ._values.text import did_you_mean, fold_key, printable, quoted, type_name
+from .._values import checks
+from .._values.enums import ContextScope
+from .._values.errors import ConfigError, WireError
+from .._values.intents import Pattern
+from .._values.mappings import read_only
+from .._values.request import RoutingOptions
+from .._values.text import did_you_mean, fold_key, printable, quoted, type_name
 
 Check = Callable[[str, Any], Any]
 Tables = Mapping[str, Mapping[str, Any]]
@@ -80,7 +80,7 @@ def unknown_agents(config: Config, agents: Collection[str]) -> Iterator[str]:
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
-    from ._values.decoding import decode  # only a config file pays for importing json
+    from .._values.decoding import decode  # only a config file pays for importing json
 
     name = printable(os.fspath(path))
     try:
@@ -110,7 +110,7 @@ def _parse_toml(text: str) -> dict[str, Any]:
 
 
 def _toml_advice(rest_of_line: str) -> str | None:
-    from ._values.decoding import lookalike_advice
+    from .._values.decoding import lookalike_advice
 
     if rest_of_line.startswith("```"):
         return "This is a Markdown code fence. Remove both fences."

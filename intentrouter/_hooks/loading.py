@@ -9,15 +9,15 @@ import attrs
 import pluggy
 
 from .. import hookspecs
-from .._agents.registry import Registry
-from .._config import Tables
+from .._hosting.registration import Registration
+from .._hosting.registry import Registry
+from .._hosting.runtime import Runtime
 from .._logs import describe, log_exception, router_log
-from .._runtime.hooks import Hook, Hooks, notify
-from .._runtime.registration import Registration
-from .._runtime.runtime import Runtime
+from .._router.config import Tables
 from .._values.errors import IntentRouterError, PluginError
 from .._values.mappings import EMPTY
 from .._values.text import did_you_mean, printable, quoted, type_name
+from .calling import Hook, Hooks, notify
 from .rules import PROJECT, Manager, check_hooks, keywords
 
 if TYPE_CHECKING:

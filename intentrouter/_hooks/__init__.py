@@ -1,0 +1,1 @@
+"""Loading plugins and calling their hooks. Nothing here knows a request or an attempt."""

@@ -1,0 +1,1 @@
+"""What a running router holds: its agents, their states and checkpoints, and its threads."""

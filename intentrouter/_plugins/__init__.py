@@ -1,1 +1,0 @@
-"""Finding plugins, checking them and loading them."""

@@ -1,0 +1,1 @@
+"""The router as a host meets it, with its configuration, its check and its streams."""
