@@ -1,7 +1,5 @@
-"""Reading and checking a router's configuration."""
+"""Checking a router's configuration."""
 
-import os
-import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,11 +9,11 @@ import attrs
 
 from .._values import checks
 from .._values.enums import ContextScope
-from .._values.errors import ConfigError, WireError
+from .._values.errors import ConfigError
 from .._values.intents import Pattern
 from .._values.mappings import read_only
 from .._values.request import RoutingOptions
-from .._values.text import did_you_mean, fold_key, printable, quoted, type_name
+from .._values.text import did_you_mean, fold_key, quoted, type_name
 
 Check = Callable[[str, Any], Any]
 Tables = Mapping[str, Mapping[str, Any]]
@@ -77,46 +75,6 @@ def unknown_agents(config: Config, agents: Collection[str]) -> Iterator[str]:
     for name in config.agents:
         if name not in agents:
             yield f"[agents] has {quoted(name)}, which is no agent.{did_you_mean(name, agents)}"
-
-
-def read_config(path: str | os.PathLike[str]) -> Config:
-    from .._values.decoding import decode  # only a config file pays for importing json
-
-    name = printable(os.fspath(path))
-    try:
-        with open(path, "rb") as file:
-            config = parse_config(_parse_toml(decode(file.read())))
-    except OSError as error:
-        raise ConfigError(f"Cannot read {name}: {error.strerror}.") from error
-    except RecursionError:
-        raise ConfigError(f"{name}: it is nested too deeply.") from None
-    except (ConfigError, WireError, ValueError) as error:
-        raise ConfigError(f"{name}: {printable(str(error))}") from None
-    return config._replace(base_dir=os.path.dirname(os.path.abspath(path)))
-
-
-def _parse_toml(text: str) -> dict[str, Any]:
-    import tomllib
-
-    try:
-        # With a final newline, a fault on the last line is reported with its number.
-        return tomllib.loads(text + "\n")
-    except tomllib.TOMLDecodeError as error:
-        if place := re.search(r"\(at line (\d+), column (\d+)\)$", str(error)):
-            line = text.split("\n")[int(place[1]) - 1]
-            if advice := _toml_advice(line[int(place[2]) - 1 :]):
-                raise ConfigError(f"{error}. {advice}") from None
-        raise
-
-
-def _toml_advice(rest_of_line: str) -> str | None:
-    from .._values.decoding import lookalike_advice
-
-    if rest_of_line.startswith("```"):
-        return "This is a Markdown code fence. Remove both fences."
-    if "\r" in rest_of_line.rstrip("\r"):
-        return "Its lines end in a bare carriage return. Save it with LF or CRLF."
-    return lookalike_advice(rest_of_line[:1])
 
 
 def parse_config(data: object) -> Config:

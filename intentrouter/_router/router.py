@@ -32,7 +32,8 @@ from .._values.mappings import EMPTY, read_only
 from .._values.request import NO_ROUTING, IntentContext, RoutingOptions, routing_options
 from .._values.response import AgentResponse
 from .._values.text import type_name
-from .config import Config, explicit_settings, parse_config, read_config, unknown_agents
+from .config import Config, explicit_settings, parse_config, unknown_agents
+from .config_file import read_config
 
 if TYPE_CHECKING:
     from pathlib import Path
