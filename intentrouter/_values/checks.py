@@ -15,8 +15,10 @@ MAX_NAME_LENGTH = 200
 
 
 def instance(what: str, value: object, type_: type[T]) -> T:
+    """`value`, if it is of that type."""
     if not isinstance(value, type_):
-        raise TypeError(f"{what} must be of type {type_.__name__}, not {type_name(value)}.")
+        wanted = "bool (true or false)" if type_ is bool else type_.__name__
+        raise TypeError(f"{what} must be of type {wanted}, not {type_name(value)}.")
     return value
 
 
@@ -51,6 +53,7 @@ def sequence(what: str, values: object, check: Callable[[str, Any], T]) -> tuple
 
 
 def instances(what: str, values: object, type_: type[T]) -> tuple[T, ...]:
+    """`values` as a tuple, if each is of that type. A bare string is refused, not split."""
     return sequence(what, values, lambda where, value: instance(where, value, type_))
 
 
@@ -67,6 +70,7 @@ def mapping(what: str, value: object, of: type = object) -> Mapping[str, Any]:
 
 
 def integer(what: str, value: object, least: float = -math.inf) -> int:
+    """`value`, if it is a whole number from `least` up. `True` is not one."""
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{what} must be a whole number, not {type_name(value)}.")
     if value < least:
@@ -74,12 +78,23 @@ def integer(what: str, value: object, least: float = -math.inf) -> int:
     return value
 
 
-def seconds(what: str, value: object, *, zero: bool = False) -> float:
+def number(what: str, value: object, *, zero: bool = False, most: float = math.inf) -> float:
+    """`value` as a float, if it is finite, above 0 (or 0, with `zero`) and at most `most`."""
+    return _amount(what, value, "number", zero, most)
+
+
+def seconds(what: str, value: object, *, zero: bool = False, most: float = math.inf) -> float:
+    """`value` as a float, if it is finite, above 0 (or 0, with `zero`) and at most `most`."""
+    return _amount(what, value, "number of seconds", zero, most)
+
+
+def _amount(what: str, value: object, kind: str, zero: bool, most: float) -> float:
     if isinstance(value, bool) or not isinstance(value, (int, float)):
-        raise TypeError(f"{what} must be a number of seconds, not {type_name(value)}.")
-    if not 0 <= value < 1e300 or (value == 0 and not zero):
-        bound = "0 or more" if zero else "more than 0"
-        raise ValueError(f"{what} must be a finite number of seconds, {bound}.")
+        raise TypeError(f"{what} must be a {kind}, not {type_name(value)}.")
+    if not 0 <= value < 1e300 or (value == 0 and not zero) or value > most:
+        lower = "0 or more" if zero else "more than 0"
+        upper = "" if most == math.inf else f" and at most {most:,}"
+        raise ValueError(f"{what} must be a finite {kind}, {lower}{upper}.")
     return float(value)
 
 

@@ -1,4 +1,4 @@
-"""What plugins have in common: config tables, intent patterns, secrets and safe text."""
+"""What plugins have in common: argument checks, config tables, patterns, secrets and safe text."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,11 @@ import attrs
 
 from .._hooks.views import Attempt, Request
 from .._router.config import read_table
+from .._values.checks import instance as check_type
+from .._values.checks import instances as check_list
+from .._values.checks import integer as check_integer
+from .._values.checks import number as check_number
+from .._values.checks import seconds as check_seconds
 from .._values.errors import ConfigError
 from .._values.intents import ANY, IntentRef, Pattern, as_intent
 from .._values.mappings import IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
@@ -21,7 +26,12 @@ __all__ = [
     "HttpRefusal",
     "IntentPattern",
     "Request",
+    "check_integer",
+    "check_list",
+    "check_number",
+    "check_seconds",
     "check_token",
+    "check_type",
     "did_you_mean",
     "fold_key",
     "is_sensitive",

@@ -3,7 +3,18 @@ from pathlib import Path
 import pytest
 
 from intentrouter import ConfigError
-from intentrouter.plugin_kit import IntentPattern, is_sensitive, printable, read_path, read_table
+from intentrouter.plugin_kit import (
+    IntentPattern,
+    check_integer,
+    check_list,
+    check_number,
+    check_seconds,
+    check_type,
+    is_sensitive,
+    printable,
+    read_path,
+    read_table,
+)
 
 KEYS = ["path", "keep_days"]
 
@@ -69,3 +80,32 @@ def test_an_idempotency_key_is_no_secret(key):
 
 def test_printable_text_cannot_drive_a_terminal():
     assert printable("é\x1b[2J\n\ud800") == "é\\x1b[2J\\n\\ud800"
+
+
+def test_a_check_returns_the_value_to_store():
+    assert check_type("loud", True, bool) is True
+    assert check_list("words", iter(["a", "b"]), str) == ("a", "b")
+    assert check_integer("tries", 0, 0) == 0
+    assert repr(check_number("share", 1, most=1)) == "1.0"
+    assert check_seconds("delay", 0, zero=True) == 0
+
+
+@pytest.mark.parametrize(
+    ("check", "error", "message"),
+    [
+        (lambda: check_type("x", "no", bool), TypeError, "true or false., not str"),
+        (lambda: check_type("x", 1, str), TypeError, "x must be of type str, not int"),
+        (lambda: check_list("x", "ab", str), TypeError, r"not a string. Write \['ab'\]"),
+        (lambda: check_list("x", ["a", 1], str), TypeError, r"x\[1\] must be of type str"),
+        (lambda: check_integer("x", True), TypeError, "x must be a whole number, not bool"),
+        (lambda: check_integer("x", 0, 1), ValueError, "x must be at least 1, not 0"),
+        (lambda: check_number("x", "1"), TypeError, "x must be a number, not str"),
+        (lambda: check_number("x", float("nan")), ValueError, "x must be a finite number"),
+        (lambda: check_number("x", 10**400), ValueError, "x must be a finite number"),
+        (lambda: check_seconds("x", 0), ValueError, "seconds, more than 0"),
+        (lambda: check_seconds("x", 3601, most=3600), ValueError, "at most 3,600"),
+    ],
+)
+def test_a_wrong_argument_is_refused_by_its_name(check, error, message):
+    with pytest.raises(error, match=message):
+        check()
