@@ -7,13 +7,12 @@ from .._values.conditions import checked_when
 from .._values.definition import AgentDefinition, Capability, Permission
 from .._values.enums import ContextScope, PermissionLevel
 from . import _fields as fields
-from ._fields import VERSION, VERSION_1_1, Record, present
+from ._fields import VERSION, Record, present
 
 
 def definition_form(definition: AgentDefinition) -> dict[str, Any]:
-    is_new = any(each.when or each.examples for each in definition.capabilities)
     return {
-        "wireVersion": VERSION_1_1 if is_new else VERSION,  # `version` is the agent's own
+        "wireVersion": VERSION,  # `version` is the agent's own
         "name": definition.name,
         "capabilities": definition.capabilities,
         "version": definition.version,

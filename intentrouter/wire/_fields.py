@@ -15,9 +15,9 @@ from ._parsing import spellings
 
 T = TypeVar("T")
 
-VERSION = "1.0"
-VERSION_1_1 = "1.1"  # written only by a message that uses what 1.0 lacks
-_VERSION_1 = re.compile(r"1(?:\.([0-9]+))?")
+VERSION = "1.1"
+_MINOR = int(VERSION.removeprefix("1."))
+_VERSION_1 = re.compile(r"1(?:\.([0-9]{1,9}))?")
 _JSON_NAMES: dict[type, str] = {
     dict: "an object",
     list: "an array",
@@ -56,7 +56,7 @@ class Message:
                 f'Send "{VERSION}", or upgrade intentrouter.',
                 key,
             )
-        self.is_from_later_version = bool((match[1] or "").strip("0"))
+        self.is_from_later_version = int(match[1] or 0) > _MINOR
 
     def spelling(self, number: float) -> str:
         if isinstance(number, float) and self._text:

@@ -16,7 +16,7 @@ from .._values.response import (
 from .._values.text import fold_key
 from . import _fields as fields
 from ._faults import Fault
-from ._fields import VERSION, VERSION_1_1, Message, Reader, Record, present
+from ._fields import VERSION, Message, Reader, Record, present
 from ._plain import Declared
 
 _Entry = dict[str, Any]
@@ -26,7 +26,7 @@ _LINKS = {kind: link for link, kind in _KINDS.items()}
 
 
 def response_form(response: AgentResponse) -> dict[str, Any]:
-    """Earlier tries and all below them go in a second list, `retried`, which 1.0 readers skip.
+    """Earlier tries and all below them go in a second list, `retried`.
 
     Its entries are numbered on from those of `tree`.
     """
@@ -46,7 +46,7 @@ def response_form(response: AgentResponse) -> dict[str, Any]:
         entries.append(entry)
     split = len(entries) - len(earlier)
     form = {"version": VERSION, **_outcome_form(nodes[0]), "tree": entries[:split]}
-    return {**form, "version": VERSION_1_1, "retried": entries[split:]} if earlier else form
+    return {**form, "retried": entries[split:]} if earlier else form
 
 
 def _outcome_form(node: Node) -> dict[str, Any]:

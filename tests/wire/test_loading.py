@@ -85,7 +85,7 @@ def test_a_version_typed_as_a_number_is_read_as_typed(typed, meant):
     assert definition.version == typed
 
 
-@pytest.mark.parametrize("version", ["1.1", 1.1, "1.10"])
+@pytest.mark.parametrize("version", ["1.9", 1.9, "1.10"])
 def test_a_later_minor_version_may_have_keys_that_we_do_not_know(version):
     message = {"new": 1, "intent": "a", "context": {"newer": 2}, "Version": version}
     assert wire.load_envelope(message).intent == "a"
