@@ -1,7 +1,6 @@
 """Telling a mistyped name from another name."""
 
 from collections.abc import Iterable
-from os.path import commonprefix
 
 from .text import fold_key
 
@@ -43,7 +42,8 @@ def _is_slip(one: str, other: str) -> bool:
 
 def _differing_parts(one: str, other: str) -> tuple[str, str]:
     """What is left of each without the start and the end that they share."""
-    start = len(commonprefix([one, other]))
-    one, other = one[start:], other[start:]
-    end = len(commonprefix([one[::-1], other[::-1]]))
-    return one[: len(one) - end], other[: len(other) - end]
+    while one and other and one[0] == other[0]:
+        one, other = one[1:], other[1:]
+    while one and other and one[-1] == other[-1]:
+        one, other = one[:-1], other[:-1]
+    return one, other
