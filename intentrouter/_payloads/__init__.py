@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    import cattrs
+from cattrs import Converter
+
+from .schemas import SchemaWriter
+from .strict import StrictConverter, strict_converter
 
 
-def make_converter() -> "cattrs.Converter":
+def make_converter() -> Converter:
     """A new converter that coerces nothing and unstructures to JSON forms.
 
     Register hooks for your own types on it, then pass it as `converter=`.
     """
-    from .strict import strict_converter  # only typed payloads pay for importing cattrs
-
     return strict_converter()
 
 
@@ -22,7 +22,7 @@ def json_schema(
     type_: Any,
     /,
     *,
-    converter: "cattrs.Converter | None" = None,
+    converter: Converter | None = None,
     forbid_extra: bool = False,
     output: bool = False,
     fallback: Callable[[Any], dict[str, Any]] | None = None,
@@ -33,16 +33,12 @@ def json_schema(
     `converter`. Without it such a type allows anything. Raises `RegistrationError` for a type
     that cannot be built.
     """
-    from .schemas import SchemaWriter
-
     converter = default_converter() if converter is None else converter
     check_converter(converter)
     return SchemaWriter(converter, forbid_extra, output, fallback or (lambda _: {})).write(type_)
 
 
 def check_converter(converter: object) -> None:
-    from .strict import StrictConverter
-
     if not isinstance(converter, StrictConverter):
         raise TypeError(
             "converter must come from make_converter(), since a plain one coerces silently. "
@@ -51,6 +47,6 @@ def check_converter(converter: object) -> None:
 
 
 @cache
-def default_converter() -> "cattrs.Converter":
+def default_converter() -> Converter:
     """Shared by every router that was given none, so nothing may be registered on it."""
     return make_converter()

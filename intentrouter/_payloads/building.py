@@ -1,28 +1,26 @@
 """Building an agent's input or output type from a payload."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from .._values.text import type_name
 from .faults import Fault, PayloadError, collect, payload_error
-
-if TYPE_CHECKING:
-    import cattrs
+from .hints import made_hashable, name_of
+from .hooks import hook_for
 
 __all__ = ["PayloadError", "payload_builder"]
 
 
 def payload_builder(
-    converter: "cattrs.Converter", type_: Any, *, forbid_extra: bool
+    converter: Converter, type_: Any, *, forbid_extra: bool
 ) -> Callable[[Any], Any]:
     """A function that gives the payload as a `type_`, or raises `PayloadError` and nothing else.
 
     Raises `RegistrationError` if `type_`, or any type nested in it, cannot be built.
     """
-    from .hints import made_hashable, name_of
-    from .hooks import hook_for  # only typed payloads pay for these imports
-
     type_ = made_hashable(type_)
     if forbid_extra:
         converter = converter.copy(forbid_extra_keys=True)

@@ -4,7 +4,9 @@ import json
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from . import hints
@@ -12,13 +14,10 @@ from .faults import Fault, PayloadError, collect, payload_error, wrong_type
 from .fields import as_mapping, fields_of
 from .hooks import Hook, class_taken_as_is, hook_for
 
-if TYPE_CHECKING:
-    from cattrs import Converter
-
 ORDERED = (list, tuple, deque)
 
 
-def array_hook(type_: Any, converter: "Converter") -> Hook:
+def array_hook(type_: Any, converter: Converter) -> Hook:
     if (items := hints.fixed_items(type_)) is not None:
         return _fixed_hook(items, len(items), lambda *built: built, converter)
     container = hints.ARRAYS[hints.class_of(type_)]
@@ -47,13 +46,13 @@ def array_hook(type_: Any, converter: "Converter") -> Hook:
     return build
 
 
-def named_tuple_hook(type_: Any, converter: "Converter") -> Hook:
+def named_tuple_hook(type_: Any, converter: Converter) -> Hook:
     fields = fields_of(type_)
     least = sum(field.required for field in fields)
     return _fixed_hook([field.type_ for field in fields], least, hints.class_of(type_), converter)
 
 
-def _fixed_hook(items: Any, least: int, make: Any, converter: "Converter") -> Hook:
+def _fixed_hook(items: Any, least: int, make: Any, converter: Converter) -> Hook:
     steps = [(hook_for(converter, item), item) for item in items]
     length = f"{least} to {len(steps)}" if least < len(steps) else str(least)
 
@@ -80,7 +79,7 @@ def _built_items(values: Any, steps: Any) -> list[Any]:
     return built
 
 
-def mapping_hook(type_: Any, converter: "Converter") -> Hook:
+def mapping_hook(type_: Any, converter: Converter) -> Hook:
     container = hints.MAPPINGS[hints.class_of(type_)]
     key_type, item_type = hints.key_and_value_types(type_)
     _require_hashable(key_type, type_)

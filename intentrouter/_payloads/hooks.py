@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
+
+from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from . import hints
@@ -10,9 +12,6 @@ from .instances import checker
 from .pydantic_types import is_for_pydantic, pydantic_hook
 from .recursion import made_once
 from .scalars import SCALARS
-
-if TYPE_CHECKING:
-    from cattrs import Converter
 
 Hook = Callable[[Any, Any], Any]
 
@@ -45,7 +44,7 @@ def class_taken_as_is(hook: Hook, type_: Any) -> type | None:
     return None if isinstance(hook, HostHook) else hints.always_valid_class(type_)
 
 
-def generic_host_hook(converter: "Converter", type_: Any) -> Hook | None:
+def generic_host_hook(converter: Converter, type_: Any) -> Hook | None:
     """The host's hook for `Page`, given `Page[int]`: cattrs sees no link between the two."""
     if hints.is_generic(type_):
         with suppress(RegistrationError):
@@ -54,14 +53,14 @@ def generic_host_hook(converter: "Converter", type_: Any) -> Hook | None:
     return None
 
 
-def is_built_by_pydantic(converter: "Converter", type_: Any) -> bool:
+def is_built_by_pydantic(converter: Converter, type_: Any) -> bool:
     """Pydantic's markers do not take a type away from the host's hook for it."""
     return is_for_pydantic(type_) and (
         hints.is_pydantic_class(type_) or not _has_host_hook_inside(converter, type_)
     )
 
 
-def _has_host_hook_inside(converter: "Converter", type_: Any) -> bool:
+def _has_host_hook_inside(converter: Converter, type_: Any) -> bool:
     parts = get_args(type_)
     for part in parts[:1] if get_origin(type_) is Annotated else parts:
         with suppress(RegistrationError, TypeError):  # pydantic builds more types than we do
@@ -72,7 +71,7 @@ def _has_host_hook_inside(converter: "Converter", type_: Any) -> bool:
     return False
 
 
-def hook_for(converter: "Converter", type_: Any) -> Hook:
+def hook_for(converter: Converter, type_: Any) -> Hook:
     """Builds the hooks of nested types too, so that what cannot be built raises now."""
 
     def look_up() -> Hook:

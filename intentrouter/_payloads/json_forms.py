@@ -15,8 +15,10 @@ from functools import partial
 from itertools import chain, repeat
 from pathlib import PurePath
 from types import NoneType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 from uuid import UUID
+
+from cattrs import Converter
 
 from .._values.errors import ErrorInfo, RegistrationError
 from .._values.intents import IntentRef
@@ -30,15 +32,12 @@ from .hooks import is_built_by_pydantic, is_built_in
 from .pydantic_types import adapter_for
 from .scalars import plain_scalar
 
-if TYPE_CHECKING:
-    from cattrs import Converter
-
 Dump = Callable[[Any], Any]
 
 _STAYS_BEHIND = ("exception", "_text", "_output")
 
 
-def json_form_hook(type_: Any, converter: "Converter") -> Dump:
+def json_form_hook(type_: Any, converter: Converter) -> Dump:
     dump = partial(dump_as, converter)
     if hints.is_model(type_):
         return lambda model: model.model_dump(mode="json", by_alias=True)
@@ -76,12 +75,12 @@ def plain_string(text: str) -> Any:
     return text.value if isinstance(text, Enum) else text
 
 
-def is_written_by_host(converter: "Converter", type_: Any) -> bool:
+def is_written_by_host(converter: Converter, type_: Any) -> bool:
     hook = converter.get_unstructure_hook(type_)
     return not is_built_in(hook.func if isinstance(hook, partial) else hook)
 
 
-def dump_as(converter: "Converter", type_: Any, value: Any) -> Any:
+def dump_as(converter: Converter, type_: Any, value: Any) -> Any:
     cls = hints.instance_class(type_)
     is_class = type_ is Any or type_ is cls
     # A value that does not fit its annotation keeps its own form: "abc" is not made three letters.
@@ -90,7 +89,7 @@ def dump_as(converter: "Converter", type_: Any, value: Any) -> Any:
     return converter.unstructure(value, type_)
 
 
-def _record_hook(type_: Any, converter: "Converter") -> Dump:
+def _record_hook(type_: Any, converter: Converter) -> Dump:
     declared = {}
     with suppress(RegistrationError):  # the values say enough when annotations do not resolve
         declared = {field.name: field.type_ for field in fields_of(type_)}
@@ -112,7 +111,7 @@ def fields_to_write(value: Any) -> Mapping[str, Any]:
     return fields
 
 
-def _mapping_hook(type_: Any, converter: "Converter") -> Dump:
+def _mapping_hook(type_: Any, converter: Converter) -> Dump:
     is_known = hints.class_of(type_) in hints.MAPPINGS
     key_type, item_type = hints.key_and_value_types(type_ if is_known else dict)
 
@@ -128,7 +127,7 @@ def _mapping_hook(type_: Any, converter: "Converter") -> Dump:
     }
 
 
-def _array_hook(type_: Any, converter: "Converter") -> Dump:
+def _array_hook(type_: Any, converter: Converter) -> Dump:
     fixed = hints.fixed_items(type_) or ()
     rest = hints.item_type(type_) if not fixed and hints.class_of(type_) in hints.ARRAYS else Any
 

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from . import hints
@@ -11,11 +13,8 @@ from .aliases import written_key
 from .fields import fields_of
 from .json_forms import dump_as, fields_to_write, is_written_by_host
 
-if TYPE_CHECKING:
-    from cattrs import Converter
 
-
-def json_members(converter: "Converter", value: Any, keys: Mapping[str, object]) -> Any:
+def json_members(converter: Converter, value: Any, keys: Mapping[str, object]) -> Any:
     """The JSON form of `value`. Of an instance it holds only `keys`, perhaps yet unconverted."""
     cls = type(value)
     if not is_written_by_host(converter, cls):
@@ -26,7 +25,7 @@ def json_members(converter: "Converter", value: Any, keys: Mapping[str, object])
     return converter.unstructure(value)
 
 
-def _record_members(converter: "Converter", record: Any, keys: Mapping[str, object]) -> Any:
+def _record_members(converter: Converter, record: Any, keys: Mapping[str, object]) -> Any:
     cls: Any = type(record)
     members = {}
     for name, held in fields_to_write(record).items():

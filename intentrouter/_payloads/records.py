@@ -2,9 +2,10 @@
 
 import inspect
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
+from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from . import hints
@@ -14,11 +15,8 @@ from .hooks import Hook, class_taken_as_is, hook_for
 from .instances import checker
 from .pydantic_types import translated
 
-if TYPE_CHECKING:
-    from cattrs import Converter
 
-
-def record_hook(type_: Any, converter: "Converter") -> Hook:
+def record_hook(type_: Any, converter: Converter) -> Hook:
     cls = hints.class_of(type_)
     fields = fields_of(type_)
     steps = [_step(cls, field, converter) for field in fields]
@@ -62,7 +60,7 @@ def record_hook(type_: Any, converter: "Converter") -> Hook:
     return build
 
 
-def _step(cls: type, field: Field, converter: "Converter") -> tuple[str, str, Any, Hook, Field]:
+def _step(cls: type, field: Field, converter: Converter) -> tuple[str, str, Any, Hook, Field]:
     try:
         hook = hook_for(converter, field.type_)
     except RegistrationError as error:

@@ -7,7 +7,9 @@ again here and compared.
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
+
+from cattrs import Converter
 
 from .._values.errors import RegistrationError, WireError
 from . import hints
@@ -17,9 +19,6 @@ from .containers import ORDERED
 from .differences import first_difference
 from .faults import Fault, PayloadError
 from .fields import ABSENT, Field, as_mapping, fields_of
-
-if TYPE_CHECKING:
-    from cattrs import Converter
 
 Write = Callable[[Any, Any], Any]  # gives the plain JSON data of a value and its type
 
@@ -39,7 +38,7 @@ def _filled_from(form: Any, other: Any) -> Any:
     return form
 
 
-def instance_form(converter: "Converter", value: Any, written: Any) -> Any:
+def instance_form(converter: Converter, value: Any, written: Any) -> Any:
     """The form of `value` for a receiver whose type is unknown, and may be the same class or none.
 
     So `written` keeps its keys, and stays as it is if it cannot be built: that is no silent fault.
@@ -61,7 +60,7 @@ def instance_form(converter: "Converter", value: Any, written: Any) -> Any:
     return written
 
 
-def input_form(converter: "Converter", given: Any, type_: Any, write: Write) -> Any:
+def input_form(converter: Converter, given: Any, type_: Any, write: Write) -> Any:
     """The form from which `input=type_` builds what it would build from `given`."""
     written = ABSENT
     with suppress(WireError, ValueError):
@@ -79,7 +78,7 @@ def input_form(converter: "Converter", given: Any, type_: Any, write: Write) -> 
     return output_form(converter, built, type_, write)
 
 
-def output_form(converter: "Converter", built: Any, type_: Any, write: Write) -> Any:
+def output_form(converter: Converter, built: Any, type_: Any, write: Write) -> Any:
     """The form from which `type_` is built to a value that equals this one."""
     faults = []
     for written in _writings(built, type_, write):
@@ -105,7 +104,7 @@ def _forms(value: Any, written: Any, *, is_known: bool) -> Iterator[Any]:
         yield written  # a hook or a serialiser may have keys of its own
 
 
-def _first_fault(converter: "Converter", value: Any, type_: Any, form: Any) -> Fault | None:
+def _first_fault(converter: Converter, value: Any, type_: Any, form: Any) -> Fault | None:
     try:
         built = _builder(converter, type_)(form)
     except PayloadError as error:
@@ -115,7 +114,7 @@ def _first_fault(converter: "Converter", value: Any, type_: Any, form: Any) -> F
 
 
 @lru_cache(maxsize=512)
-def _builder(converter: "Converter", type_: Any) -> Callable[[Any], Any]:
+def _builder(converter: Converter, type_: Any) -> Callable[[Any], Any]:
     return payload_builder(converter, type_, forbid_extra=False)
 
 

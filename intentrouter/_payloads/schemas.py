@@ -8,10 +8,11 @@ from decimal import Decimal
 from enum import Enum, Flag
 from pathlib import PurePath
 from types import NoneType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 from uuid import UUID
 
 import attrs
+from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from . import hints
@@ -24,9 +25,6 @@ from .json_forms import is_written_by_host
 from .markers import description_of
 from .portable_schemas import Schema, any_of, made_portable
 from .pydantic_types import adapter_for
-
-if TYPE_CHECKING:
-    from cattrs import Converter
 
 _SCALARS: Mapping[type, Schema] = {  # a subclass stands before its base
     NoneType: {"type": "null"},
@@ -56,7 +54,7 @@ _DEFS = "#/$defs/"
 class SchemaWriter:
     """Writes one schema. Classes and aliases go under `$defs`, since they may hold themselves."""
 
-    converter: "Converter"
+    converter: Converter
     forbid_extra: bool
     is_output: bool
     fallback: Callable[[Any], Schema]

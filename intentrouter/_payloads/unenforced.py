@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
+
+from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from .._values.text import type_name
@@ -11,20 +13,17 @@ from .fields import fields_of
 from .hooks import HostHook, hook_for, is_built_by_pydantic
 from .markers import is_field_info, markers_of, needs_pydantic
 
-if TYPE_CHECKING:
-    from cattrs import Converter
-
 _USE_A_MODEL = "Make the class a pydantic model, or check the value in the class or the agent."
 
 
-def unenforced_constraints(converter: "Converter", types: list[Any]) -> Iterator[str]:
+def unenforced_constraints(converter: Converter, types: list[Any]) -> Iterator[str]:
     """A sentence for each, with the remedy."""
     seen: set[Any] = set()
     for type_ in map(hints.made_hashable, types):
         yield from _search(converter, type_, "its payload type", seen)
 
 
-def _search(converter: "Converter", type_: Any, where: str, seen: set[Any]) -> Iterator[str]:
+def _search(converter: Converter, type_: Any, where: str, seen: set[Any]) -> Iterator[str]:
     if (type_, where) in seen or hints.is_literal(type_):
         return
     seen.add((type_, where))
@@ -43,7 +42,7 @@ def _search(converter: "Converter", type_: Any, where: str, seen: set[Any]) -> I
             yield from _search(converter, argument, where, seen)
 
 
-def _search_fields(converter: "Converter", type_: Any, seen: set[Any]) -> Iterator[str]:
+def _search_fields(converter: Converter, type_: Any, seen: set[Any]) -> Iterator[str]:
     if type_ in seen:
         return
     seen.add(type_)

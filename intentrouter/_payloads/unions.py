@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import combinations
 from types import NoneType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
+
+from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from . import hints
@@ -14,12 +16,9 @@ from .fields import ABSENT, Field, as_mapping, fields_of
 from .hooks import Hook, HostHook, hook_for
 from .scalars import is_choice, not_a_choice, plain_scalar
 
-if TYPE_CHECKING:
-    from cattrs import Converter
-
 
 class _Member:
-    def __init__(self, type_: Any, converter: "Converter") -> None:
+    def __init__(self, type_: Any, converter: Converter) -> None:
         self.type_ = type_
         self.hook = hook_for(converter, type_)
         self.inner = hints.without_wrappers(type_)
@@ -36,7 +35,7 @@ class _Member:
         self.fields = {one.alias: one for one in fields_of(self.inner)} if self.has_fields else {}
 
 
-def union_hook(type_: Any, converter: "Converter") -> Hook:
+def union_hook(type_: Any, converter: Converter) -> Hook:
     present = [member for member in get_args(type_) if member is not NoneType]
     if len(present) == 1:
         return _optional_hook(present[0], hook_for(converter, present[0]))

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import attrs
+from cattrs import Converter
 
 from .._values import checks
 from .._values.definition import AgentDefinition, Capability, Permission
@@ -22,14 +23,12 @@ from .._values.request import (
 )
 from .._values.response import AgentResponse, ResponseMetadata, TokenUsage
 from . import _definitions, _envelopes, _responses
+from ._declared import with_exact_input, with_exact_output
 from ._faults import Fault
 from ._fields import Message, Record
 from ._limits import MAX_BYTES, MAX_NESTING, TOO_DEEP_FOR_PYTHON, too_large
 from ._parsing import as_text, parse
 from ._plain import Forms, Instances, Simplifier
-
-if TYPE_CHECKING:
-    from cattrs import Converter
 
 T = TypeVar("T")
 Data = str | bytes | bytearray | Mapping[str, Any]
@@ -64,7 +63,7 @@ def to_dict(
     value: object,
     *,
     include_secrets: bool = False,
-    converter: "Converter | None" = None,
+    converter: Converter | None = None,
     exact: bool = False,
 ) -> Any:
     """Copy any of the package's values, or any payload, as plain JSON data.
@@ -77,7 +76,7 @@ def to_dict(
     return Simplifier(forms, converter, MAX_NESTING, instances).simplify(value)
 
 
-def to_answer(response: AgentResponse, *, converter: "Converter | None" = None) -> dict[str, Any]:
+def to_answer(response: AgentResponse, *, converter: Converter | None = None) -> dict[str, Any]:
     """Only what the caller asked for, as plain JSON data, for a client that you do not trust.
 
     It has the payload or the error, and the trace id. The attempts, the follow-ups, the error's
@@ -98,7 +97,7 @@ def dump_envelope(
     envelope: IntentEnvelope[Any],
     *,
     include_secrets: bool = False,
-    converter: "Converter | None" = None,
+    converter: Converter | None = None,
     exact: bool = False,
     input: Any = None,
 ) -> str:
@@ -109,8 +108,6 @@ def dump_envelope(
     """
     checks.instance("envelope", envelope, IntentEnvelope)
     if input not in (None, Any):
-        from ._declared import with_exact_input  # only typed payloads pay for its imports
-
         forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
         envelope = with_exact_input(envelope, input, forms, converter)
     instances = Instances.EXACTLY if exact else Instances.WITH_READ_KEYS
@@ -118,7 +115,7 @@ def dump_envelope(
 
 
 def dump_response(
-    response: AgentResponse, *, converter: "Converter | None" = None, exact: bool = False
+    response: AgentResponse, *, converter: Converter | None = None, exact: bool = False
 ) -> str:
     """One line of JSON, with every attempt and follow-up, and no `error.exception`.
 
@@ -127,20 +124,18 @@ def dump_response(
     """
     checks.instance("response", response, AgentResponse)
     if exact and response.error is None:
-        from ._declared import with_exact_output
-
         response = with_exact_output(response, _FORMS, converter)
     return _dump(response, converter)
 
 
 def dump_context(
-    context: IntentContext, *, include_secrets: bool = False, converter: "Converter | None" = None
+    context: IntentContext, *, include_secrets: bool = False, converter: Converter | None = None
 ) -> str:
     """One line of JSON. Sensitive baggage is left out unless asked for."""
     return _dump(checks.instance("context", context, IntentContext), converter, include_secrets)
 
 
-def dump_definition(definition: AgentDefinition, *, converter: "Converter | None" = None) -> str:
+def dump_definition(definition: AgentDefinition, *, converter: Converter | None = None) -> str:
     """One line of JSON, without the capabilities' types and the permissions' `validate`."""
     return _dump(checks.instance("definition", definition, AgentDefinition), converter)
 
@@ -150,7 +145,7 @@ def load_envelope(
     *,
     context: IntentContext | None = None,
     routing: RoutingOptions | None = None,
-    converter: "Converter | None" = None,
+    converter: Converter | None = None,
     max_bytes: int = MAX_BYTES,
     max_nesting: int = MAX_NESTING,
 ) -> IntentEnvelope[Any]:
@@ -170,7 +165,7 @@ def load_envelope(
 def load_response(
     data: Data,
     *,
-    converter: "Converter | None" = None,
+    converter: Converter | None = None,
     max_bytes: int = MAX_BYTES,
     max_nesting: int = MAX_NESTING,
 ) -> AgentResponse:
@@ -181,7 +176,7 @@ def load_response(
 def load_context(
     data: Data,
     *,
-    converter: "Converter | None" = None,
+    converter: Converter | None = None,
     max_bytes: int = MAX_BYTES,
     max_nesting: int = MAX_NESTING,
 ) -> IntentContext:
@@ -192,7 +187,7 @@ def load_context(
 def load_definition(
     data: Data,
     *,
-    converter: "Converter | None" = None,
+    converter: Converter | None = None,
     max_bytes: int = MAX_BYTES,
     max_nesting: int = MAX_NESTING,
 ) -> AgentDefinition:
@@ -205,7 +200,7 @@ def load_definition(
 
 def _dump(
     value: object,
-    converter: "Converter | None",
+    converter: Converter | None,
     include_secrets: bool = False,
     instances: Instances = Instances.AS_USUAL,
 ) -> str:
@@ -219,7 +214,7 @@ def _dump(
 def _load(
     record: Record[T],
     data: Data,
-    converter: "Converter | None",
+    converter: Converter | None,
     max_bytes: int,
     max_nesting: int,
     version_key: str = "version",

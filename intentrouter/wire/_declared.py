@@ -1,9 +1,10 @@
 """Writing a payload for a receiver that builds it by a type which the sender knows."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
+from cattrs import Converter
 
 from .._payloads import default_converter
 from .._payloads.faults import PayloadError
@@ -16,12 +17,9 @@ from ._faults import payload_fault
 from ._limits import MAX_NESTING, TOO_DEEP_FOR_PYTHON
 from ._plain import Forms, Instances, Simplifier
 
-if TYPE_CHECKING:
-    from cattrs import Converter
-
 
 def with_exact_input(
-    envelope: IntentEnvelope[Any], type_: Any, forms: Forms, converter: "Converter | None"
+    envelope: IntentEnvelope[Any], type_: Any, forms: Forms, converter: Converter | None
 ) -> IntentEnvelope[Any]:
     return attrs.evolve(
         envelope, payload=_form(input_form, envelope.payload, type_, forms, converter)
@@ -29,7 +27,7 @@ def with_exact_input(
 
 
 def with_exact_output(
-    response: AgentResponse, forms: Forms, converter: "Converter | None"
+    response: AgentResponse, forms: Forms, converter: Converter | None
 ) -> AgentResponse:
     payload, output = response.payload, response.metadata._output
     if output is None or output.type_ is Any:
@@ -45,7 +43,7 @@ def with_exact_output(
 
 
 def _form(
-    find: Callable[..., Any], payload: Any, type_: Any, forms: Forms, converter: "Converter | None"
+    find: Callable[..., Any], payload: Any, type_: Any, forms: Forms, converter: Converter | None
 ) -> Any:
     def write(value: Any, as_type: Any) -> Any:
         return Simplifier(forms, converter, MAX_NESTING).simplify_payload(value, as_type)

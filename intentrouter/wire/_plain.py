@@ -5,19 +5,17 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from enum import Enum, auto
 from math import isfinite
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
+from cattrs import Converter
 
-from .._payloads import default_converter
+from .._payloads import default_converter, round_trips
 from .._payloads.faults import PayloadError
 from .._values.errors import WireError
 from .._values.text import printable, type_name
 from ._faults import Fault, payload_fault
 from ._limits import HUGE_NUMBER, MAX_DIGITS, NOT_FINITE, TOO_DEEP_FOR_PYTHON, too_deep
-
-if TYPE_CHECKING:
-    from cattrs import Converter
 
 Forms = Mapping[type, Callable[[Any], Any]]
 
@@ -51,7 +49,7 @@ class Simplifier:
     def __init__(
         self,
         forms: Forms,
-        converter: "Converter | None",
+        converter: Converter | None,
         max_nesting: int,
         instances: Instances = Instances.AS_USUAL,
     ) -> None:
@@ -171,8 +169,6 @@ class Simplifier:
             ) from None
 
     def _for_reading(self, value: object, written: Any, room: int) -> Any:
-        from .._payloads import round_trips  # plain data needs none of this
-
         if self._instances is Instances.WITH_READ_KEYS:
             return self._copy(round_trips.with_read_keys(value, written), room)
         try:
