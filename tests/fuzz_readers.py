@@ -14,8 +14,6 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["intentrouter", "intentrouter_text", "tomllib"]):
-    import tomllib  # noqa: F401 (the config reader imports it too late to be instrumented)
-
     from intentrouter import ConfigError, PluginError, Router, WireError, agent, wire
     from intentrouter.wire._stream import read_envelopes
     from intentrouter_text import Classifier, TextError

@@ -48,13 +48,11 @@ def from_file(tmp_path, content, **overrides):
     [
         FILE.encode(),
         FILE.encode("utf-8-sig"),
-        FILE.encode("utf-16"),
-        FILE.encode("utf-16-be"),
         FILE.replace("\n", "\r\n").rstrip().encode(),
         FILE.replace("max_hops", "maxHops").replace("[router]", "[Router]").encode(),
         FILE.replace("strategy", "STRATEGY").replace("fallback", "Fallback").encode(),
     ],
-    ids=["clean", "bom", "utf-16", "utf-16 bare", "crlf", "camel", "upper"],
+    ids=["clean", "bom", "crlf", "camel", "upper"],
 )
 def test_a_file_configures_the_router_however_it_was_saved(tmp_path, content):
     with from_file(tmp_path, content) as router:
@@ -101,6 +99,9 @@ def test_an_empty_plugin_table_can_be_told_from_none(tmp_path, monkeypatch):
         (b"[agents.a]\ntimeout = -1", "In [agents.a]: timeout"),
         (b"[plugins]\njournal = true", "[plugins.journal] must be a table"),
         (b"\n# caf\xe9", "line 2"),
+        (FILE.encode("utf-16"), "Save it as UTF-8"),
+        (FILE.encode("utf-16-le"), "Save it as UTF-8"),
+        (FILE.encode("utf-16-be"), "Save it as UTF-8"),
         (b"a = " + b"[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -5,7 +5,7 @@ import re
 import tomllib
 from typing import Any
 
-from .._values.decoding import decode, lookalike_advice
+from .._values.decoding import decode, hidden_cause
 from .._values.errors import ConfigError, WireError
 from .._values.text import printable
 from .config import Config, parse_config
@@ -38,8 +38,6 @@ def _parse_toml(text: str) -> dict[str, Any]:
 
 
 def _toml_advice(rest_of_line: str) -> str | None:
-    if rest_of_line.startswith("```"):
-        return "This is a Markdown code fence. Remove both fences."
     if "\r" in rest_of_line.rstrip("\r"):
         return "Its lines end in a bare carriage return. Save it with LF or CRLF."
-    return lookalike_advice(rest_of_line[:1])
+    return hidden_cause(rest_of_line)

@@ -1,36 +1,28 @@
-"""Turning a file's bytes into text, and naming the characters that pasting leaves in it."""
+"""Turning a file's bytes into text, and naming what saving or pasting leaves in it."""
 
-import json
 import unicodedata
 
 from .errors import WireError
 
-BOM = "\ufeff"
+NOT_UTF_8 = "The text is not UTF-8; it may be UTF-16 or Windows-1252. Save it as UTF-8."
 
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 
 
-def encoding_of(head: bytes) -> str:
-    """TOML begins with an ASCII character as JSON does, so JSON's rule serves both."""
-    encoding = json.detect_encoding(head)
-    if encoding.startswith("utf-32"):
-        raise WireError("The text is UTF-32, or is not text. Save it as UTF-8.", line=1)
-    return encoding
-
-
-def decode(data: bytes) -> str:
-    """Read UTF-8 or UTF-16, with or without a BOM. Anything else raises `WireError`."""
-    encoding = encoding_of(data)
+def decode(data: bytes | bytearray) -> str:
     try:
-        return data.decode(encoding)
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(encoding).count("\n") + 1
-        reason = "The text is neither valid UTF-8 nor UTF-16. Save it as UTF-8."
-        raise WireError(reason, line=line) from None
+        raise WireError(NOT_UTF_8, line=error.object.count(b"\n", 0, error.start) + 1) from None
 
 
-def lookalike_advice(character: str) -> str | None:
-    """For a character at a syntax error that an editor shows as a space, a quote or nothing."""
+def hidden_cause(rest: str) -> str | None:
+    """What a parser's own message would not tell of the text from a syntax error on."""
+    if "\0" in rest[:2]:
+        return NOT_UTF_8
+    if rest.startswith(("```", "~~~")):
+        return "This is a Markdown code fence. Remove both fences, and any text outside them."
+    character = rest[:1]
     if character.isascii():
         return None
     name = f"{unicodedata.name(character, 'control character').lower()} (U+{ord(character):04X})"

@@ -6,24 +6,30 @@ from itertools import accumulate
 from math import isfinite
 from typing import Any
 
-from .._values.decoding import BOM, decode, lookalike_advice
+from .._values.decoding import decode, hidden_cause
 from .._values.errors import WireError
 from .._values.text import quoted
 from ._limits import HUGE_NUMBER, MAX_DIGITS, NOT_FINITE, too_deep, too_large
 
-TRAILING_COMMA = "JSON allows no trailing comma. Remove it."
-_BLANK = " \t\r\n"
-_FENCE = "This is a Markdown code fence. Remove both fences, and any text outside them."
-_FENCE_LINE = re.compile(r"^[ \t]*+(```|~~~)", re.MULTILINE)
-
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # 1 and -1, as signed bytes
 _NEITHER_BRACKET_NOR_QUOTE = bytes(set(range(256)) - set(b'[]{}"'))
 _QUOTED = re.compile(rb'"[^"]*"?')
-_TOKEN = re.compile(
-    r'(?P<string>"[^"\\]*+(?:\\.[^"\\]*+)*+"?)(?P<key>\s*:\s*)?|(?P<open>[\[{])|(?P<close>[\]}])'
-    r"|(?P<number>-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)|(?P<constant>NaN|Infinity)",
-    re.DOTALL,
-)
+_STRING_OR_WORD = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[-+.\w]+')
+
+
+class _Refusal(Exception):
+    """Raised by the decoder's hooks, which are not told where in the text they are."""
+
+    def __init__(self, reason: str, token: str, *, is_repeat: bool = False) -> None:
+        self._reason = reason
+        self._token = token
+        self._is_repeat = is_repeat
+
+    def as_error(self, text: str) -> WireError:
+        places = [each.start() for each in _STRING_OR_WORD.finditer(text) if each[0] == self._token]
+        if self._is_repeat:  # if other objects have the key too, the place is not certain
+            places = places[1:] if len(places) == 2 else []
+        return _error_at(text, places[0], self._reason) if places else WireError(self._reason)
 
 
 def as_text(data: str | bytes | bytearray, max_bytes: int) -> str:
@@ -32,24 +38,29 @@ def as_text(data: str | bytes | bytearray, max_bytes: int) -> str:
         size = len(data.encode(errors="surrogatepass"))
     if size > max_bytes:
         raise WireError(too_large(max_bytes))
-    return data.removeprefix(BOM) if isinstance(data, str) else decode(bytes(data))
+    return data.removeprefix("\ufeff") if isinstance(data, str) else decode(data)
 
 
 def parse(text: str, max_nesting: int) -> Any:
     if _nests_deeper(text, max_nesting):
-        raise _first_offence(text, max_nesting)
+        raise WireError(too_deep(max_nesting))
     try:
         return _decode(text)
     except json.JSONDecodeError as error:
-        raise _syntax_error(error) from None
-    except ValueError:
-        raise _first_offence(text, max_nesting) from None
+        raise syntax_error(error) from None
+    except _Refusal as refusal:
+        raise refusal.as_error(text) from None
+    except ValueError:  # from `int`
+        raise WireError(HUGE_NUMBER) from None
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
-    if len(members) < len(pairs) and not all(_is_same(members[key], value) for key, value in pairs):
-        raise ValueError
+    if len(members) < len(pairs):
+        for key, value in pairs:
+            if not _is_same(members[key], value):
+                reason = f"The key {quoted(key)} is a duplicate. Its values differ, so keep one."
+                raise _Refusal(reason, json.dumps(key, ensure_ascii=False), is_repeat=True)
     return members
 
 
@@ -60,13 +71,16 @@ def _is_same(one: Any, other: Any) -> bool:
 
 def _finite(digits: str) -> float:
     if len(digits) > MAX_DIGITS or not isfinite(number := float(digits)):
-        raise ValueError
+        raise _Refusal(HUGE_NUMBER, digits)
     return number
 
 
-# The hooks only raise the alarm. They are not told where they are, so `_first_offence` looks.
+def _no_constant(word: str) -> None:
+    raise _Refusal(NOT_FINITE, word)
+
+
 _decode = json.JSONDecoder(
-    object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite
+    object_pairs_hook=_unique, parse_float=_finite, parse_constant=_no_constant
 ).decode
 
 
@@ -79,79 +93,26 @@ def _nests_deeper(text: str, limit: int) -> bool:
     return limit + 1 in accumulate(memoryview(_QUOTED.sub(b"", marks)).cast("b"))
 
 
-def _first_offence(text: str, max_nesting: int) -> WireError:
-    """Find the bracket, key or number for which the text was refused."""
-    keys: list[dict[str, int]] = [{}]  # for each open bracket, where its keys' values start
-    for token in _TOKEN.finditer(text):
-        reason = None
-        match token.lastgroup:
-            case "open":
-                keys.append({})
-                if len(keys) - 1 > max_nesting:
-                    reason = too_deep(max_nesting)
-            case "close" if len(keys) > 1:
-                keys.pop()
-            case "key":
-                try:
-                    key = json.loads(token["string"])
-                except ValueError:
-                    break
-                if key in keys[-1] and _values_differ(text, keys[-1][key], token.end()):
-                    reason = (
-                        f"The key {quoted(key)} is a duplicate. Its values differ, so keep one."
-                    )
-                keys[-1][key] = token.end()
-            case "number" if _is_huge(token[0]):
-                reason = HUGE_NUMBER
-            case "constant":
-                reason = NOT_FINITE
-        if reason:
-            return _error_at(text, token.start(), reason)
-    return WireError("The text is not valid JSON. Check its quotes and backslashes.")
-
-
-def _values_differ(text: str, *starts: int) -> bool:
-    try:
-        return not _is_same(*(json.JSONDecoder().raw_decode(text, start)[0] for start in starts))
-    except (ValueError, RecursionError):
-        return True
-
-
-def _is_huge(number: str) -> bool:
-    try:
-        _decode(number)
-    except ValueError as error:
-        return not isinstance(error, json.JSONDecodeError)
-    return False
-
-
-def _syntax_error(error: json.JSONDecodeError) -> WireError:
+def syntax_error(error: json.JSONDecodeError) -> WireError:
     text, position = error.doc, error.pos
-    before, after = text[:position].rstrip(_BLANK), text[position:].rstrip(_BLANK)
+    before, after = text[:position].rstrip(" \t\r\n"), text[position:].rstrip(" \t\r\n")
     if not before and not after:
         return WireError('The message is empty. Expected one like {"intent": "greet"}.', line=1)
-    if fence := _FENCE_LINE.search(text):  # prose before it is not the first thing to mend
-        return _error_at(text, fence.start(), _FENCE)
-    if cause := foreign_syntax(after):
+    if after.startswith(("//", "/*", "#")):
+        return _error_at(text, position, "JSON allows no comments. Remove this one.")
+    if cause := hidden_cause(after):
         return _error_at(text, position, cause)
     if error.msg == "Extra data":
         return _error_at(text, position, "More text follows the message. Load one at a time.")
-    if "trailing comma" in error.msg:  # from Python 3.13 on
-        return _error_at(text, position, TRAILING_COMMA)
-    if before.endswith(",") and after.startswith(("}", "]")):
-        return _error_at(text, len(before) - 1, TRAILING_COMMA)
+    # Python names a trailing comma itself from 3.13 on.
+    if "trailing comma" in error.msg or (before.endswith(",") and after.startswith(("}", "]"))):
+        comma = text.rfind(",", 0, position + 1)
+        return _error_at(text, comma, "JSON allows no trailing comma. Remove it.")
     if not after or error.msg.startswith("Unterminated"):
         reason = "The message breaks off. Close its quotes and brackets."
         return _error_at(text, position if after else len(before), reason)
     cause = error.msg.removesuffix(" at")
     return _error_at(text, position, f"The text is not valid JSON: {cause[0].lower()}{cause[1:]}.")
-
-
-def foreign_syntax(rest: str) -> str | None:
-    """The cause, if the text at a fault begins with something that people paste in with JSON."""
-    if rest.startswith(("//", "/*", "#")):
-        return "JSON allows no comments. Remove this one."
-    return _FENCE if _FENCE_LINE.match(rest) else lookalike_advice(rest[:1])
 
 
 def _error_at(text: str, position: int, reason: str) -> WireError:

@@ -54,14 +54,14 @@ def test_json_is_one_wire_response_a_line(shop, write):
     "saved",
     [
         LINES.encode("utf-8-sig"),
-        LINES.replace("\n", "\r\n").encode("utf-16"),
+        LINES.replace("\n", "\r\n").encode(),
         LINES.replace("\n", "\n\n").strip().encode(),
         LINES.replace('"intent"', '"Intent"').replace('"payload"', '"PAYLOAD"').encode(),
         json.dumps(MESSAGES).encode(),
         json.dumps(MESSAGES, indent=2).encode(),
         "\n".join(json.dumps(each, indent=4) for each in MESSAGES).encode(),
     ],
-    ids=["bom", "utf-16", "blank-lines", "key-case", "array", "pretty-array", "pretty-objects"],
+    ids=["bom", "crlf", "blank-lines", "key-case", "array", "pretty-array", "pretty-objects"],
 )
 def test_a_file_gives_the_same_however_it_was_saved(shop, saved):
     Path("in.json").write_bytes(saved)
@@ -75,7 +75,7 @@ def test_a_file_gives_the_same_however_it_was_saved(shop, saved):
     [
         (b'{"intent": "echo",}', "in.jsonl:2: JSON allows no trailing comma."),
         (b'{"intent": "a", "intent": "b"}', "in.jsonl:2: The key 'intent' is a duplicate."),
-        (b'{"intent": "echo", "payload": "caf\xe9"}', "in.jsonl:2: The text is neither valid"),
+        (b'{"intent": "echo", "payload": "caf\xe9"}', "in.jsonl:2: The text is not UTF-8"),
         (b'{"intent": "a", "routing": {"strategy": "x"}}', "in.jsonl:2: $.routing.strategy: 'x'"),
     ],
 )

@@ -25,7 +25,7 @@ def test_the_answer_is_shown_below_its_tree(shop):
     ],
 )
 def test_a_payload_is_json_a_file_or_pairs(shop, words, payload):
-    Path("a=b.json").write_text('{"from": "file"}\r\n', encoding="utf-16")
+    Path("a=b.json").write_text('{"from": "file"}\r\n', encoding="utf-8-sig")
     assert shop("send", "--json", "echo", *words).json["payload"] == payload
 
 

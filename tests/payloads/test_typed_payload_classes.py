@@ -332,9 +332,9 @@ def test_a_converter_used_directly_raises_a_value_error_with_the_paths():
         make_converter().structure({"qty": "1"}, Item)
 
 
-def test_cattrs_is_imported_only_when_needed_and_pydantic_never():
+def test_pydantic_is_not_imported_until_one_of_its_types_is_met():
     script = (
-        "import sys, intentrouter; assert 'cattrs' not in sys.modules; "
+        "import sys, intentrouter; "
         "intentrouter.make_converter(); assert 'pydantic' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,8 +1,6 @@
 import dataclasses
 import enum
 import json
-import subprocess
-import sys
 from collections import OrderedDict, namedtuple
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -102,15 +100,6 @@ def test_a_converter_that_raises_is_reported_without_its_text():
     error = refusal([2j], converter=converter)
     assert (error.path, "ValueError" in error.reason) == ("$.payload[0]", True)
     assert "MARKER" not in str(error)
-
-
-def test_plain_data_needs_no_cattrs():
-    code = (
-        "import sys; from intentrouter import wire;"
-        "wire.dump_envelope(wire.load_envelope({'intent': 'a', 'context': {'priority': 'low'}}));"
-        "assert 'cattrs' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 UNFIT = {

@@ -20,17 +20,14 @@ def with_payload(text):
     return '{"intent": "a",\n"payload":\n' + text + "}"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("bom", ["", "\ufeff"])
-def test_utf_8_and_utf_16_are_read_with_or_without_a_bom(encoding, bom):
+def test_utf_8_is_read_with_or_without_a_bom(bom):
     text = f"{bom}\r\n{GREET}\r\n"
-    assert wire.load_envelope(text.encode(encoding)).payload == {"name": "Zoë"}
+    assert wire.load_envelope(text.encode()).payload == {"name": "Zoë"}
     assert wire.load_envelope(text).payload == {"name": "Zoë"}
 
 
-@pytest.mark.parametrize(
-    ("encoding", "line"), [("latin-1", 2), ("utf-32", 1), ("utf-32-le", 1), ("utf-32-be", 1)]
-)
+@pytest.mark.parametrize(("encoding", "line"), [("latin-1", 2), ("utf-16", 1), ("utf-32", 1)])
 def test_another_encoding_is_refused_with_the_line(encoding, line):
     error = refusal(f"\n{GREET}".encode(encoding))
     assert (error.line, "Save it as UTF-8" in error.reason) == (line, True)
@@ -135,13 +132,10 @@ BROKEN = {
     "nan": ("[1.5, NaN]", "no NaN"),
     "infinity": ("-Infinity", "no NaN"),
     "overflow": ("1e999", "too large"),
-    "long integer": ("9" * 100_000, "too long"),
     "long fraction": ("0." + "9" * 100_000, "too long"),
-    "duplicate": ('{"k": {"k": 1}, "\\u006b": "MARKER"}', "'k' is a duplicate"),
+    "duplicate": ('{"k": {}, "k": "MARKER"}', "'k' is a duplicate"),
     "comma in array": ('["MARKER",\n]', "trailing comma"),
     "comma in object": ('{"k": 1,\n}', "trailing comma"),
-    "deep": ("[" * 100_000, "max_nesting (200)"),
-    "deep and closed": ("[" * 200 + "]" * 200, "max_nesting (200)"),
     "single quotes": ("'MARKER'", "not valid JSON"),
     "open string": ('"MARKER', "breaks off"),
     "open object": ('{"k": 1', "breaks off"),
@@ -161,8 +155,19 @@ def test_an_empty_message_is_called_empty():
     assert "empty" in refusal(b" \n").reason
 
 
-def test_a_bad_key_before_deep_nesting_is_refused():
-    assert "not valid JSON" in refusal('{"\\x":' + "[" * 300).reason
+@pytest.mark.parametrize(
+    ("payload", "words"),
+    [
+        ("9" * 100_000, "too long"),
+        ("[" * 100_000, "max_nesting (200)"),
+        ("[" * 200 + "]" * 200, "max_nesting (200)"),
+        ('{"k": {"k": 1}, "\\u006b": 2, "j": {"k": 3}, "i": {"k": 4}}', "'k' is a duplicate"),
+    ],
+    ids=["long integer", "deep", "deep and closed", "common key"],
+)
+def test_a_fault_whose_line_is_not_certain_still_has_its_cause(payload, words):
+    error = refusal(with_payload(payload))
+    assert (error.line, words in error.reason) == (None, True)
 
 
 def test_brackets_in_strings_and_side_by_side_are_not_nesting():

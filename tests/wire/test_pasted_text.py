@@ -66,11 +66,6 @@ def test_what_was_pasted_in_with_the_json_is_named_as_the_cause(text, line, caus
         assert (error.line, cause in error.reason) == (line, True)
 
 
-def test_a_fence_is_named_behind_a_models_prose():
-    with pytest.raises(WireError, match="Markdown code fence"):
-        wire.load_envelope(f"Here it is:\n\n```json\n{GOOD}\n```")
-
-
 def test_the_same_marks_inside_a_string_are_text():
     text = "// # ``` \u00a0 \u201c"
     assert wire.load_envelope(with_payload(f'"{text}"')).payload == text

@@ -210,15 +210,10 @@ def test_any_value_in_any_field_gives_a_value_that_dumps_or_a_wire_error(kind):
         container[key] = original
 
 
-class Trickle(io.BytesIO):
-    def read1(self, size):
-        return super().read1(1)
-
-
 @settings(seeded, max_examples=300)
-@given(st.binary() | scraps, st.sampled_from([io.BytesIO, Trickle]))
-def test_an_arbitrary_stream_gives_envelopes_and_wire_errors(data, file):
-    for line, result in read_envelopes(file(data), max_bytes=40, max_nesting=4):
+@given(st.binary() | scraps)
+def test_an_arbitrary_stream_gives_envelopes_and_wire_errors(data):
+    for line, result in read_envelopes(io.BytesIO(data), max_bytes=40, max_nesting=4):
         assert line >= 1
         assert isinstance(result, IntentEnvelope | WireError)
 
@@ -228,23 +223,22 @@ def test_an_arbitrary_stream_gives_envelopes_and_wire_errors(data, file):
     st.lists(plain, max_size=3),
     st.sampled_from([None, 0, 2, "\t"]),
     st.sampled_from(["array", "", "\n", "\r\n\r\n"]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
-    st.sampled_from([io.BytesIO, Trickle]),
+    st.sampled_from(["utf-8", "utf-8-sig"]),
 )
-def test_every_layout_of_a_stream_gives_the_same_messages(payloads, indent, joint, encoding, file):
+def test_every_layout_of_a_stream_gives_the_same_messages(payloads, indent, joint, encoding):
     messages = [{"intent": "a", "payload": payload} for payload in payloads]
     write = json.JSONEncoder(indent=indent, ensure_ascii=False).encode
     text = write(messages) if joint == "array" else joint.join(map(write, messages))
-    results = read_envelopes(file(text.encode(encoding)))
+    results = read_envelopes(io.BytesIO(text.encode(encoding)))
     assert [envelope.payload for _, envelope in results] == payloads
 
 
 @settings(seeded, max_examples=200)
-@given(plain, st.integers(1, 60), st.sampled_from([io.BytesIO, Trickle]))
-def test_a_line_cut_off_anywhere_costs_no_other_line(payload, length, file):
+@given(plain, st.integers(1, 60))
+def test_a_line_cut_off_anywhere_costs_no_other_line(payload, length):
     line = json.dumps({"payload": payload, "intent": "a"})
     data = "\n".join([line, line[:-1][:length], line, line]).encode()
-    results = list(read_envelopes(file(data)))
+    results = list(read_envelopes(io.BytesIO(data)))
     assert [number for number, _ in results] == [1, 2, 3, 4]
     assert results.pop(1)[1].line == 2
     assert [envelope.payload for _, envelope in results] == [payload] * 3

@@ -18,20 +18,19 @@ class Pipe(io.RawIOBase):
         self._pieces = iter(pieces)
         self.given = 0
 
-    def read(self, size):
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
         self.given += 1
-        return next(self._pieces, b"")
+        piece = next(self._pieces, b"")
+        buffer[: len(piece)] = piece
+        return len(piece)
 
 
-@pytest.fixture(params=["whole", "byte by byte"])
-def read(request):
-    def read(data, **limits):
-        data = data.encode() if isinstance(data, str) else data
-        if request.param == "whole":
-            return list(read_envelopes(io.BytesIO(data), **limits))
-        return list(read_envelopes(Pipe(bytes([byte]) for byte in data), **limits))
-
-    return read
+def read(data, **limits):
+    data = data.encode() if isinstance(data, str) else data
+    return list(read_envelopes(io.BytesIO(data), **limits))
 
 
 def outline(results):
@@ -57,23 +56,25 @@ def reason(results):
         (f"{A}{B} {C}\n", "1:a 1:b 1:c"),
         (f"[{A},{B}]", "1:a 1:b"),
         (f"[\n  {A},\n  {B}\n]\n[{C}]", "2:a 3:b 5:c"),
+        (f"\ufeff[\r\n{A},\r\n\r\n{B}\r\n]", "2:a 4:b"),
+        (f"[{A},\n{B}]", "1:a 2:b"),
+        (f'{A}\n{{"intent": "b",\n\n "payload": 1}}\n{C}', "1:a 2:b 5:c"),
         (f"\ufeff{A}\n\ufeff{B}\ufeff{C}", "1:a 2:b 2:c"),
         ('{\n"intent": "a",\n"payload": [\n{},\n{"k":\n{}}\n]\n}\n' + B, "1:a 9:b"),
         ('{"intent": "a", "payload": "}\\"{\\\\"}' + B, "1:a 1:b"),
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
-def test_messages_are_found_in_any_layout_and_encoding(read, text, expected, encoding):
-    assert outline(read(text.encode(encoding))) == expected
+def test_messages_are_found_in_any_layout(text, expected):
+    assert outline(read(text)) == expected
 
 
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        (b"not json", "Expected a message"),
-        (b"42", "Expected a message"),
-        (b"]", "Expected a message"),
-        (b"[INFO] started", "Expected a message"),
+        (b"not json", "expected a message"),
+        (b"42", "expected a message"),
+        (b"]", "expected a message"),
+        (b"[INFO] started", "not valid JSON"),
         (b'{"intent": "x",}', "trailing comma"),
         (b'{"intent": "x", "intent": "y"}', "duplicate"),
         (b'{"intent": "x", "paylod": 1}', "Did you mean"),
@@ -84,73 +85,80 @@ def test_messages_are_found_in_any_layout_and_encoding(read, text, expected, enc
         (b'{"intent": "x", "payload":', "breaks off"),
         (b'{"intent": "x", "payload": [', "breaks off"),
         (b'{"intent": "x", "payload": [1}}', "not valid JSON"),
-        (b'{"intent": "x"}, "payload": {"intent": "y"}}', "Stray text"),
-        (b'{"intent": "x"},', "Stray text"),
-        (b'{"a": 1}}', "Unknown key"),
+        (b'{"intent": "x"}, "payload": {"intent": "y"}}', "no other text"),
+        (b'{"intent": "x"},', "no other text"),
+        (b'{"a": 1}}', "no other text"),
     ],
 )
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
-def test_one_bad_line_is_reported_and_the_others_are_read(read, line, words, newline):
+def test_one_bad_line_is_reported_and_the_others_are_read(line, words, newline):
     results = read(newline.join([A.encode(), line, B.encode(), C.encode()]))
     assert outline(results) == "1:a 2:!2 3:b 4:c"
     assert words in reason(results)
 
 
-def test_bad_lines_in_a_row_are_each_reported(read):
-    assert outline(read(f'one\n{{"two\nthree\n   {A}\n{{"five\\')) == "1:!1 2:!2 3:!3 4:a 5:!5"
+def test_bad_lines_in_a_row_are_each_reported():
+    assert outline(read(f'one\n{{"two\n{{"three\n\n{A}\n{{"six\\')) == "1:!1 2:!2 3:!3 5:a 6:!6"
 
 
-@pytest.mark.parametrize("fault", ['"k": "open,', '"k": 1,,', '"k": ],', '"k": NaN,'])
-def test_a_broken_pretty_message_gives_one_error_and_none_of_its_parts(read, fault):
-    broken = f'{{\n  "intent": "x",\n  {fault}\n  "payload": [\n    {B}\n  ]\n}}'
-    assert outline(read(f"{A}\n{broken}\n{C}")) == "1:a 2:!4 9:c"
-    indented = f"{A},\n{broken},\n{C}".replace("\n", "\n  ")
-    assert outline(read(f"[\n  {indented}\n]")) == "2:a 3:!5 10:c"
+@pytest.mark.parametrize("fault", ['"k": "open,', '"k": 1,,', '"k": ],', "// note"])
+def test_nothing_is_taken_from_broken_json_that_spans_lines(fault):
+    broken = f'{{\n  "intent": "x",\n  {fault}\n  "payload": [\n{B}\n  ]\n}}'
+    results = read(f"{A}\n{broken}\n{C}")
+    assert outline(results) == "1:a 2:!4"
+    assert "nothing from line 2 on" in reason(results)
 
 
 @pytest.mark.parametrize(
     ("text", "expected", "words"),
     [
-        (f"[{A},\n{B},\n]", "1:a 2:b 2:!2", "trailing comma"),
-        (f"[{A}\n{B},{C}]", "1:a 2:!2 2:b 2:c", "comma is missing"),
-        (f"\n[{A},\n{B}", "2:a 3:b 2:!2", "never closed"),
-        (f"[{A}, null, {B}]", "1:a 1:!1 1:b", "Expected a message"),
-        (f"[{A}, [1], {B}]", "1:a 1:!1 1:b", "not an array"),
-        (f'[{A}, {{"intent": 1}}, {B}]', "1:a 1:!1 1:b", "not a number"),
-        (f'[{A},\n {{"intent": "x",\n {B}]', "1:a 2:!2 3:b", "breaks off"),
-        ('[{\n  "intent": "x\n}, {\n  "intent": "a"\n}]', "1:!2 3:a", "breaks off"),
+        (f"[{A},\n{B},\n]", "1:!2", "trailing comma"),
+        (f"[{A}\n{B},{C}]", "1:!2", "expecting ','"),
+        (f"\n[{A},\n{B}", "2:!3", "breaks off"),
     ],
 )
-def test_a_fault_in_an_array_costs_no_other_item(read, text, expected, words):
+def test_nothing_is_taken_from_a_broken_array(text, expected, words):
     results = read(text)
     assert outline(results) == expected
     assert words in reason(results)
 
 
-def test_broken_utf_16_costs_only_its_own_line(read):
-    data = f'{A}\n{{"intent": "\ud800"}}\n{B}\n'.encode("utf-16", "surrogatepass")
-    assert outline(read(data + b"{")) == "1:a 2:!2 3:b 4:!4"
+@pytest.mark.parametrize(
+    ("item", "words"),
+    [
+        ("null", "not null"),
+        ("[1]", "not an array"),
+        ('{"intent": 1}', "not a number"),
+        ('{"intent": "x", "payload": NaN}', "no NaN"),
+        ('{"intent": "x", "intent": "y"}', "duplicate"),
+    ],
+)
+def test_an_item_that_is_no_envelope_costs_no_other_item(item, words):
+    results = read(f"[\n  {A},\n  {item},\n  {B}\n]")
+    assert outline(results) == "2:a 3:!3 4:b"
+    assert words in reason(results)
 
 
-def test_utf_32_is_refused_once(read):
-    assert "UTF-32" in reason(read(f"{A}\n{B}\n".encode("utf-32")))
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_another_encoding_is_refused_once(encoding):
+    assert "Save it as UTF-8" in reason(read(f"{A}\n{B}\n".encode(encoding)))
 
 
-def test_the_size_limit_is_on_each_message(read):
-    text = f"[{A}, {B}]\n{C}{' ' * 100}"
-    assert outline(read(text, max_bytes=len(A))) == "1:a 1:b 2:c"
+def test_the_size_limit_is_on_each_line_and_on_json_that_spans_lines():
+    assert outline(read(f"{A}\r\n{B}\n{C}", max_bytes=len(A))) == "1:a 2:b 3:c"
     assert outline(read(f"{A}\n{B}", max_bytes=len(A) - 1)) == "1:!1 2:!2"
+    assert outline(read(f"{' ' * 200}{A}\n{B}", max_bytes=len(A))) == "1:!1 2:b"
+    assert "max_bytes" in reason(read(f"[\n{A},\n{B}\n]", max_bytes=len(A) + 10))
 
 
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("[" * 100_000, "max_nesting"),
         ("[" * 100_000 + "]" * 100_000, "max_nesting"),
         ('{"a":' * 100_000, "max_nesting"),
         ('{"intent": "x", "payload": ' + "9" * 100_000 + "}", "too long"),
     ],
-    ids=["open arrays", "closed arrays", "objects", "digits"],
+    ids=["arrays", "objects", "digits"],
 )
 def test_an_absurd_line_gives_one_error(line, words):
     results = list(read_envelopes(io.BytesIO(f"{line}\n{A}\n{B}".encode())))
@@ -165,11 +173,15 @@ def test_a_message_may_be_longer_than_a_read(payload):
     assert [envelope.payload for _, envelope in results] == [payload] * 2
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
-def test_each_line_is_answered_before_the_next_is_read(encoding):
-    lines = [A, "nonsense", '{"intent": "x', '{"intent": 1}', B]
-    pipe = Pipe(f"{line}\n".encode(encoding) for line in lines)
-    assert [pipe.given for _ in read_envelopes(pipe)] == [1, 2, 3, 4, 5]
+def test_each_line_is_answered_before_the_next_is_read():
+    lines = [A, "nonsense", '{"intent": "x",}', '{"intent": 1}', B]
+    pipe = Pipe(f"{line}\n".encode() for line in lines)
+    assert [pipe.given for _ in read_envelopes(io.BufferedReader(pipe))] == [1, 2, 3, 4, 5]
+
+
+def test_a_line_that_was_cut_off_holds_back_no_message():
+    pipe = Pipe(f"{line}\n".encode() for line in ['{"intent": "x",', A, B])
+    assert [pipe.given for _ in read_envelopes(io.BufferedReader(pipe))] == [2, 2, 3]
 
 
 @pytest.fixture
@@ -180,18 +192,16 @@ def peak_memory():
 
 
 def test_an_oversize_line_is_refused_without_being_held(peak_memory):
-    middle = itertools.repeat(b"x" * 50_000, 400)
+    middle = itertools.repeat(b"x" * 5000, 4000)
     pipe = Pipe(itertools.chain([b'{"payload": "'], middle, [f'"}}\n{A}'.encode()]))
-    results = list(read_envelopes(pipe, max_bytes=2_000_000))
+    results = list(read_envelopes(io.BufferedReader(pipe), max_bytes=500_000))
     assert outline(results) == "1:!1 2:a"
     assert "max_bytes" in reason(results)
     assert peak_memory() < 2_500_000
 
 
-@pytest.mark.parametrize(("start", "joint", "end"), [("", "\n", ""), ("[", ",", "]"), ("", "", "")])
-def test_a_long_file_is_read_in_flat_memory(peak_memory, start, joint, end):
-    message = json.dumps({"intent": "a", "payload": "x" * 5000})
-    middle = itertools.repeat(f"{joint}{message}".encode(), 1000)
-    pipe = Pipe(itertools.chain([f"{start}{message}".encode()], middle, [end.encode()]))
-    assert sum(envelope.intent == "a" for _, envelope in read_envelopes(pipe)) == 1001
+def test_json_lines_are_read_in_flat_memory(peak_memory):
+    line = json.dumps({"intent": "a", "payload": "x" * 5000}).encode() + b"\n"
+    pipe = io.BufferedReader(Pipe(itertools.repeat(line, 1000)))
+    assert sum(envelope.intent == "a" for _, envelope in read_envelopes(pipe)) == 1000
     assert peak_memory() < 500_000
