@@ -1,18 +1,17 @@
 """A synchronous intent router for applications with many agents."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-from . import _late_imports  # noqa: F401 (it sets a fork hook)
-from ._agents.adapters import AgentProtocol, agent
 from ._agents.base import BaseAgent
 from ._agents.context import AgentContext, current_context
+from ._agents.functions import agent
+from ._agents.protocol import AgentProtocol
 from ._dispatch.listener import Listener
 from ._hooks.loading import PluginReport
 from ._hooks.rules import hookimpl
 from ._hosting.checkpoints import CheckpointStore
+from ._matching.explain import Candidate, Explanation
 from ._payloads import json_schema, make_converter
 from ._router.router import Router
+from ._router.stream import Stream
 from ._values.definition import AgentDefinition, Capability, Permission
 from ._values.enums import (
     AgentState,
@@ -29,7 +28,6 @@ from ._values.errors import (
     AgentInitializationError,
     ConfigError,
     ErrorInfo,
-    IntentError,
     IntentRouterError,
     LifecycleError,
     PluginError,
@@ -41,6 +39,7 @@ from ._values.errors import (
 from ._values.event import Event
 from ._values.ids import AgentId
 from ._values.intents import IntentRef
+from ._values.problem import Problem
 from ._values.request import (
     AgentMessage,
     IntentContext,
@@ -48,7 +47,7 @@ from ._values.request import (
     RoutingMetadata,
     RoutingOptions,
 )
-from ._values.response import AgentResponse, ResponseMetadata, TokenUsage
+from ._values.response import AgentResponse, IntentError, ResponseMetadata, TokenUsage
 
 __all__ = [
     "AgentContext",
@@ -102,24 +101,3 @@ __all__ = [
     "json_schema",
     "make_converter",
 ]
-
-# A host that only routes never uses these, so they load at their first use.
-if TYPE_CHECKING:
-    from ._matching.explain import Candidate, Explanation
-    from ._router.check import Problem
-    from ._router.stream import Stream
-else:
-    _LAZY = {
-        "Candidate": "._matching.explain",
-        "Explanation": "._matching.explain",
-        "Problem": "._router.check",
-        "Stream": "._router.stream",
-    }
-
-    def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_LAZY[name], __name__), name)
-
-    def __dir__() -> list[str]:
-        return [*globals(), *_LAZY]

@@ -4,20 +4,15 @@ import logging
 import sys
 import traceback
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._values.envelope import IntentEnvelope
 from ._values.text import printable
 
 router_log = logging.getLogger("intentrouter")
 
-if TYPE_CHECKING:
-    _Adapter = logging.LoggerAdapter[logging.Logger]
-else:
-    _Adapter = logging.LoggerAdapter
 
-
-class FieldLogger(_Adapter):
+class FieldLogger(logging.LoggerAdapter[logging.Logger]):
     """Adds its fields to each record, and keeps those that the caller gives as `extra`."""
 
     def log(  # type: ignore[override]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from ._agents.adapters import AnyAgent
+from ._agents.protocol import AnyAgent
 from .testing import Harness
 
 

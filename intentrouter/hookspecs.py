@@ -5,22 +5,18 @@ plugin added last goes first, unless `tryfirst` or `trylast` says otherwise.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import pluggy
 
-if TYPE_CHECKING:
-    from . import (
-        AgentDefinition,
-        AgentProtocol,
-        AgentResponse,
-        AgentState,
-        ErrorInfo,
-        IntentEnvelope,
-        Problem,
-        Router,
-    )
-    from .plugin_kit import Attempt, Request
+from ._agents.protocol import AnyAgent
+from ._hooks.views import Attempt, Request
+from ._values.definition import AgentDefinition
+from ._values.enums import AgentState
+from ._values.envelope import IntentEnvelope
+from ._values.errors import ErrorInfo
+from ._values.problem import Problem
+from ._values.response import AgentResponse
 
 __all__ = [
     "intentrouter_admit",
@@ -41,37 +37,37 @@ __all__ = [
     "intentrouter_state_changed",
 ]
 
+Router: TypeAlias = Any  # `intentrouter.Router`, which imports this module
+
 _hookspec = pluggy.HookspecMarker("intentrouter")
 
 
 @_hookspec
-def intentrouter_agents(
-    config: Mapping[str, Any], router: "Router"
-) -> "Iterable[AgentProtocol] | None":
+def intentrouter_agents(config: Mapping[str, Any], router: Router) -> Iterable[AnyAgent] | None:
     """Return the plugin's agents. It is called once for each router, so make new instances."""
 
 
 @_hookspec
-def intentrouter_setup(router: "Router", config: Mapping[str, Any]) -> None:
+def intentrouter_setup(router: Router, config: Mapping[str, Any]) -> None:
     """Set the plugin up for one router. `config` is the plugin's own table, or empty."""
 
 
 @_hookspec
-def intentrouter_check(router: "Router") -> "Iterable[Problem] | None":
+def intentrouter_check(router: Router) -> Iterable[Problem] | None:
     """Return the faults that `router.check()` should list for this plugin."""
 
 
 @_hookspec
 def intentrouter_before_admit(
-    envelope: "IntentEnvelope", is_root: bool, request: "Request"
-) -> "ErrorInfo | None":
+    envelope: IntentEnvelope, is_root: bool, request: Request
+) -> ErrorInfo | None:
     """Refuse or restore a request before any admit hook sees it."""
 
 
 @_hookspec
 def intentrouter_admit(
-    envelope: "IntentEnvelope", is_root: bool, request: "Request"
-) -> "IntentEnvelope | ErrorInfo | None":
+    envelope: IntentEnvelope, is_root: bool, request: Request
+) -> IntentEnvelope | ErrorInfo | None:
     """Return None, a changed envelope for the same intent, or an `ErrorInfo` to refuse it.
 
     Every implementation is asked in turn, before any cache can answer, so authorise here.
@@ -81,92 +77,92 @@ def intentrouter_admit(
 
 @_hookspec
 def intentrouter_after_admit(
-    envelope: "IntentEnvelope", is_root: bool, request: "Request"
-) -> "ErrorInfo | None":
+    envelope: IntentEnvelope, is_root: bool, request: Request
+) -> ErrorInfo | None:
     """Refuse or restore a request that is about to run, as all the admit hooks have left it."""
 
 
 @_hookspec(firstresult=True)
 def intentrouter_route(
-    envelope: "IntentEnvelope", is_root: bool, request: "Request"
-) -> "AgentResponse | None":
+    envelope: IntentEnvelope, is_root: bool, request: Request
+) -> AgentResponse | None:
     """Wrap an admitted route (`wrapper=True`), or return a response in the agents' place."""
 
 
 @_hookspec
 def intentrouter_admit_attempt(
-    definition: "AgentDefinition",
-    envelope: "IntentEnvelope",
-    request: "Request",
-    attempt: "Attempt",
-) -> "ErrorInfo | None":
+    definition: AgentDefinition,
+    envelope: IntentEnvelope,
+    request: Request,
+    attempt: Attempt,
+) -> ErrorInfo | None:
     """Before a worker is taken: fail the attempt with an `ErrorInfo`, restore it or set headers."""
 
 
 @_hookspec(firstresult=True)
 def intentrouter_handle(
-    definition: "AgentDefinition",
-    envelope: "IntentEnvelope",
-    request: "Request",
-    attempt: "Attempt",
-) -> "AgentResponse | None":
+    definition: AgentDefinition,
+    envelope: IntentEnvelope,
+    request: Request,
+    attempt: Attempt,
+) -> AgentResponse | None:
     """Wrap one attempt, on the thread that runs it, or return a response in the agent's place."""
 
 
 @_hookspec
 def intentrouter_attempted(
-    definition: "AgentDefinition",
-    envelope: "IntentEnvelope",
-    response: "AgentResponse",
-    request: "Request",
-    attempt: "Attempt",
+    definition: AgentDefinition,
+    envelope: IntentEnvelope,
+    response: AgentResponse,
+    request: Request,
+    attempt: Attempt,
 ) -> None:
     """Observe an attempt's end, on the caller's side: refused, lost and timed-out ones too."""
 
 
 @_hookspec(firstresult=True)
 def intentrouter_retry(
-    definition: "AgentDefinition",
-    envelope: "IntentEnvelope",
-    response: "AgentResponse",
-    request: "Request",
-    attempt: "Attempt",
+    definition: AgentDefinition,
+    envelope: IntentEnvelope,
+    response: AgentResponse,
+    request: Request,
+    attempt: Attempt,
 ) -> float | None:
     """After a failed attempt: the seconds to wait before its agent is tried again, or None."""
 
 
 @_hookspec
 def intentrouter_late_outcome(
-    definition: "AgentDefinition",
-    envelope: "IntentEnvelope",
-    response: "AgentResponse",
-    request: "Request",
-    attempt: "Attempt",
+    definition: AgentDefinition,
+    envelope: IntentEnvelope,
+    response: AgentResponse,
+    request: Request,
+    attempt: Attempt,
 ) -> None:
     """Observe what an abandoned attempt answered in the end, with all the tokens that it spent."""
 
 
 @_hookspec
 def intentrouter_routed(
-    envelope: "IntentEnvelope", response: "AgentResponse", is_root: bool, request: "Request"
+    envelope: IntentEnvelope, response: AgentResponse, is_root: bool, request: Request
 ) -> None:
     """Observe a finished route, refused ones too."""
 
 
 @_hookspec
 def intentrouter_forward(
-    envelope: "IntentEnvelope", request: "Request", attempt: "Attempt"
+    envelope: IntentEnvelope, request: Request, attempt: Attempt
 ) -> Mapping[str, str] | None:
     """Return headers to add to an envelope that a proxy is about to send elsewhere."""
 
 
 @_hookspec
 def intentrouter_state_changed(
-    definition: "AgentDefinition", old: "AgentState", new: "AgentState"
+    definition: AgentDefinition, old: AgentState, new: AgentState
 ) -> None:
     """Observe an agent's start, pause, resume, failure or stop."""
 
 
 @_hookspec
-def intentrouter_shutdown(router: "Router") -> None:
+def intentrouter_shutdown(router: Router) -> None:
     """Flush and close. The agents have stopped."""

@@ -1,23 +1,24 @@
 """Test an agent by itself, with stubs in place of the agents behind it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import attrs
 
-from ._agents.adapters import AnyAgent
+from ._agents.protocol import AnyAgent
 from ._dispatch.isolation import copy_containers
 from ._dispatch.listener import Listener
 from ._dispatch.request import Request
 from ._hooks.rules import hookimpl
 from ._router.router import Router
+from ._router.sending import SendArguments
 from ._values import checks
 from ._values.enums import ErrorCode
 from ._values.envelope import IntentEnvelope
-from ._values.errors import ErrorInfo, IntentError
+from ._values.errors import ErrorInfo
 from ._values.event import Event
 from ._values.intents import ANY, IntentRef, Pattern
-from ._values.response import AgentResponse
+from ._values.response import AgentResponse, IntentError
 
 __all__ = ["Harness"]
 
@@ -49,7 +50,9 @@ class Harness:
             checks.synchronous("A stub", answer)
         self._stubs.answers[Pattern.parse(str(intent), ANY)] = answer
 
-    def send(self, intent: IntentRef | str, payload: Any = None, **options: Any) -> AgentResponse:
+    def send(
+        self, intent: IntentRef | str, payload: Any = None, **options: Unpack[SendArguments]
+    ) -> AgentResponse:
         """As `Router.send`."""
         __tracebackhide__ = True
         return self._run(lambda: self.router.send(intent, payload, **options))
@@ -67,9 +70,7 @@ class Harness:
         registrations = list(self.router._registry.registrations.values())
         self.router.close()
         for registration in registrations:
-            errors, registration.lifecycle.stop_errors = registration.lifecycle.stop_errors, []
-            if errors:
-                raise errors[0]
+            registration.raise_what_stopping_raised()
 
     def __enter__(self) -> Self:
         self.router.start()
@@ -108,7 +109,7 @@ class _Stubs:
 
     @hookimpl(tryfirst=True)
     def intentrouter_before_admit(self, request: Request) -> None:
-        if request.listener is None:
+        if request.reader is None:
             Listener(self.published.append)._attach(request)
 
     @hookimpl(tryfirst=True)

@@ -1,9 +1,6 @@
 """The core's imports run one way, as docs/architecture.md says."""
 
 import ast
-import os
-import subprocess
-import sys
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -13,7 +10,15 @@ import pytest
 import intentrouter
 
 PACKAGE = Path(intentrouter.__file__).parent
-LAYERS = ["_values", "_payloads", "_matching"]
+ROOMS = [
+    *("_locks", "_current", "_values", "_logs", "_payloads", "wire", "_matching", "_hooks"),
+    *("_hosting", "_dispatch", "_agents", "hookspecs", "_router", "__init__", "aio", "testing"),
+    *("_pytest_plugin", "plugin_kit", "_cli", "__main__"),
+]
+RECORDS = [
+    *("_dispatch.request", "_dispatch.attempt", "_dispatch.limits", "_dispatch.cancellation"),
+    *("_dispatch.follow_ups", "_hosting.registration", "_hosting.runtime", "_hosting.in_flight"),
+]
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
     for path in PACKAGE.rglob("*.py")
@@ -31,60 +36,74 @@ def named_by(node, module):
             yield next((each for each in choices if each in MODULES), base)
 
 
-def imports(module, *, for_typing_too):
-    """The modules of the core that this one imports."""
-    tree = ast.parse(MODULES[module].read_text(encoding="utf-8"))
-    for node in ast.walk(tree) if for_typing_too else tree.body:
-        if isinstance(node, ast.ImportFrom) and node.level:
-            yield from named_by(node, module)
+def parsed(module):
+    return ast.parse(MODULES[module].read_text(encoding="utf-8"))
 
 
-def folder(module):
+def imports(module):
+    """The modules of the core that this one imports: anywhere in it, and for types too."""
+    named = (name for node in ast.walk(parsed(module)) for name in named_by(node, module))
+    return {name for name in named if name in MODULES}
+
+
+def room(module):
     return module.split(".")[1]
 
 
-def test_no_layer_imports_one_above_it_even_for_typing():
+def test_no_room_imports_one_that_comes_after_it():
     upward = [
         (module, imported)
         for module in MODULES
-        if folder(module) in LAYERS
-        for imported in imports(module, for_typing_too=True)
-        if folder(imported) in [*LAYERS[LAYERS.index(folder(module)) + 1 :], "_router", "aio"]
+        for imported in imports(module)
+        if ROOMS.index(room(imported)) > ROOMS.index(room(module))
     ]
 
     assert upward == []
 
 
-def test_no_modules_import_each_other_in_a_circle():
-    graph = {module: set(imports(module, for_typing_too=False)) for module in MODULES}
+def test_the_only_circle_of_imports_is_that_of_request_and_attempt():
+    graph = {module: imports(module) for module in MODULES}
+    graph["intentrouter._dispatch.request"].remove("intentrouter._dispatch.attempt")
 
     assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
-def imported_in_functions(module):
-    tree = ast.parse(MODULES[module].read_text(encoding="utf-8"))
-    functions = [each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef)]
-    for node in (each for function in functions for each in ast.walk(function)):
-        yield from named_by(node, module)
+def test_the_library_imports_its_own_modules_at_the_top():
+    """A child that is forked while another thread is inside an import would hang on it."""
+    late = [
+        (module, name)
+        for module in MODULES
+        if room(module) not in ("_cli", "__main__")
+        for function in ast.walk(parsed(module))
+        if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef)
+        for node in ast.walk(function)
+        for name in named_by(node, module)
+        if not name.startswith("pydantic")  # whoever gave us a model has imported that
+    ]
+
+    assert late == []
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_every_import_that_is_put_off_is_done_before_a_fork_beside_a_thread():
-    library = [each for each in MODULES if folder(each) not in ("_cli", "__main__")]
-    late = {name for module in library for name in imported_in_functions(module)}
-    ours = sorted(name for name in late if not name.startswith("pydantic"))  # that is the host's
-    script = f"""
-import os, sys, threading, intentrouter
+def written_fields(module):
+    """Each attribute that is assigned or deleted, or has an item assigned, and whose it is."""
+    for node in ast.walk(parsed(module)):
+        if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+            target = node.value if isinstance(node, ast.Subscript) else node
+            if isinstance(target, ast.Attribute):
+                yield ast.unparse(target.value), target.attr
 
-threading.Thread(target=threading.Event().wait, daemon=True).start()
-if os.fork() == 0:
-    os._exit(0)
-os.wait()
-print([name for name in {ours} if name not in sys.modules])
-"""
 
-    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+@pytest.mark.parametrize("owner", RECORDS)
+def test_a_records_fields_are_written_only_in_its_own_file(owner):
+    owner = f"intentrouter.{owner}"
+    fields = {field for _, field in written_fields(owner)}
+    strangers = [
+        (module, f"{whose}.{field}")
+        for module in MODULES.keys() - {owner}
+        if room(module) in ("_hosting", "_dispatch", "_agents", "_router", "aio", "testing")
+        for whose, field in written_fields(module)
+        if field in fields and whose != "self" and ("self", field) not in written_fields(module)
+    ]
 
-    assert "intentrouter._router.stream" in ours
-    assert (done.stdout, done.stderr) == ("[]\n", "")
+    assert fields
+    assert strangers == []

@@ -10,8 +10,6 @@ from pathlib import Path
 import attrs
 import pytest
 
-import intentrouter
-
 PIN = Path(__file__).with_name("public_api.txt")
 MODULES = [
     "intentrouter",
@@ -76,17 +74,11 @@ def test_the_public_api_is_as_pinned(name):
     assert list(describe(pytest.importorskip(name))) == pinned
 
 
-def test_importing_the_core_loads_no_optional_or_heavy_library():
+def test_importing_the_core_loads_no_optional_library():
     script = "import sys, intentrouter, intentrouter.wire; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
-    assert not {"asyncio", "cattrs", "click", "pydantic", "pytest", "rich"} & set(loaded)
-
-
-def test_names_that_load_at_their_first_use_behave_like_the_others():
-    assert set(intentrouter.__all__) <= set(dir(intentrouter))
-    with pytest.raises(AttributeError, match="module 'intentrouter' has no attribute 'Streams'"):
-        intentrouter.Streams  # noqa: B018
+    assert not {"asyncio", "click", "pydantic", "pytest", "rich"} & set(loaded)
 
 
 if __name__ == "__main__":

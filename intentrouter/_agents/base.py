@@ -1,23 +1,21 @@
-"""The base class of agents. Its `handle()`, the only way into one, is in `_dispatch/attempt`."""
+"""The base class of agents. Its `handle()`, the only way into one, is in `_dispatch/handler`."""
 
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
-from .._current import current_attempt
-from .._dispatch.follow_ups import new_follow_up
+from .._dispatch.envelopes import new_follow_up
 from .._dispatch.handler import Handler
 from .._dispatch.pipeline import emit, route
 from .._hosting.registration import Registration
 from .._values import checks
 from .._values.definition import AgentDefinition
-from .._values.enums import AgentState, ErrorCode, RoutingStrategy, ShutdownReason
+from .._values.enums import AgentState, ErrorCode, ShutdownReason
 from .._values.envelope import IntentEnvelope, traced
-from .._values.errors import ErrorInfo, LifecycleError
+from .._values.errors import ErrorInfo, LifecycleError, RegistrationError
 from .._values.ids import AgentId
 from .._values.intents import IntentRef
-from .._values.request import routing_options
+from .._values.request import RoutingArguments, routing_options
 from .._values.response import AgentResponse, ResponseMetadata
-from .context import AgentContext, error_info, no_call_error
+from .context import AgentContext, current_attempt, error_info, no_call_error
 
 HANDLERS = {
     "handle_intent": ["env"],
@@ -54,11 +52,21 @@ class BaseAgent(Handler):
         for name in HANDLERS:
             checks.synchronous(f"{cls.__name__}.{name}", getattr(cls, name), USE_ASYNC_BASE)
 
+    def _belong_to(self, registration: Registration | None) -> None:
+        if registration is not None and self._registered_as is not None:
+            raise RegistrationError(
+                f"This instance of agent {registration.name!r} has been given to a router before. "
+                "An instance serves one router, once: make a new one."
+            )
+        self._registered_as = registration
+        if registration is not None and registration.definition is not self.definition:
+            vars(self)["definition"] = registration.definition  # with the config's overrides
+
     def _handle_without_router(self, env: IntentEnvelope) -> AgentResponse:
         """Someone else called `handle()`: have the router set up an attempt, without hooks."""
         checks.instance("env", env, IntentEnvelope)
         registration = self._registered_as
-        if registration and (registration.in_flight.open or registration.lifecycle.finish_start()):
+        if registration and (registration.in_flight.open or registration.finish_start()):
             return route(registration.runtime, env, only=registration)
         ids, name = traced(env.metadata), self.definition.name
         stamp = ResponseMetadata(
@@ -71,7 +79,7 @@ class BaseAgent(Handler):
             decision_path=(name,),
         )
         if registration is not None:
-            return AgentResponse(error=registration.status.not_ready(), metadata=stamp)
+            return AgentResponse(error=registration.not_ready(), metadata=stamp)
         error = ErrorInfo(ErrorCode.AGENT_NOT_READY, self.__no_router())
         return AgentResponse(error=error, metadata=stamp)
 
@@ -108,11 +116,7 @@ class BaseAgent(Handler):
 
     @property
     def state(self) -> AgentState:
-        return (
-            AgentState.INITIALIZING
-            if self._registered_as is None
-            else self._registered_as.status.state
-        )
+        return AgentState.INITIALIZING if self._registered_as is None else self._registered_as.state
 
     @property
     def context(self) -> AgentContext:
@@ -129,21 +133,15 @@ class BaseAgent(Handler):
         self,
         intent: IntentRef | str,
         payload: Any = None,
-        *,
-        strategy: RoutingStrategy | str | None = None,
-        target_agent: str | None = None,
-        fallback_agents: Iterable[str] = (),
-        timeout: float | None = None,
-        deadline: float | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> AgentResponse:
         """Route a follow-up from the top, and return its response."""
-        routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
         attempt = current_attempt()
         if attempt is None or attempt.registration is not self._registered_as:
             if self._registered_as is None:
                 raise LifecycleError(self.__no_router())
             raise no_call_error("emit_intent", self._registered_as.name)
-        return emit(attempt, new_follow_up(attempt, intent, payload, routing))
+        return emit(attempt, new_follow_up(attempt, intent, payload, routing_options(routing)))
 
     error = staticmethod(error_info)
 

@@ -1,30 +1,27 @@
 """What an agent can ask of its router."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
-from .._current import current_attempt
-from .._dispatch import follow_ups, guards
+from .._current import here
+from .._dispatch import envelopes, guards
 from .._dispatch.attempt import Attempt
 from .._dispatch.pipeline import emit
 from .._hosting.checkpoints import json_object
-from .._hosting.lifecycle import in_lifecycle_hook
+from .._hosting.hosted import InHook
 from .._hosting.registration import Registration
 from .._logs import FieldLogger, request_fields
 from .._values import checks
 from .._values.definition import Capability
-from .._values.enums import ErrorCode, RoutingStrategy
+from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
-from .._values.errors import ErrorInfo, IntentError, IntentRouterError, LifecycleError
+from .._values.errors import ErrorInfo, IntentRouterError, LifecycleError
 from .._values.event import BLANK_EVENT, Event, evolve_event
 from .._values.ids import AgentId
 from .._values.intents import IntentRef
-from .._values.mappings import read_only
-from .._values.request import routing_options
-from .._values.response import AgentResponse, TokenUsage
-
-if TYPE_CHECKING:
-    from .adapters import AnyAgent
+from .._values.request import RoutingArguments, routing_options
+from .._values.response import AgentResponse, IntentError, TokenUsage
+from .protocol import AnyAgent
 
 
 class MissingServiceError(IntentRouterError, KeyError):
@@ -53,11 +50,8 @@ def error_info(
     return ErrorInfo(code, message, retryable=retryable, final=final, details=details)
 
 
-class AgentContext:
-    """An agent's view of its router.
-
-    One obtained during a call stays bound to that call, so hand it to your own threads.
-    """
+class BaseContext:
+    """What never blocks, and so is the same for plain and async agents."""
 
     __slots__ = ("_attempt", "_registration")
 
@@ -94,62 +88,22 @@ class AgentContext:
         """The request's service of that key, else the router's. Raises `KeyError` if neither."""
         if self._attempt is not None and key in self._attempt.request.services:
             return self._attempt.request.services[key]
-        if key in self._registration.runtime.settings.services:
-            return self._registration.runtime.settings.services[key]
+        if key in self._registration.runtime.services:
+            return self._registration.runtime.services[key]
         raise MissingServiceError(
             f"Agent {self._registration.name!r} needs the service {key!r}. "
             "Pass it as services={...} to Router(), route() or send()."
         )
 
-    def checkpoint(self, state: Mapping[str, Any]) -> None:
-        """Save a JSON object now. `on_resume` gets it when the agent next starts or resumes."""
-        registration = self._registration
-        if registration.lifecycle.over and not registration.registered:
-            raise LifecycleError(
-                f"Agent {registration.name!r} has been unregistered, so its checkpoint may be a "
-                "successor's by now. Return as soon as is_stopping() is true."
-            )
-        registration.runtime.checkpoints.save(registration.name, json_object(state))
-
-    def register(self, agent: "AnyAgent") -> None:
-        """Add an agent to the router as this one's child, so that it stops when this one does."""
-        self._registration.runtime.register(agent, parent=self._registration.name)
-
-    def emit_intent(
-        self,
-        intent: IntentRef | str,
-        payload: Any = None,
-        *,
-        strategy: RoutingStrategy | str | None = None,
-        target_agent: str | None = None,
-        fallback_agents: Iterable[str] = (),
-        timeout: float | None = None,
-        deadline: float | None = None,
-    ) -> AgentResponse:
-        """Route a follow-up from the top, and return its response."""
-        routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
-        attempt = self._attempt_for("emit_intent")
-        return emit(attempt, follow_ups.new_follow_up(attempt, intent, payload, routing))
-
-    def publish(self, data: Any) -> None:
-        """Send an event to whoever streams the request, if anyone does. A slow reader slows it."""
-        attempt = self._attempt_for("publish")
-        if (listener := attempt.request.listener) is not None:
-            listener._deliver(attempt, new_event(attempt, data))
-
     error = staticmethod(error_info)
 
     def is_stopping(self) -> bool:
         """Is it time to wrap up, because time is out, nobody waits, or the agent is stopping?"""
-        attempt = self._attempt
-        stopping = self._registration.lifecycle.stopping
-        if attempt is None:
-            return stopping
-        if stopping or attempt.ended or attempt.timed_out or attempt.request.aborted:
-            # A thread that the agent left behind says nothing about the answer that it gave.
-            attempt.saw_stopping |= attempt.agents_response is None
+        attempt, stopping = self._attempt, self._registration.stopping
+        if attempt is not None and (stopping or not attempt.is_awaited or attempt.time_left() == 0):
+            attempt.note_stopping()
             return True
-        return False
+        return stopping
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
         """Have `callback()` called once if the call is abandoned or its request aborted.
@@ -160,7 +114,7 @@ class AgentContext:
 
     def is_streaming(self) -> bool:
         """Does anyone take the events that this call publishes?"""
-        return self._attempt is not None and self._attempt.request.listener is not None
+        return self._attempt is not None and self._attempt.request.reader is not None
 
     def time_left(self) -> float | None:
         """Seconds until the nearest timeout or deadline, or None if there is neither."""
@@ -168,13 +122,11 @@ class AgentContext:
 
     def hops_left(self) -> int:
         """How many more attempts this request may make."""
-        return self._attempt_for("hops_left").request.budget.left()
+        return self._attempt_for("hops_left").request.limits.hops_left()
 
     def add_metadata(self, key: str, value: Any) -> None:
         """Add an entry to `metadata.extra` of this call's response."""
-        attempt = self._attempt_for("add_metadata")
-        with self._registration.lock:
-            attempt.extra = read_only({**attempt.extra, checks.instance("key", key, str): value})
+        self._attempt_for("add_metadata").add_extra(checks.instance("key", key, str), value)
 
     def add_usage(self, usage: TokenUsage) -> None:
         """Count tokens as they are spent, so that they outlive an exception or a timeout.
@@ -199,30 +151,14 @@ class AgentContext:
     def require(self, permission: str, /, **params: Any) -> None:
         """Fail the call with UNAUTHORIZED, unless the agent may do this with these parameters."""
         attempt = self._attempt_for("require")
-        reason = self._objection(permission, params)
+        reason = guards.objection(self._registration, permission, params)
         if reason is not None:
-            attempt.refusal = attempt.refusal or ErrorInfo(
+            refusal = ErrorInfo(
                 ErrorCode.UNAUTHORIZED,
                 f"Agent {self._registration.name!r} is refused {permission!r}: {reason}",
                 details={"permission": permission},
             )
-            raise IntentError(AgentResponse.failure(attempt.refusal))
-
-    def _objection(self, name: str, params: Mapping[str, Any]) -> str | None:
-        registration = self._registration
-        reason = "it does not hold that permission. Add it to the agent's `permissions`."
-        for held in registration.definition.permissions:
-            if held.name != name:
-                continue
-            if held.validate is None:
-                return None
-            verdict = registration.guarded(
-                "validate", "its validate raised.", held.validate, params
-            )
-            if verdict is None:
-                return None
-            reason = verdict if isinstance(verdict, str) else "its validate did not return None."
-        return reason
+            raise IntentError(AgentResponse.failure(attempt.note_refusal(refusal)))
 
     @property
     def capability(self) -> Capability:
@@ -231,13 +167,7 @@ class AgentContext:
 
     def forward(self) -> IntentEnvelope:
         """For a proxy: the envelope to send elsewhere, with the time and hops that remain."""
-        return follow_ups.forwarded(self._attempt_for("forward"))
-
-    def route(self, envelope: IntentEnvelope) -> AgentResponse:
-        """For a proxy: route a follow-up that was built elsewhere."""
-        attempt = self._attempt_for("route")
-        checks.instance("envelope", envelope, IntentEnvelope)
-        return emit(attempt, follow_ups.as_follow_up(attempt, envelope))
+        return envelopes.forwarded(self._attempt_for("forward"))
 
     def adopt(self, response: AgentResponse) -> AgentResponse:
         """For a proxy: take in a remote response's follow-ups, and return it to answer with."""
@@ -245,25 +175,78 @@ class AgentContext:
         checks.instance("response", response, AgentResponse)
         for each in response.attempts or [response]:
             for earlier in each.retried:  # here they are all one attempt
-                follow_ups.adopt(attempt, earlier.follow_ups)
+                _adopt(attempt, earlier.follow_ups)
                 if earlier.usage is not None:
                     attempt.add_usage(earlier.usage)
-            follow_ups.adopt(attempt, each.follow_ups)
+            _adopt(attempt, each.follow_ups)
         for key, value in response.metadata.extra.items():
             self.add_metadata(key, value)
         return AgentResponse(payload=response.payload, error=response.error, usage=response.usage)
-
-    def relay(self, event: Event) -> None:
-        """For a proxy: publish an event that was made elsewhere, under its own names."""
-        attempt = self._attempt_for("relay")
-        checks.instance("event", event, Event)
-        if (listener := attempt.request.listener) is not None:
-            listener._deliver(attempt, event)
 
     def _attempt_for(self, method: str) -> Attempt:
         if self._attempt is None:
             raise no_call_error(method, self._registration.name)
         return self._attempt
+
+
+class AgentContext(BaseContext):
+    """An agent's view of its router.
+
+    One obtained during a call stays bound to that call, so hand it to your own threads.
+    """
+
+    __slots__ = ()
+
+    def checkpoint(self, state: Mapping[str, Any]) -> None:
+        """Save a JSON object now. `on_resume` gets it when the agent next starts or resumes."""
+        registration = self._registration
+        if registration.is_gone:
+            raise LifecycleError(
+                f"Agent {registration.name!r} has been unregistered, so its checkpoint may be a "
+                "successor's by now. Return as soon as is_stopping() is true."
+            )
+        registration.runtime.checkpoints.save(registration.name, json_object(state))
+
+    def register(self, agent: AnyAgent) -> None:
+        """Add an agent to the router as this one's child, so that it stops when this one does."""
+        self._registration.runtime.register(agent, parent=self._registration.name)
+
+    def emit_intent(
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        **routing: Unpack[RoutingArguments],
+    ) -> AgentResponse:
+        """Route a follow-up from the top, and return its response."""
+        attempt = self._attempt_for("emit_intent")
+        return emit(
+            attempt, envelopes.new_follow_up(attempt, intent, payload, routing_options(routing))
+        )
+
+    def publish(self, data: Any) -> None:
+        """Send an event to whoever streams the request, if anyone does. A slow reader slows it."""
+        attempt = self._attempt_for("publish")
+        if (reader := attempt.request.reader) is not None:
+            reader._deliver(attempt, new_event(attempt, data))
+
+    def route(self, envelope: IntentEnvelope) -> AgentResponse:
+        """For a proxy: route a follow-up that was built elsewhere."""
+        attempt = self._attempt_for("route")
+        checks.instance("envelope", envelope, IntentEnvelope)
+        return emit(attempt, envelopes.as_follow_up(attempt, envelope))
+
+    def relay(self, event: Event) -> None:
+        """For a proxy: publish an event that was made elsewhere, under its own names."""
+        attempt = self._attempt_for("relay")
+        checks.instance("event", event, Event)
+        if (reader := attempt.request.reader) is not None:
+            reader._deliver(attempt, event)
+
+
+def _adopt(attempt: Attempt, follow_ups: Iterable[AgentResponse]) -> None:
+    for each in follow_ups:
+        if attempt.follow_ups.adopt(each):
+            attempt.request.limits.charge(each)
 
 
 def new_event(attempt: Attempt, data: Any) -> Event:
@@ -279,12 +262,18 @@ def no_call_error(method: str, agent: str) -> LifecycleError:
     )
 
 
+def current_attempt() -> Attempt | None:
+    place = here()
+    return place if isinstance(place, Attempt) else None
+
+
 def current_context() -> AgentContext:
     """The context of the agent whose handler or lifecycle hook is running."""
-    if attempt := current_attempt():
-        return AgentContext(attempt.registration, attempt)
-    if registration := in_lifecycle_hook.get():
-        return AgentContext(registration, None)
+    place = here()
+    if isinstance(place, Attempt):
+        return AgentContext(place.registration, place)
+    if isinstance(place, InHook):
+        return AgentContext(place.owner, None)
     raise LifecycleError(
         "current_context() works only inside an agent's handler or lifecycle hooks. "
         "For a thread of your own, take the context there and hand it over."

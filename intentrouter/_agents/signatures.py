@@ -1,11 +1,11 @@
 """Whether a function under `@agent` takes the context, when decorators may stand in between."""
 
 import inspect
-import traceback
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any
 
+_CONTEXT_NAMES = ("context", "ctx")
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -20,7 +20,7 @@ def takes_context(function: Callable[..., Any], name: str) -> bool:
         )
     # A second parameter with a default, as in `lambda env, n=n`, is the function's own business.
     wanted = any(
-        second.default is second.empty or second.name in ("context", "ctx")
+        second.default is second.empty or second.name in _CONTEXT_NAMES
         for second in parameters[1:2]
         if second.kind in _POSITIONAL
     )
@@ -33,7 +33,17 @@ def takes_context(function: Callable[..., Any], name: str) -> bool:
         raise TypeError(
             f"Agent {name!r} must take (env) or (env, context), not {signature}."
         ) from None
+    if is_wrapper and wanted and not _is_plainly_the_context(parameters[1]):
+        raise TypeError(
+            f"A decorator hides whether agent {name!r} takes the context as "
+            f"{parameters[1].name!r}. If it does, name that parameter `context`. If the decorator "
+            "supplies it, have the decorator's wrapper take (env) and not (*args)."
+        )
     return wanted
+
+
+def _is_plainly_the_context(parameter: Parameter) -> bool:
+    return parameter.name in _CONTEXT_NAMES or "AgentContext" in str(parameter.annotation)
 
 
 def _deciding_signature(function: Any) -> Signature:
@@ -52,18 +62,3 @@ def _takes_anything(function: Callable[..., Any]) -> bool:
         return True
     is_open = any(each.kind is each.VAR_POSITIONAL for each in parameters)
     return is_open and sum(each.kind in _POSITIONAL for each in parameters) < 2
-
-
-def is_surplus_argument(error: TypeError, function: Callable[..., Any]) -> bool:
-    """Whether a decorator supplied the second argument, so that ours was one too many.
-
-    No signature shows that of a wrapper with `*args`. The wrapped function has not run.
-    """
-    wrapped = inspect.unwrap(function)
-    if wrapped is function or not inspect.isfunction(wrapped):
-        return False
-    has_run = any(
-        frame.f_code is wrapped.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)
-    )
-    refusals = (f"{wrapped.__qualname__}() takes ", f"{wrapped.__qualname__}() got multiple ")
-    return not has_run and str(error).startswith(refusals)

@@ -1,94 +1,287 @@
-"""The live record of one agent's try at a request."""
+"""One agent's try at a request: what it is given, what it has done so far, and its outcome."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from math import inf
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
+from .._hooks.calling import Arguments, first_refusal, observe
+from .._hosting.registration import Registration
 from .._matching.bindings import Binding
 from .._values import checks
 from .._values.definition import AgentDefinition, Capability
 from .._values.enums import ErrorCode
-from .._values.envelope import IntentEnvelope
+from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.errors import ErrorInfo, RequestAborted, causes
 from .._values.ids import new_id
-from .._values.mappings import EMPTY
-from .._values.response import (
-    BLANK_RESPONSE,
-    UNSTAMPED,
-    AgentResponse,
-    TokenUsage,
-    evolve_response,
-    sum_of,
-)
-from .limits import DEADLINE_PASSED, NOT_AWAITED
+from .._values.mappings import EMPTY, read_only, with_headers
+from .._values.request import evolve_metadata
+from .._values.response import BLANK_RESPONSE, AgentResponse, TokenUsage, evolve_response, sum_of
+from .cancellation import NOT_AWAITED
+from .follow_ups import FollowUps
+from .hook_answers import own_usage, restamped
+from .limits import Owner, Timeout, seconds_until
 from .request import Request
-
-if TYPE_CHECKING:
-    from .._hosting.registration import Registration
 
 
 class Attempt:
-    # Few attempts set these, and CPython slows down an instance that has 30 attributes or more.
-    held_up = 0.0  # the seconds that it, or a follow-up, has waited for a reader of events
-    cancel_callbacks: list[Callable[[], object]] | None = None
+    """It ends by `finish`, with the agent's answer, or by `abandon`, without it."""
+
+    timeout: Timeout | None = None
+    cutoff = inf
+    _id: str | None = None
+    _recorded: AgentResponse | None = None
+
+    # What the agent has done so far.
+    ran = False  # has `handle_intent` been called?
+    saw_stopping = False
+    extra = EMPTY
+    usage: TokenUsage | None = None
+    refusal: ErrorInfo | None = None  # from `require`; it stands even if that is caught
 
     def __init__(
         self,
         request: Request,
         binding: Binding,
-        registration: "Registration",
         envelope: IntentEnvelope,
+        retried: tuple[AgentResponse, ...],
     ) -> None:
         self.request = request
         self.binding = binding
-        self.registration = registration
+        self.registration: Registration = binding.owner
         self.envelope = envelope
-        self.seen_context = envelope.context  # what the agent's scope leaves of it
-        self.retried: tuple[AgentResponse, ...] = ()  # the same agent's earlier tries
-        self._id: str | None = None
-
-        # What plugins have asked for.
-        self.state: dict[Any, Any] = {}
-        self.headers: dict[str, str] = {}
-        self.recorded: AgentResponse | None = None  # what `restore` was given
-
-        # Its time.
+        self.retried = retried  # the same agent's earlier tries
         self.started = perf_counter()
         self.started_at = datetime.now(UTC)
-        self.timeout: float | None = None
-        self.timeout_from: Literal["agent", "route", "caller"] | None = None
-        self.cutoff = inf
-
-        # What the agent has done so far.
         self.thread: int | None = None  # that of `handle()`, once it has begun
-        self.ran = False  # has `handle_intent` been called?
-        self.emitted = 0  # the follow-ups from that thread
-        self.follow_ups: dict[str, Request | AgentResponse] = {}  # by request id, oldest first
-        self.extra = EMPTY
-        self.usage: TokenUsage | None = None
-        self.refusal: ErrorInfo | None = None  # from `require`; it stands even if that is caught
-
-        # How it ended.
-        self.ended = self.abandoned = self.saw_stopping = False
-        self.agents_response: AgentResponse | None = None  # however late it came
-        self.response: AgentResponse | None = None  # the one that counts
+        self.state: dict[Any, Any] = {}
+        self.headers: dict[str, str] = {}
+        self.follow_ups: FollowUps[Request] = FollowUps()
+        self._on_cancel: list[Callable[[], object]] = []
+        self._sides_done: list[str] = []  # of the caller and the thread that runs it
+        # Two threads may end it at once. Each writes only its own of these, so they need no lock.
+        self._answer: AgentResponse | None = None
         self._abandonment: AgentResponse | None = None
-        self.sides_done: list[str] = []  # of the caller and the thread that runs it
+        request.enter(binding.agent, self)
+
+    @property
+    def outcome(self) -> AgentResponse | None:
+        return self._answer if self._abandonment is None else self._abandonment
+
+    @property
+    def abandoned(self) -> bool:
+        return self._abandonment is not None
+
+    @property
+    def is_running(self) -> bool:
+        """Has the agent yet to answer? It may have been abandoned, and be the caller still."""
+        return self._answer is None
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.follow_ups.is_open and self.request.cancellation.reason() is None
+
+    def hook_arguments(self, response: AgentResponse | None = None) -> Arguments:
+        return {
+            "attempt": self,
+            "request": self.request,
+            "definition": self.binding.definition,
+            "envelope": self.envelope,
+            "response": response,
+        }
+
+    def admit(self) -> None:
+        """Let the hooks refuse or restore the attempt, which ends it, or give it headers."""
+        hooks = self.request.hooks.admit_attempt
+        if refusal := first_refusal(hooks, self.hook_arguments(), self) or self._add_headers():
+            self._recorded = None
+            self.finish(None, refusal)
+        elif self.restored:
+            self.take_recorded()
+
+    def _add_headers(self) -> ErrorInfo | None:
+        try:
+            own = checks.mapping("attempt.headers", self.headers, of=str)
+        except TypeError as error:
+            message = f"An intentrouter_admit_attempt hook set headers that cannot be sent. {error}"
+            return ErrorInfo(ErrorCode.PLUGIN_ERROR, message)
+        if own:
+            ids = self.envelope.metadata
+            metadata = evolve_metadata(ids, headers=with_headers(ids.headers, own))
+            self.envelope = evolve_envelope(self.envelope, metadata=metadata)
+        return None
+
+    def limit_to(self, seconds: float) -> None:
+        owner: Owner = "agent"
+        if seconds != self.definition.timeout:
+            owner = "caller" if seconds == self.envelope.routing.timeout else "route"
+        self.timeout = Timeout(seconds, owner, self.request.limits.deadline)
+        self.cutoff = self.timeout.cutoff
+
+    def claim(self, agent: object) -> bool:
+        """Is this the attempt's own call of `handle()`, and not a second one from inside it?"""
+        if self.thread is not None or self.registration.agent is not agent:
+            return False
+        self.thread = threading.get_ident()
+        return True
+
+    def note_running(self) -> None:
+        self.ran = True
+
+    def note_stopping(self) -> None:
+        # A thread that the agent left behind says nothing about the answer that it gave.
+        self.saw_stopping |= self.is_running
+
+    def note_refusal(self, error: ErrorInfo) -> ErrorInfo:
+        self.refusal = self.refusal or error
+        return self.refusal
+
+    def add_usage(self, usage: TokenUsage) -> None:
+        with self.registration.lock:
+            self.usage = sum_of(self.usage, usage)
+
+    def add_extra(self, key: str, value: Any) -> None:
+        with self.registration.lock:
+            self.extra = read_only({**self.extra, key: value})
+
+    def on_cancel(self, callback: Callable[[], object]) -> None:
+        self._on_cancel.append(callback)
+        if self.abandoned or self.request.aborted:
+            self.tell_cancelled()
+
+    def forget_on_cancel(self, callback: Callable[[], object]) -> None:
+        with suppress(ValueError):  # it has been called
+            self._on_cancel.remove(callback)
+
+    def tell_cancelled(self) -> None:
+        while self.abandoned or self.follow_ups.is_open:
+            try:
+                callback = self._on_cancel.pop()
+            except IndexError:
+                return
+            try:
+                callback()
+            except (Exception, RequestAborted) as error:  # or the abort would stop half-way
+                self.registration.log_exception("An on_cancel callback raised", error)
+
+    def finish(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
+        """End with the agent's answer. If that comes too late, the outcome is the timeout."""
+        if self.timeout is not None and perf_counter() >= self.cutoff:
+            self.time_out()
+        self._answer = answer = self._respond(payload, error)
+        return answer if self._abandonment is None else self._abandonment
+
+    def abandon(self, error: ErrorInfo) -> AgentResponse:
+        """End without waiting for the agent. The first reason stands."""
+        if self._abandonment is None:
+            self._abandonment = self._respond(None, error)
+            self.registration.in_flight.recount()
+            self.tell_cancelled()
+        return self._abandonment
+
+    def time_out(self) -> None:
+        if self.timeout is not None and not self.abandoned:
+            self.abandon(self.timeout.run_out(self.binding.agent))
+
+    def cut_off(self, error: ErrorInfo) -> AgentResponse:
+        """Its outcome, now."""
+        outcome = self.outcome
+        return self.abandon(error) if outcome is None else outcome
+
+    def _respond(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
+        follow_ups, binding = self.follow_ups.close(), self.binding
+        stamp = self.request.stamp(binding.agent, binding.path, self.extra, self, binding.output)
+        return evolve_response(
+            BLANK_RESPONSE, payload, error, self.usage, stamp, (), follow_ups, self.retried
+        )
+
+    def take_recorded(self) -> AgentResponse:
+        """End with what a hook has restored."""
+        assert self._recorded is not None
+        bindings = {self._recorded.metadata.agent or "": self.binding}
+        response = restamped(self._recorded, self.request.envelope, bindings)
+        self.usage, self.extra = response.usage, response.metadata.extra
+        self.retried += response.retried
+        self.follow_ups.restore(response.follow_ups)
+        for each in (*response.retried, *response.follow_ups):  # the attempt itself is paid for
+            self.request.limits.charge(each)
+        return self.finish(response.payload, response.error)
+
+    def take_answer(self, answer: AgentResponse) -> AgentResponse:
+        """End with what a hook gave in the agent's place."""
+        self._recorded = None
+        return self._from_hook(answer, own_usage(answer))
+
+    def take_edit(self, answer: AgentResponse, inner: AgentResponse) -> AgentResponse:
+        """End with what a wrapper has made of `inner`."""
+        if inner is self._abandonment:  # no edit can count
+            return inner
+        if answer.metadata is inner.metadata:
+            return self._from_hook(answer, answer.usage)
+        # The agent's tokens are spent, whoever answers.
+        return self._from_hook(answer, sum_of(self.usage, own_usage(answer, inner)))
+
+    def _from_hook(self, answer: AgentResponse, usage: TokenUsage | None) -> AgentResponse:
+        self.usage, self.extra = usage, read_only({**self.extra, **answer.metadata.extra})
+        return self.finish(answer.payload, answer.error)
+
+    def end(self) -> AgentResponse:
+        """On the caller's side: the outcome takes the attempt's place, and the observers hear."""
+        response, hooks = self.cut_off(NOT_AWAITED), self.request.hooks
+        self.request.enter(self.binding.agent, response)
+        if hooks.attempted:
+            observe(hooks.attempted, self.hook_arguments(response))
+        if hooks.late_outcome:
+            self.report_if_late("caller")
+        return response
+
+    def report_if_late(self, side: str) -> None:
+        """The side that is done second reports, so a late outcome never comes before the end."""
+        self._sides_done.append(side)
+        if self._sides_done[0] != side and self.abandoned:
+            if self._answer is None:  # it never ran, or an exception left it
+                self.finish(None, NOT_AWAITED)
+            hooks = self.request.runtime.hooks  # none, once the plugins have been shut down
+            observe(hooks.late_outcome, self.hook_arguments(self._answer))
+
+    def waits_for(self) -> list[Request]:
+        return self.follow_ups.running()
+
+    def time_left(self) -> float | None:
+        return seconds_until(min(self.cutoff, self.request.limits.expires))
+
+    # As the place of the running code. See `_current`.
+
+    def outside(self) -> Request:
+        return self.request
+
+    def held_up(self) -> Iterator[object]:
+        attempt: Attempt | None = self
+        while attempt is not None and attempt.follow_ups.is_open:
+            yield from (attempt, attempt.request, attempt.request.runtime)
+            attempt = attempt.request.caller
+
+    def waiting_threads(self) -> Iterator[int | None]:
+        if self.is_running:
+            yield self.thread
+            yield from self.request.waiting_threads()
+
+    # For plugins. See `_hooks/views`.
 
     @property
     def definition(self) -> AgentDefinition:
         return self.binding.definition
 
     @property
-    def is_proxy(self) -> bool:
-        return self.registration.agent.is_proxy
-
-    @property
     def capability(self) -> Capability:
         return self.binding.capability
+
+    @property
+    def is_proxy(self) -> bool:
+        return self.registration.agent.is_proxy
 
     @property
     def number(self) -> int:
@@ -102,123 +295,23 @@ class Attempt:
         return self._id
 
     @property
-    def restored(self) -> bool:
-        return self.recorded is not None
-
-    def restore(self, response: AgentResponse) -> AgentResponse:
-        self.recorded = checks.instance("response", response, AgentResponse)
-        return response
+    def timeout_from(self) -> Owner | None:
+        return None if self.timeout is None else self.timeout.owner
 
     @property
     def failed_by_follow_up(self) -> bool:
-        if self.response is None or self.response.error is None:
+        if (outcome := self.outcome) is None:
             return False
-        below = [each.error for each in self.response.follow_ups]
+        below = [each.error for each in outcome.follow_ups]
         return any(
             error.code is ErrorCode.FOLLOW_UP_FAILED or error in below
-            for error in causes(self.response.error)
+            for error in causes(outcome.error)
         )
-
-    def add_usage(self, usage: TokenUsage) -> None:
-        with self.registration.lock:
-            self.usage = sum_of(self.usage, usage)
-
-    def has_counted(self, response: AgentResponse) -> bool:
-        """Is this a follow-up's response, whose usage is in the tree already?"""
-        return response.metadata is not UNSTAMPED and any(
-            each.metadata.request_id == response.metadata.request_id
-            for follow_up in self.follow_ups.copy().values()
-            if isinstance(follow_up, AgentResponse)
-            for each in follow_up.walk()
-        )
-
-    def time_left(self) -> float | None:
-        expires = min(self.cutoff, self.request.expires)
-        return None if expires == inf else max(0.0, expires - perf_counter())
 
     @property
-    def timed_out(self) -> bool:
-        return self.time_left() == 0
+    def restored(self) -> bool:
+        return self._recorded is not None
 
-    @property
-    def is_awaited(self) -> bool:
-        return not (self.ended or self.request.cancelled or self.request.aborted)
-
-    def on_cancel(self, callback: Callable[[], object]) -> None:
-        with self.registration.lock:
-            if self.cancel_callbacks is None:
-                self.cancel_callbacks = []
-            self.cancel_callbacks.append(callback)
-        if self.abandoned or self.request.aborted:
-            self.tell_cancelled()
-
-    def forget_on_cancel(self, callback: Callable[[], object]) -> None:
-        with suppress(ValueError):  # it has been called
-            (self.cancel_callbacks or []).remove(callback)
-
-    def tell_cancelled(self) -> None:
-        while self.cancel_callbacks and (self.abandoned or not self.ended):
-            try:
-                callback = self.cancel_callbacks.pop()
-            except IndexError:  # another thread took the last one
-                return
-            try:
-                callback()
-            except (Exception, RequestAborted) as error:  # or the abort would stop half-way
-                self.registration.log_exception("An on_cancel callback raised", error)
-
-    def waits_for(self) -> list[Request]:
-        return [each for each in self.follow_ups.copy().values() if isinstance(each, Request)]
-
-    def finish(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
-        """End with the agent's answer. If that comes too late, the response is the timeout."""
-        if self.timeout is not None and perf_counter() >= self.cutoff:
-            self.abandon(self.timeout_error())
-        self.agents_response = answer = self._respond(payload, error)
-        if self.abandoned:
-            return self.abandon(NOT_AWAITED)
-        self.response = answer
-        return answer
-
-    def abandon(self, error: ErrorInfo) -> AgentResponse:
-        """End without waiting for the agent. The first reason stands."""
-        if self._abandonment is None:
-            self.abandoned = True
-            self._abandonment = self._respond(None, error)
-            self.registration.in_flight.recount()
-            self.tell_cancelled()
-        self.response = self._abandonment
-        return self._abandonment
-
-    def _respond(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
-        self.ended = True
-        follow_ups = self._collect_follow_ups() if self.follow_ups else ()
-        registration = self.registration
-        stamp = self.request.stamp(
-            registration.name, registration.path, self.extra, self, self.binding.output
-        )
-        return evolve_response(
-            BLANK_RESPONSE, payload, error, self.usage, stamp, (), follow_ups, self.retried
-        )
-
-    def _collect_follow_ups(self) -> tuple[AgentResponse, ...]:
-        responses = []
-        for each in self.follow_ups.copy().values():
-            if isinstance(each, AgentResponse):
-                responses.append(each)
-                continue
-            response = each.response or each.cut_off()
-            if each.emitter is not None:  # a request to another router is no part of this tree
-                responses.append(response)
-        return tuple(responses)
-
-    def timeout_error(self) -> ErrorInfo:
-        if self.cutoff == self.request.deadline:
-            return DEADLINE_PASSED
-        listener = self.request.listener
-        if listener and not self.abandoned and listener._is_to_blame(self, self.timeout or 0):
-            self.timeout_from = "caller"
-        return ErrorInfo(
-            ErrorCode.AGENT_TIMEOUT,
-            f"Agent {self.binding.agent!r} did not answer within timeout={self.timeout:g} seconds.",
-        )
+    def restore(self, response: AgentResponse) -> AgentResponse:
+        self._recorded = checks.instance("response", response, AgentResponse)
+        return response

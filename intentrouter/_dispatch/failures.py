@@ -6,13 +6,15 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from .._logs import describe, request_fields
-from .._payloads.building import PayloadError
+from .._payloads.faults import PayloadError
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
-from .._values.errors import ErrorInfo, IntentError, RequestAborted, UnrecoverableError
+from .._values.errors import ErrorInfo, RequestAborted, UnrecoverableError
 from .._values.exception_groups import as_fault, leaves, raise_if_propagated
+from .._values.response import IntentError
 from .._values.text import type_name
 from .attempt import Attempt
+from .unfit import payload_failure
 
 _PUBLISH = "Send each part with context.publish(), or return them all in a list."
 UNRUN: dict[type, str] = {
@@ -56,16 +58,6 @@ def unrun(attempt: Attempt, work: Any) -> ErrorInfo:
     return ErrorInfo(ErrorCode.INVALID_RESPONSE, message)
 
 
-def payload_failure(
-    code: ErrorCode, lead: str, error: PayloadError, *, final: bool | None = None
-) -> ErrorInfo:
-    faults = [f"{each['path']}: {each['message']}" for each in error.errors[:3]]
-    if len(error.errors) > len(faults):
-        faults.append(f"and {len(error.errors) - len(faults)} more")
-    message = f"{lead}: {'; '.join(faults)}"
-    return ErrorInfo(code, message, final=final, details={"errors": error.errors})
-
-
 def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> ErrorInfo:
     """Run `on_error` and log the exception, unless it is one that has to pass."""
     if (error := as_fault(thrown)) is None:
@@ -83,7 +75,7 @@ def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> Erro
     for each in leaves(error):
         if isinstance(each, UnrecoverableError):
             reason = f"it raised {describe(each, settings.debug)}"
-            registration.status.fail(f"{reason}. Register a new instance in its place.")
+            registration.fail(f"{reason}. Register a new instance in its place.")
             break
     raise_if_propagated(thrown, settings.propagate)
     if unwrapped := _failed_follow_up(error):
@@ -112,7 +104,10 @@ def _passed_up(attempt: Attempt, cause: ErrorInfo, error: IntentError) -> ErrorI
     """What an uncaught `unwrap()` means for the emitter."""
     if cause.code in (ErrorCode.HOP_LIMIT_EXCEEDED, ErrorCode.CANCELLED):
         return cause
-    if cause.code is ErrorCode.DEADLINE_EXCEEDED and perf_counter() >= attempt.request.deadline:
+    if (
+        cause.code is ErrorCode.DEADLINE_EXCEEDED
+        and perf_counter() >= attempt.request.limits.deadline
+    ):
         return cause
     return ErrorInfo(
         ErrorCode.FOLLOW_UP_FAILED,

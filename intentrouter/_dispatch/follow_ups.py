@@ -1,108 +1,95 @@
-"""The envelopes that an attempt sends on: its follow-ups, and its own for a proxy."""
+"""The requests that one attempt has sent."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
-from typing import Any
+from typing import Generic, Protocol, TypeVar
 
-from .._hooks.calling import attempt_arguments, notify
-from .._values import checks
-from .._values.enums import RoutingStrategy
-from .._values.envelope import IntentEnvelope, evolve_envelope
+from .._values.envelope import IntentEnvelope
 from .._values.ids import new_id
-from .._values.intents import IntentRef, as_intent
-from .._values.mappings import is_idempotency_key, read_only
-from .._values.request import (
-    NO_CONTEXT,
-    RoutingMetadata,
-    RoutingOptions,
-    evolve_metadata,
-    evolve_path,
-)
-from .._values.response import AgentResponse
-from .attempt import Attempt
-from .scopes import cut_context, cut_metadata
+from .._values.response import UNSTAMPED, AgentResponse
 
 
-def new_follow_up(
-    attempt: Attempt, intent: IntentRef | str, payload: Any, routing: RoutingOptions
-) -> IntentEnvelope:
-    """An envelope with new ids, and the context, correlation and headers of the request."""
-    above = attempt.request.envelope
-    metadata = evolve_metadata(
-        above.metadata,
-        request_id=new_id(),
-        trace_id=new_id(),
-        causation_id=above.metadata.request_id,
-        source=attempt.binding.agent,
-        created_at=datetime.now(UTC),
-    )
-    payload = {} if payload is None else payload
-    return evolve_envelope(
-        above, as_intent(intent), payload, above.context, metadata, routing, _one_deeper(attempt)
-    )
+class Sent(Protocol):
+    @property
+    def envelope(self) -> IntentEnvelope: ...
+    @property
+    def emitter(self) -> object: ...
+    @property
+    def response(self) -> AgentResponse | None: ...
+    def cut_off(self) -> AgentResponse: ...
 
 
-def as_follow_up(attempt: Attempt, envelope: IntentEnvelope) -> IntentEnvelope:
-    """Make an envelope that was built elsewhere descend from the attempt.
-
-    It keeps its ids, unless they are the attempt's own or an earlier follow-up's.
-    """
-    above = attempt.request.envelope
-    given, parent = envelope.metadata, above.metadata
-    reused = given.request_id == parent.request_id or given.request_id in attempt.follow_ups
-    fresh_trace = reused or given.trace_id in (None, parent.trace_id)
-    own = attempt.headers.items()  # they are for the attempt alone, even if they come back
-    headers = {key: value for key, value in given.headers.items() if (key, value) not in own}
-    metadata = evolve_metadata(
-        given,
-        request_id=new_id() if reused else given.request_id,
-        trace_id=new_id() if fresh_trace else given.trace_id,
-        correlation_id=parent.correlation_id,
-        causation_id=parent.request_id,
-        source=attempt.binding.agent,
-        headers=read_only({**parent.headers, **headers}),
-    )
-    context = envelope.context
-    if context is NO_CONTEXT or context == attempt.seen_context:  # none, or what it was handed
-        context = above.context
-    path = _one_deeper(attempt)
-    return evolve_envelope(envelope, context=context, metadata=metadata, routing_metadata=path)
+R = TypeVar("R", bound=Sent)
 
 
-def _one_deeper(attempt: Attempt) -> RoutingMetadata:
-    path = attempt.envelope.routing_metadata
-    return evolve_path(path, (), path.call_chain + attempt.registration.path)
+class FollowUps(Generic[R]):
+    """Each is a request while it runs, and then its response. Any thread may add one."""
 
+    __slots__ = ("_by_id", "_in_order", "is_open")
 
-def forwarded(attempt: Attempt) -> IntentEnvelope:
-    request, own = attempt.request, attempt.envelope
-    routing = RoutingOptions(
-        strategy=RoutingStrategy.DIRECT,
-        target_agent=attempt.binding.agent,
-        deadline=attempt.time_left(),
-        max_hops=request.budget.left() + 1,  # the remote attempt is this one, already paid for
-    )
-    # The caller's key names the whole request, so a peer would take two steps for one.
-    headers = {
-        key: value
-        for key, value in own.metadata.headers.items()
-        if key in attempt.headers or not is_idempotency_key(key)
-    }
+    def __init__(self) -> None:
+        self._by_id: dict[str, R | AgentResponse] = {}  # oldest first
+        self._in_order = 0
+        self.is_open = True  # until the attempt ends
 
-    def add(answer: object) -> None:
-        headers.update(checks.mapping("the headers that it returned", answer, of=str))
+    def __contains__(self, request_id: str) -> bool:
+        return request_id in self._by_id
 
-    arguments = {**attempt_arguments(attempt), "envelope": evolve_envelope(own, routing=routing)}
-    notify(request.runtime.hooks.forward, arguments, add, request.runtime.settings.propagate)
-    scope = request.runtime.settings.max_scope
-    metadata = cut_metadata(evolve_metadata(own.metadata, headers=read_only(headers)), scope)
-    context = cut_context(own.context, scope)
-    return evolve_envelope(own, context=context, metadata=metadata, routing=routing)
+    def next_position(self) -> int:
+        """For a follow-up from the handler's own thread or task."""
+        self._in_order += 1
+        return self._in_order - 1
 
+    def add(self, request: R) -> bool:
+        """False if the attempt has ended."""
+        request_id = request.envelope.metadata.request_id
+        if self.is_open and self._by_id.setdefault(request_id, request) is not request:
+            self._by_id[new_id()] = request  # one envelope, sent twice to another router
+        return self.is_open  # read after the write: `close` may have missed the request
 
-def adopt(attempt: Attempt, follow_ups: Iterable[AgentResponse]) -> None:
-    for follow_up in follow_ups:
-        key = follow_up.metadata.request_id or new_id()
-        if key not in attempt.follow_ups:
-            attempt.follow_ups[key] = follow_up
-            attempt.request.budget.charge(follow_up)
+    def settle(self, request: R, response: AgentResponse) -> None:
+        """Let go of the record, or each tree would be a cycle for the collector."""
+        key: str | None = request.envelope.metadata.request_id
+        if self._by_id.get(key or "") is not request:
+            key = next((key for key, each in self._by_id.copy().items() if each is request), None)
+        if key is not None and request.emitter is None:
+            del self._by_id[key]  # a request to another router is no part of this tree
+        elif key is not None:
+            self._by_id[key] = response
+
+    def adopt(self, response: AgentResponse) -> bool:
+        """Take in one that was made elsewhere. False if it is here already."""
+        key = response.metadata.request_id or new_id()
+        if key in self._by_id:
+            return False
+        self._by_id[key] = response
+        return True
+
+    def restore(self, responses: Iterable[AgentResponse]) -> None:
+        self._by_id = {str(at): each for at, each in enumerate(responses)}
+
+    def running(self) -> list[R]:
+        return [each for each in self._by_id.copy().values() if not isinstance(each, AgentResponse)]
+
+    def include(self, response: AgentResponse) -> bool:
+        """Is this the response of one of them, whose usage is in the tree already?"""
+        return response.metadata is not UNSTAMPED and any(
+            each.metadata.request_id == response.metadata.request_id
+            for follow_up in self._by_id.copy().values()
+            if isinstance(follow_up, AgentResponse)
+            for each in follow_up.walk()
+        )
+
+    def close(self) -> tuple[AgentResponse, ...]:
+        """Take no more, give up those that still run, and return the responses of all."""
+        self.is_open = False
+        if not self._by_id:
+            return ()
+        responses = []
+        for each in self._by_id.copy().values():
+            if isinstance(each, AgentResponse):
+                responses.append(each)
+                continue
+            response = each.cut_off() if each.response is None else each.response
+            if each.emitter is not None:
+                responses.append(response)
+        return tuple(responses)

@@ -2,36 +2,38 @@
 
 import inspect
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-from .._hosting.registration import Registration
+from .._hosting.registration import Call, Registration
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
+from .._values.exception_groups import as_fault, raise_if_propagated
 from .._values.intents import IntentRef
 from .._values.request import IntentContext
-from .attempt import Attempt
+
+T = TypeVar("T")
+F = TypeVar("F")
 
 
-def enter(attempt: Attempt) -> ErrorInfo | None:
-    """Count the attempt in, or say why its agent cannot or may not take it."""
-    registration = attempt.registration
-    in_flight = registration.in_flight
-    if len(in_flight.inside) < registration.calls_below_limit:
-        entered = in_flight.enter(attempt)
+def enter(registration: Registration, call: Call, context: IntentContext) -> ErrorInfo | None:
+    """Count the call in, or say why the agent cannot or may not take it."""
+    in_flight, definition = registration.in_flight, registration.definition
+    # While an agent has few calls and no limit of its own, none can be near, so none is counted.
+    if not definition.max_concurrency and len(in_flight.inside) < registration.runtime.workers.half:
+        entered = in_flight.enter(call)
     else:
         with registration.lock:
             if in_flight.open and (full := _why_full(registration)):
                 message = f"Agent {registration.name!r} {full}. Try later."
                 return ErrorInfo(ErrorCode.AGENT_BUSY, message)
-            entered = in_flight.enter(attempt)
+            entered = in_flight.enter(call)
     if not entered:
-        has_started = registration.lifecycle.finish_start()
-        return enter(attempt) if has_started else registration.status.not_ready()
-    feature = registration.definition.feature
-    if feature is None or has_feature(registration, feature, attempt.envelope.context):
+        has_started = registration.finish_start()
+        return enter(registration, call, context) if has_started else registration.not_ready()
+    if definition.feature is None or has_feature(registration, definition.feature, context):
         return None
-    return _locked(registration, feature)
+    return _locked(registration, definition.feature)
 
 
 def _why_full(registration: Registration) -> str | None:
@@ -43,7 +45,7 @@ def _why_full(registration: Registration) -> str | None:
     workers, own = registration.runtime.workers, threading.get_ident()
     if own in workers.threads:
         held = {thread for thread in inside.copy().values() if thread in workers.threads}
-        if len(held - {own}) >= registration.worker_share:
+        if len(held - {own}) >= workers.half:
             return f"holds half of max_workers={workers.limit}"
     return None
 
@@ -52,7 +54,7 @@ def has_feature(registration: Registration, feature: str, context: IntentContext
     ask = registration.runtime.settings.has_feature
     if ask is None:
         return False
-    return registration.guarded("has_feature", False, _ask, ask, feature, context)
+    return _guarded(registration, "has_feature", False, _ask, ask, feature, context)
 
 
 def _ask(has_feature: Callable[..., Any], feature: str, context: IntentContext) -> bool:
@@ -78,3 +80,32 @@ def refuse_emit(emitter: Registration, intent: IntentRef) -> ErrorInfo | None:
         ErrorCode.UNAUTHORIZED,
         f"Agent {emitter.name!r} may not emit {str(intent)!r}. Add it to the agent's `emits`.",
     )
+
+
+def objection(registration: Registration, name: str, params: Mapping[str, Any]) -> str | None:
+    """Why the agent may not use that permission with these parameters."""
+    reason = "it does not hold that permission. Add it to the agent's `permissions`."
+    for held in registration.definition.permissions:
+        if held.name != name:
+            continue
+        if held.validate is None:
+            return None
+        verdict = _guarded(registration, "validate", "its validate raised.", held.validate, params)
+        if verdict is None:
+            return None
+        reason = verdict if isinstance(verdict, str) else "its validate did not return None."
+    return reason
+
+
+def _guarded(
+    registration: Registration, what: str, failed: F, function: Callable[..., T], *args: Any
+) -> T | F:
+    """Call a user's function. If it raises, log that and return `failed`."""
+    try:
+        return function(*args)
+    except BaseException as error:
+        raise_if_propagated(error, registration.runtime.settings.propagate)
+        if as_fault(error) is None:
+            raise
+        registration.log_exception(f"{what} raised for agent {registration.name!r}", error)
+        return failed

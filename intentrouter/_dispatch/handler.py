@@ -1,29 +1,27 @@
-"""One try by one agent: begin it, run it through `handle()`, and end it.
+"""One try by one agent: begin it, and run it through `handle()`.
 
 The `Attempt` is the record of that try. Every way through ends in its `finish(payload, error)`,
 which returns them as a response, stamped with the request's ids, the agent's name and the time.
 """
 
-import threading
-from time import perf_counter
+from functools import partial
 from typing import final
 
 from .._current import current
-from .._hooks.calling import attempt_arguments, observe
-from .._hooks.wrappers import around_attempt
+from .._hooks.wrappers import around
 from .._matching.bindings import Binding
 from .._matching.plans import Plan, lesser
-from .._payloads.building import PayloadError
+from .._payloads.faults import PayloadError
 from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.errors import ErrorInfo
+from .._values.mappings import EMPTY
 from .._values.request import NO_CONTEXT, UNROUTED, evolve_path
 from .._values.response import AgentResponse, evolve_response
 from . import failures, guards
 from .attempt import Attempt
-from .attempt_hooks import admit_attempt, report_if_late
+from .cancellation import NOT_AWAITED
 from .isolation import copy_containers
-from .limits import NOT_AWAITED
 from .request import Request
 from .scopes import NONE, cut_context, cut_metadata
 
@@ -41,36 +39,36 @@ def begin_attempt(
     # Only an attempt that no other can follow or outlive may have the sender's own payload.
     if plan.strategy is not _DIRECT or len(plan.steps) > 1 or timeout is not None or hooks.retry:
         envelope = _own_copy(request, plan, binding)
-    attempt = Attempt(request, binding, binding.owner, envelope)
-    if after is not None:
-        attempt.retried = (*after.retried, evolve_response(after, retried=()))
-    request.entries[binding.agent] = attempt  # until `end_attempt` puts its response there
+    retried = () if after is None else (*after.retried, evolve_response(after, retried=()))
+    attempt = Attempt(request, binding, envelope, retried)
     if hooks.admit_attempt:
-        admit_attempt(attempt)
-    if timeout is not None and attempt.response is None:
-        _set_timeout(attempt, timeout)
+        attempt.admit()
+    if timeout is not None and attempt.is_running:
+        attempt.limit_to(timeout)
     return attempt
 
 
-def run_attempt(attempt: Attempt) -> AgentResponse:
-    """Run it on this thread, unless it has ended already."""
+def run_attempt(attempt: Attempt) -> None:
+    """Run it on this thread, unless a plugin has refused or restored it."""
+    hooks = attempt.request.hooks
     try:
-        if attempt.response is not None:  # a plugin refused or restored it
-            return attempt.response
-        if attempt.request.hooks.handle:
-            return around_attempt(attempt, _call_agent)
-        return _call_agent(attempt)
+        if attempt.outcome is not None:
+            return
+        if hooks.handle:
+            around(hooks.handle, attempt.hook_arguments(), attempt, partial(_call_agent, attempt))
+        else:
+            _call_agent(attempt)
     finally:
-        if attempt.request.hooks.late_outcome:
-            report_if_late(attempt, "runner")
+        if hooks.late_outcome:
+            attempt.report_if_late("runner")
 
 
 def _call_agent(attempt: Attempt) -> AgentResponse:
     """`handle(env)` is public and takes no attempt, so it finds that in the variable `current`."""
-    request = attempt.request
-    if request.cancelled or attempt.abandoned:  # while it was on its way here
+    cancellation = attempt.request.cancellation
+    if cancellation.given_up or not attempt.follow_ups.is_open:  # while it was on its way here
         return attempt.abandon(NOT_AWAITED)
-    if aborted := request.aborted:
+    if aborted := cancellation.aborted:
         return attempt.finish(None, aborted)
     outer = current.get()
     try:
@@ -91,27 +89,23 @@ class Handler:
     def handle(self, env: IntentEnvelope) -> AgentResponse:
         """Guard and run `handle_intent`, and stamp its response. Failures are responses too."""
         attempt = current.get()
-        if (
-            not isinstance(attempt, Attempt)
-            or attempt.thread is not None
-            or attempt.registration.agent is not self  # type: ignore[comparison-overlap]
-        ):
+        if not (isinstance(attempt, Attempt) and attempt.claim(self)):
             return self._handle_without_router(env)  # it sets up an attempt, and comes back here
-        attempt.thread = threading.get_ident()
+        registration = attempt.registration
         try:
-            if refusal := guards.enter(attempt):  # the agent is paused, busy or not licensed
-                return attempt.finish(None, refusal)
+            if refusal := guards.enter(registration, attempt, env.context):
+                return attempt.finish(None, refusal)  # the agent is paused, busy or not licensed
             seen = _envelope_for_agent(attempt)
             if not isinstance(seen, IntentEnvelope):
                 return attempt.finish(None, seen)
-            attempt.ran = True
+            attempt.note_running()
             try:
                 answer = self.handle_intent(seen)
             except BaseException as error:
                 return attempt.finish(None, failures.raised(attempt, error, seen))
             return _finish_with(attempt, answer)
         finally:
-            attempt.registration.in_flight.leave(attempt)
+            registration.in_flight.leave(attempt)
 
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
         """Do the work. Many threads may be in here at once, up to `max_concurrency`."""
@@ -123,20 +117,21 @@ class Handler:
 
 def _envelope_for_agent(attempt: Attempt) -> IntentEnvelope | ErrorInfo:
     """With the payload built by `input=`, only what its scope allows, and its name on the path."""
-    registration, env = attempt.registration, attempt.envelope
-    payload, context, path = env.payload, env.context, env.routing_metadata
-    if attempt.binding.build_input is not None:
+    binding, scope, env = attempt.binding, attempt.registration.scope, attempt.envelope
+    payload, context, ids, path = env.payload, env.context, env.metadata, env.routing_metadata
+    if binding.build_input is not None:
         try:
-            payload = attempt.binding.build_input(payload)
+            payload = binding.build_input(payload)
         except PayloadError as error:
             return failures.wrong_input(attempt, error)
     if context is not NO_CONTEXT:
-        context = attempt.seen_context = cut_context(context, registration.scope)
-    ids = cut_metadata(env.metadata, NONE) if registration.scope is NONE else env.metadata
+        context = cut_context(context, scope)
+    if ids.headers is not EMPTY or scope is NONE:
+        ids = cut_metadata(ids, scope)
     if path is UNROUTED:  # as most are, so this one is made only once
-        path = registration.first_on_path
+        path = attempt.registration.first_on_path
     else:
-        path = evolve_path(path, decision_path=path.decision_path + registration.path)
+        path = evolve_path(path, decision_path=path.decision_path + binding.path)
     return evolve_envelope(env, env.intent, payload, context, ids, env.routing, path)
 
 
@@ -144,7 +139,7 @@ def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
     """Take what the handler returned: count its tokens, and build its payload by `output=`."""
     if not isinstance(answer, AgentResponse):
         return attempt.finish(None, attempt.refusal or failures.not_a_response(attempt, answer))
-    if answer.usage is not None and not attempt.has_counted(answer):
+    if answer.usage is not None and not attempt.follow_ups.include(answer):
         attempt.add_usage(answer.usage)
     if attempt.refusal is not None:  # by `context.require`, even if the agent caught it
         return attempt.finish(None, attempt.refusal)
@@ -159,22 +154,6 @@ def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
     return attempt.finish(payload, answer.error)
 
 
-def end_attempt(attempt: Attempt, response: AgentResponse) -> None:
-    """On the caller's side: the response takes the attempt's place, and the observers hear."""
-    request = attempt.request
-    request.entries[attempt.binding.agent] = attempt.response = response
-    if request.hooks.attempted:
-        observe(request.hooks.attempted, attempt_arguments(attempt, response))
-    if request.hooks.late_outcome:
-        report_if_late(attempt, "caller")
-
-
-def report_cut_off(request: Request) -> None:
-    """An exception is leaving the request. Its attempts end too, so that plugins can let go."""
-    for attempt in request.running():
-        end_attempt(attempt, attempt.response or attempt.abandon(NOT_AWAITED))
-
-
 def _own_copy(request: Request, plan: Plan, binding: Binding) -> IntentEnvelope:
     """The envelope with a payload of its own, and the agents that have had it on its path."""
     envelope = request.envelope
@@ -187,15 +166,3 @@ def _own_copy(request: Request, plan: Plan, binding: Binding) -> IntentEnvelope:
         payload=copy_containers(envelope.payload),
         routing_metadata=evolve_path(path, path.decision_path + earlier),
     )
-
-
-def _set_timeout(attempt: Attempt, seconds: float) -> None:
-    request = attempt.request
-    attempt.timeout = seconds
-    attempt.cutoff = min(perf_counter() + seconds, request.deadline)
-    if attempt.cutoff == request.deadline:
-        attempt.timeout_from = "caller"
-    elif seconds == attempt.definition.timeout:
-        attempt.timeout_from = "agent"
-    else:
-        attempt.timeout_from = "caller" if seconds == request.envelope.routing.timeout else "route"

@@ -1,6 +1,7 @@
 """Keeping one attempt's edits to the payload from the others."""
 
 import copy
+import dataclasses
 import inspect
 from array import array
 from collections import ChainMap, OrderedDict, UserDict, UserList, deque
@@ -93,14 +94,11 @@ def _field_names(cls: Any) -> tuple[str, ...]:
 
 
 def _declared_fields(cls: Any) -> tuple[str, ...]:
-    """Not the converter's `field_names`, whose import a host without typed payloads is spared."""
     if cls.__module__.startswith("intentrouter."):  # our own are frozen
         return ()
     if attrs.has(cls):
         return tuple(field.name for field in attrs.fields(cls))
     if hasattr(cls, "__dataclass_fields__"):
-        import dataclasses  # loaded already, by whoever made the class
-
         return tuple(field.name for field in dataclasses.fields(cls))
     if hasattr(cls, "__pydantic_fields__"):
         return (*cls.__pydantic_fields__, *_PYDANTIC_PARTS)

@@ -1,45 +1,148 @@
-"""The hop budget, and the errors that a limit gives."""
+"""What bounds a request (depth, hops and time), what bounds an attempt, and their errors.
 
-from collections.abc import Sequence
+Times are `perf_counter` readings, with `inf` for never.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import inf
 from operator import length_hint
+from time import perf_counter
+from typing import Literal
 
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
+from .._values.request import RoutingOptions
 from .._values.response import AgentResponse
+from .._values.settings import Settings
+from .cancellation import NOT_AWAITED
+
+Owner = Literal["agent", "route", "caller"]
+
+MAX_NESTING = 4  # of the requests that hooks send, which meet the hooks again
+
+TOO_NESTED = ErrorInfo(
+    ErrorCode.HOP_LIMIT_EXCEEDED,
+    f"Hooks have sent requests {MAX_NESTING} deep, each from inside the last. "
+    "Make a hook that routes skip the intents that it sends itself.",
+)
+DEADLINE_PASSED = ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, "The request's deadline has passed.")
 
 
-class Budget:
-    """The attempts left under a request. One with a lower limit nests inside its parent's."""
+class Limits:
+    __slots__ = ("_call_chain", "_hops", "deadline", "depth", "expires", "max_depth", "nesting")
 
-    __slots__ = ("_hops", "_outer", "error", "limit")
+    def __init__(self, settings: Settings, call_chain: Sequence[str], hops: "Hops") -> None:
+        self._call_chain = call_chain
+        self._hops = hops
+        self.depth = len(call_chain)
+        self.max_depth = settings.max_depth
+        self.nesting = 0  # how many hooks, one inside another, have sent a request to get here
+        self.deadline = inf
+        self.expires = inf  # the deadline, or the timeout of an attempt above if that is sooner
 
-    def __init__(self, limit: int, outer: "Budget | None") -> None:
-        self.limit = limit
-        self.error: ErrorInfo | None = None
-        self._outer = outer
-        self._hops = iter(range(limit))  # threads can share an iterator of a range without a lock
+    def below(self, settings: Settings, call_chain: Sequence[str], cutoff: float) -> "Limits":
+        """Those of a request that an agent sends, whose own time ends at `cutoff`."""
+        limits = Limits(settings, call_chain, self._hops.lowered_to(settings.max_hops))
+        limits.depth = max(limits.depth, self.depth + 1)
+        limits.max_depth = min(limits.max_depth, self.max_depth)
+        limits.nesting = self.nesting
+        limits.deadline = self.deadline
+        limits.expires = min(self.expires, cutoff)
+        return limits
 
-    def spend(self) -> "Budget | None":
-        """Take one hop. Returns the budget that had none left, if there is one."""
-        if next(self._hops, None) is None:
-            return self
-        return None if self._outer is None else self._outer.spend()
+    def nest_in(self, outer: "Limits") -> None:
+        """For a request that a hook of another sends."""
+        self.nesting = outer.nesting + 1
+
+    def narrow(self, options: RoutingOptions, started: float) -> None:
+        if options.deadline is not None:
+            self.deadline = min(self.deadline, started + options.deadline)
+            self.expires = min(self.expires, self.deadline)
+        if options.max_hops is not None:
+            self._hops = self._hops.lowered_to(options.max_hops)
+
+    def obstacle(self) -> ErrorInfo | None:
+        """Why no attempt may start."""
+        if self.depth > self.max_depth:
+            return _limit_error("max_depth", self.max_depth, self._call_chain)
+        if self.expires != inf and (now := perf_counter()) >= self.expires:
+            return DEADLINE_PASSED if now >= self.deadline else NOT_AWAITED
+        return None
+
+    def spend_hop(self) -> ErrorInfo | None:
+        return self._hops.spend(self._call_chain)
 
     def charge(self, response: AgentResponse) -> None:
-        """Pay for attempts that were made elsewhere."""
+        """Pay for attempts that were made elsewhere or earlier."""
         for attempt in response.walk():
             if attempt.metadata.agent is not None:
-                self.spend()
+                self._hops.spend(self._call_chain)
+
+    def hops_left(self) -> int:
+        return self._hops.left()
+
+
+class Hops:
+    """The attempts left under a request. One with a lower limit nests inside its parent's."""
+
+    __slots__ = ("_error", "_left", "_limit", "_outer")
+
+    def __init__(self, limit: int, outer: "Hops | None" = None) -> None:
+        self._limit = limit
+        self._outer = outer
+        self._left = iter(range(limit))  # threads can share an iterator of a range without a lock
+        self._error: ErrorInfo | None = None
+
+    def spend(self, call_chain: Sequence[str]) -> ErrorInfo | None:
+        if next(self._left, None) is None:
+            # The first to run out has the chain that spent the hops. Those above it would not.
+            self._error = self._error or _limit_error("max_hops", self._limit, call_chain)
+            return self._error
+        return None if self._outer is None else self._outer.spend(call_chain)
 
     def left(self) -> int:
-        own = length_hint(self._hops)
+        own = length_hint(self._left)
         return own if self._outer is None else min(own, self._outer.left())
 
-    def lowered_to(self, limit: int) -> "Budget":
-        return Budget(limit, self) if limit < self.left() else self
+    def lowered_to(self, limit: int) -> "Hops":
+        return Hops(limit, self) if limit < self._limit and limit < self.left() else self
 
 
-def limit_error(setting: str, limit: int, call_chain: Sequence[str]) -> ErrorInfo:
+class Timeout:
+    """One attempt's time limit, and whose it is."""
+
+    def __init__(self, seconds: float, owner: Owner, deadline: float) -> None:
+        self.cutoff = min(perf_counter() + seconds, deadline)
+        self._is_deadline = self.cutoff == deadline
+        self.owner: Owner = "caller" if self._is_deadline else owner
+        self._seconds = seconds
+        self._waits: list[float] = []  # the starts of those for a reader of events, under way
+        self._waited = 0.0
+
+    @contextmanager
+    def waiting_for_reader(self) -> Iterator[None]:
+        self._waits.append(started := perf_counter())
+        try:
+            yield
+        finally:
+            self._waited += perf_counter() - started
+            self._waits.remove(started)
+
+    def run_out(self, agent: str) -> ErrorInfo:
+        if self._is_deadline:
+            return DEADLINE_PASSED
+        if self._waits or self._waited > self._seconds / 2:  # the reader is to blame
+            self.owner = "caller"
+        message = f"Agent {agent!r} did not answer within timeout={self._seconds:g} seconds."
+        return ErrorInfo(ErrorCode.AGENT_TIMEOUT, message)
+
+
+def seconds_until(moment: float) -> float | None:
+    return None if moment == inf else max(0.0, moment - perf_counter())
+
+
+def _limit_error(setting: str, limit: int, call_chain: Sequence[str]) -> ErrorInfo:
     cycle = _last_cycle(call_chain)
     if cycle:
         advice = f"The chain {_arrows(cycle)} repeats. Break the cycle"
@@ -65,15 +168,3 @@ def _last_cycle(chain: Sequence[str]) -> Sequence[str]:
 
 def _arrows(names: Sequence[str]) -> str:
     return " -> ".join(names if len(names) <= 7 else [*names[:3], "...", *names[-3:]])
-
-
-MAX_NESTING = 4  # of the requests that hooks send, which meet the hooks again
-
-TOO_NESTED = ErrorInfo(
-    ErrorCode.HOP_LIMIT_EXCEEDED,
-    f"Hooks have sent requests {MAX_NESTING} deep, each from inside the last. "
-    "Make a hook that routes skip the intents that it sends itself.",
-)
-CLOSED = ErrorInfo(ErrorCode.CANCELLED, "The router is closed. Make a new one to route again.")
-DEADLINE_PASSED = ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, "The request's deadline has passed.")
-NOT_AWAITED = ErrorInfo(ErrorCode.CANCELLED, "Cancelled: nobody waits for this answer any more.")

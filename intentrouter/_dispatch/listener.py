@@ -1,11 +1,10 @@
 """A caller's hold on a request in flight: it takes the events, and can cancel."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from time import perf_counter
+from contextlib import ExitStack, contextmanager
 
 from .._current import outside_any_attempt
+from .._locks import Lock
 from .._logs import log_exception, request_fields, router_log
 from .._values import checks
 from .._values.enums import ErrorCode
@@ -27,12 +26,12 @@ class Listener:
     _request: Request | None = None
     _cancellation: ErrorInfo | None = None
     _blocked_thread: int | None = None  # one that waits for the request without running it
+    _in_order = False  # for a follow-up from the handler's own task
 
     def __init__(self, on_event: Callable[[Event], object] | None = None) -> None:
         self._on_event = None if on_event is None else checks.synchronous("on_event", on_event)
         self._takes_events = on_event is not None
-        self._lock = threading.RLock()
-        self._held: list[Attempt] = []  # those that wait for the reader right now
+        self._lock = Lock()
 
     def cancel(self, error: ErrorInfo | None = None) -> None:
         """Abort the request, with `CANCELLED` unless told otherwise. Any thread may, at any time.
@@ -54,7 +53,7 @@ class Listener:
             raise LifecycleError("A Listener serves one request. Make a new one for each.")
         self._request = request
         if self._takes_events:
-            request.listener = self
+            request.read_by(self)
         # Read after the write: another thread may have cancelled without seeing the request.
         if self._cancellation is not None:
             self.cancel(self._cancellation)
@@ -67,7 +66,7 @@ class Listener:
         assert self._on_event is not None
         try:
             # Asked under the lock, so that a loser's event never comes after its successor's.
-            with self._holding_up(attempt), self._lock:
+            with holding_up(attempt), self._lock:
                 if attempt.is_awaited:
                     outside_any_attempt(self._on_event, event)
         except Exception as error:
@@ -75,21 +74,14 @@ class Listener:
             log_exception(router_log, "on_event raised, so its request is cancelled", error, fields)
             self.cancel()
 
-    @contextmanager
-    def _holding_up(self, publisher: Attempt) -> Iterator[None]:
-        """Book the wait to the publisher and to its emitters, whose timeouts run on meanwhile."""
-        waiting, started = [publisher], perf_counter()
-        while (emitter := waiting[-1].request.emitter) is not None:
-            waiting.append(emitter)
-        self._held += waiting
-        try:
-            yield
-        finally:
-            seconds = perf_counter() - started
-            for attempt in waiting:
-                attempt.held_up += seconds
-                self._held.remove(attempt)
 
-    def _is_to_blame(self, attempt: Attempt, timeout: float) -> bool:
-        """Did the attempt run out of time because of the reader?"""
-        return attempt in self._held or attempt.held_up > timeout / 2
+@contextmanager
+def holding_up(publisher: Attempt) -> Iterator[None]:
+    """Book the wait to the publisher and to its emitters, whose timeouts run on meanwhile."""
+    with ExitStack() as waits:
+        attempt: Attempt | None = publisher
+        while attempt is not None:
+            if attempt.timeout is not None:
+                waits.enter_context(attempt.timeout.waiting_for_reader())
+            attempt = attempt.request.emitter
+        yield

@@ -1,93 +1,98 @@
-"""The live record of one envelope on its way.
+"""One envelope on its way: its place in the tree, its attempts so far, and its response.
 
 A request holds its attempts, and an attempt its follow-ups. So a response can be cut from the
-tree at any moment, even while a hung agent is still inside it. Times are `perf_counter`
-readings, with `inf` for never. `_plugins/records` says which members plugins may use.
+tree at any moment, even while a hung agent is still inside it. `_hooks/views` says which members
+plugins may use.
 """
 
-import queue
+import threading
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
-from math import inf
-from time import perf_counter, time
-from typing import TYPE_CHECKING, Any
+from datetime import UTC, datetime, timedelta
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Protocol
 
+from .._hooks.calling import HOOK_FAULTS, NO_HOOKS, Arguments, first_refusal
+from .._hosting.registration import Registration
+from .._hosting.runtime import Runtime
+from .._matching.plans import Plan
 from .._values import checks
 from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope, traced
 from .._values.errors import ErrorInfo
-from .._values.ids import new_id
-from .._values.request import RoutingOptions, evolve_context
+from .._values.event import Event
+from .._values.mappings import EMPTY, read_only
+from .._values.request import NO_ROUTING, evolve_context, evolve_metadata
 from .._values.response import (
     UNSTAMPED,
     AgentResponse,
     OutputType,
     ResponseMetadata,
+    TokenUsage,
     evolve_response,
     evolve_stamp,
+    sum_of,
 )
-from .limits import DEADLINE_PASSED, NOT_AWAITED, Budget, limit_error
+from .cancellation import NOT_AWAITED, Cancellation
+from .guards import refuse_emit
+from .hook_answers import is_same_outcome, own_usage, restamped
+from .limits import Hops, Limits, seconds_until
 
 if TYPE_CHECKING:
-    from .._hosting.registration import Registration
-    from .._hosting.runtime import Runtime
     from .attempt import Attempt
-    from .listener import Listener
+
+
+class Reader(Protocol):
+    """Who takes a request's events. See `Listener`."""
+
+    @property
+    def _blocked_thread(self) -> int | None: ...
+    def _offer(self, attempt: "Attempt", event: Event) -> bool: ...
+    def _deliver(self, attempt: "Attempt", event: Event) -> None: ...
 
 
 class Request:
-    # Few requests set these, and CPython slows down an instance that has 30 attributes or more.
-    listener: "Listener | None" = None  # who takes its events and its follow-ups'
-    waiting_thread: int | None = None  # its own thread, once that waits for another
+    # Its place in the tree. A root has no emitter, but another router's agent may be its caller.
+    caller: "Attempt | None" = None
+    emitter: "Attempt | None" = None
+    position: int | None = None
+    _root: "Request | None" = None
+    reader: Reader | None = None
+
+    # What plugins have asked for.
+    pinned: tuple[str, ...] = ()
+    _skips_admit = False
+    _recorded: AgentResponse | None = None
 
     def __init__(
         self,
-        runtime: "Runtime",
+        runtime: Runtime,
         envelope: IntentEnvelope,
-        caller: "Attempt | None",
         services: Mapping[Any, Any],
+        only: Registration | None = None,
+        caller: "Attempt | None" = None,
+        in_order: bool = False,
     ) -> None:
+        """`only` is for a direct call of `handle()`: that agent, its guards, and no hooks."""
         self.runtime = runtime
-        self.hooks = runtime.hooks
-        self.take(envelope)
         self.services = services
-        self.only: Registration | None = None  # the agent whose `handle()` was called directly
-
-        # Its place in the tree. A root has no emitter, but another router's agent may call it.
-        self.caller = caller
-        self.emitter: Attempt | None = None
-        self.position: int | None = None
-        self._root: Request | None = None
-        self._key = ""  # its entry in the caller's `follow_ups`
-
-        # What plugins have asked for.
+        self._only = only
+        self.hooks = runtime.hooks if only is None else NO_HOOKS
+        self._take(envelope)
+        self.thread = threading.get_ident()
+        self.started = perf_counter()
         self.state: dict[Any, Any] = {}
-        self.skips_admit = False
         self.strategy: RoutingStrategy | None = None  # once it is planned
-        self.pinned: tuple[str, ...] = ()
-        self.recorded: AgentResponse | None = None  # what `restore` was given
-        self.root_abort: ErrorInfo | None = None  # it counts only on a root; see `aborted`
-
-        # How far it is. Each candidate's entry is its attempt while that runs, then its response.
+        # Each candidate's entry is its attempt while that runs, and then its response.
         self.entries: dict[str, Attempt | AgentResponse] = {}
         self.response: AgentResponse | None = None
-        self.cancelled = False  # nobody waits for the answer any more
-        self.inbox: queue.SimpleQueue[Any] | None = None  # what its thread waits on
-        self.started = perf_counter()
-        self._started_on_clock = time()
-
-        # Its limits.
-        self.depth = len(envelope.routing_metadata.call_chain)
-        self.max_depth = runtime.settings.max_depth
-        self.nesting = 0  # how many hooks, one inside another, have sent a request to get here
-        self.deadline = inf
-        self.expires = inf  # the deadline, or the timeout of an attempt above if that is sooner
         if caller is None:
-            self.budget: Budget = Budget(runtime.settings.max_hops, None)
+            settings, chain = runtime.settings, envelope.routing_metadata.call_chain
+            self.limits = Limits(settings, chain, Hops(settings.max_hops))
+            self.cancellation = Cancellation(None)
         else:
-            self._inherit_limits(caller)
+            self._join(caller, in_order)
 
-    def take(self, envelope: IntentEnvelope) -> None:
+    def _take(self, envelope: IntentEnvelope) -> None:
         """Make this the request's envelope, with a trace id and the router's own context."""
         context, metadata = envelope.context, traced(envelope.metadata)
         for name, value in self.runtime.own_context:
@@ -97,151 +102,109 @@ class Request:
             envelope = evolve_envelope(envelope, context=context, metadata=metadata)
         self.envelope = envelope
 
-    def _inherit_limits(self, caller: "Attempt") -> None:
-        above = caller.request
-        self.budget = above.budget
-        self.nesting = above.nesting
-        self.deadline = above.deadline
-        self.expires = above.expires if above.expires < caller.cutoff else caller.cutoff
-        if self.depth <= above.depth:
-            self.depth = above.depth + 1
-        if self.max_depth > above.max_depth:
-            self.max_depth = above.max_depth
+    def _join(self, caller: "Attempt", in_order: bool) -> None:
+        """Hang the request under the attempt that waits for it, whose limits hold here too."""
+        above, chain = caller.request, self.envelope.routing_metadata.call_chain
+        self.caller = caller
+        self.limits = above.limits.below(self.runtime.settings, chain, caller.cutoff)
+        if above.runtime is self.runtime:
+            self.emitter, self._root, self.reader = caller, above.root, above.reader
+            if self.services is not above.services:
+                self.services = {**above.services, **self.services}
+            if in_order and self._only is None:
+                self.position = caller.follow_ups.next_position()
+        self.cancellation = Cancellation(self._root.cancellation if self._root else None)
+        if not caller.follow_ups.add(self):
+            self.cancellation.give_up()
+        # Read after the write: another thread may have aborted without seeing this request.
+        if self._root is None and (aborted := above.aborted):
+            self.cancellation.abort(aborted)
 
-    def join(self, caller: "Attempt", *, as_follow_up: bool) -> None:
-        """Hang the request under the attempt that waits for it."""
-        above = caller.request
-        if as_follow_up:
-            self.emitter, self._root = caller, above._root or above
-            if above.listener is not None:
-                self.listener = above.listener
-        request_id = self.envelope.metadata.request_id
-        self._key = new_id() if request_id in caller.follow_ups else request_id
-        if not caller.ended:
-            caller.follow_ups[self._key] = self
-        # Read after the write: another thread may have ended things without seeing this request.
-        self.cancelled = self.cancelled or caller.ended
-        if not as_follow_up:
-            self.root_abort = self.root_abort or above.aborted
+    def read_by(self, reader: Reader) -> None:
+        self.reader = reader
 
-    def end(self, response: AgentResponse) -> None:
-        self.response = response
-        # The caller lets go of this record, or each tree would be a cycle for the collector.
-        if self.caller is not None and self._key in self.caller.follow_ups:
-            if self.emitter is None:
-                del self.caller.follow_ups[self._key]
-            else:
-                self.caller.follow_ups[self._key] = response
+    def hook_arguments(self, response: AgentResponse | None = None) -> Arguments:
+        return {
+            "request": self,
+            "envelope": self.envelope,
+            "is_root": self.emitter is None,
+            "response": response,
+        }
 
-    @property
-    def started_at(self) -> datetime:
-        return datetime.fromtimestamp(self._started_on_clock, UTC)
+    def admit(self) -> ErrorInfo | None:
+        """Let each hook change the envelope or refuse it, and then check the emitter's `emits`."""
+        hooks = self.hooks
+        if hooks.before_admit:
+            refusal = first_refusal(hooks.before_admit, self.hook_arguments(), self)
+            if refusal is not None or self.restored:
+                return refusal
+        for hook in () if self._skips_admit else hooks.admit:
+            try:
+                verdict = hook.call(arguments := self.hook_arguments())
+            except HOOK_FAULTS as error:
+                return hook.raised(error, arguments)
+            if verdict is None:
+                continue
+            if isinstance(verdict, ErrorInfo):
+                return verdict
+            if not isinstance(verdict, IntentEnvelope) or verdict.intent != self.envelope.intent:
+                wanted = "None, an ErrorInfo, or an envelope for the same intent"
+                return hook.returned(verdict, wanted)
+            self._take(self._with_origin_kept(verdict))
+        if self.emitter is None:
+            return None
+        return refuse_emit(self.emitter.registration, self.envelope.intent)
 
-    @property
-    def root(self) -> "Request":
-        return self._root or self
+    def _with_origin_kept(self, changed: IntentEnvelope) -> IntentEnvelope:
+        """An admit hook may change anything but where the request comes from."""
+        old, metadata = self.envelope.metadata, changed.metadata
+        if self.emitter is not None:
+            metadata = evolve_metadata(
+                metadata,
+                correlation_id=old.correlation_id,
+                causation_id=old.causation_id,
+                source=old.source,
+            )
+        path = self.envelope.routing_metadata
+        return evolve_envelope(changed, metadata=metadata, routing_metadata=path)
 
-    @property
-    def aborted(self) -> ErrorInfo | None:
-        return (self._root or self).root_abort
+    def plan(self) -> Plan:
+        """Which agents to try and how. The plan's deadline and hop limit hold from here on."""
+        envelope, table = self.envelope, self.runtime.table
+        if self._only is None:
+            plan = table.candidates(envelope.intent, envelope.payload).plan(envelope.routing)
+        else:
+            plan = table.plan_for(self._only.name, self._only.bindings, envelope)
+        self.strategy = plan.strategy
+        if plan.options is not NO_ROUTING:
+            self.limits.narrow(plan.options, self.started)
+        return plan
 
-    def abort(self, error: ErrorInfo) -> None:
-        checks.instance("error", error, ErrorInfo)
-        if self.root.response is None:
-            for request in self.root.unfinished():
-                request.root_abort = request.root_abort or error  # it counts on each router's root
-                request.wake()
-                for attempt in request.running():
-                    attempt.tell_cancelled()
+    def obstacle(self) -> ErrorInfo | None:
+        """Why no attempt may start: the request is cancelled, too deep or too late."""
+        return self.cancellation.reason() or self.limits.obstacle()
 
-    @property
-    def restored(self) -> bool:
-        return self.recorded is not None
-
-    def restore(self, response: AgentResponse) -> AgentResponse:
-        self.recorded = checks.instance("response", response, AgentResponse)
-        return response
-
-    def pin(self, agent: str) -> None:
-        self.pinned += (checks.name("agent", agent),)
-
-    def skip_admit(self) -> None:
-        self.skips_admit = True
-
-    @property
-    def abandoned(self) -> bool:
-        # An attempt above is out of time a moment before its caller wakes up to say so.
-        return self.cancelled or (self.expires < self.deadline and perf_counter() >= self.expires)
-
-    def time_left(self) -> float | None:
-        return None if self.expires == inf else max(0.0, self.expires - perf_counter())
-
-    def unfinished(self) -> Iterator["Request"]:
-        """This request and all that it waits for, parents first."""
-        pending = [self]
-        while pending:
-            request = pending.pop()
-            yield request
-            for attempt in request.running():
-                pending += attempt.waits_for()
-
-    def running(self) -> list["Attempt"]:
-        return [
-            each for each in self.entries.copy().values() if not isinstance(each, AgentResponse)
-        ]
+    def spend_hop(self) -> ErrorInfo | None:
+        """Pay for one attempt, or say why it may not start."""
+        return self.cancellation.reason() or self.limits.obstacle() or self.limits.spend_hop()
 
     def may_wait(self) -> bool:
         """Is there any point in waiting for another try?"""
         return self.runtime.in_flight.open and self.obstacle() is None
 
-    def wake(self) -> None:
-        """Have the request's thread look up from its wait, if it is in one."""
-        if self.inbox is not None:
-            self.inbox.put(None)
-
-    def limit(self, options: RoutingOptions) -> None:
-        if options.deadline is not None:
-            self.deadline = min(self.deadline, self.started + options.deadline)
-            self.expires = min(self.expires, self.deadline)
-        if options.max_hops is not None:
-            self.budget = self.budget.lowered_to(options.max_hops)
-
-    def obstacle(self) -> ErrorInfo | None:
-        """Why no attempt may start."""
-        if aborted := (self._root or self).root_abort:
-            return aborted
-        if self.cancelled:
-            return NOT_AWAITED
-        if self.depth > self.max_depth:
-            return self._limit_error("max_depth", self.max_depth)
-        if self.expires is not inf and (now := perf_counter()) >= self.expires:
-            return DEADLINE_PASSED if now >= self.deadline else NOT_AWAITED
-        return None
-
-    def spend_hop(self) -> ErrorInfo | None:
-        """Pay for one attempt, or say why it may not start."""
-        if obstacle := self.obstacle():
-            return obstacle
-        spent = self.budget.spend()
-        if spent is None:
-            return None
-        # The first to run out has the chain that spent the hops. Those above it would not.
-        spent.error = spent.error or self._limit_error("max_hops", spent.limit)
-        return spent.error
-
-    def _limit_error(self, setting: str, limit: int) -> ErrorInfo:
-        return limit_error(setting, limit, self.envelope.routing_metadata.call_chain)
+    def enter(self, agent: str, entry: "Attempt | AgentResponse") -> None:
+        self.entries[agent] = entry
 
     def stamp(
         self,
         agent: str | None,
         path: tuple[str, ...],
-        extra: Mapping[str, Any],
-        work: "Request | Attempt | None",
+        extra: Mapping[str, Any] = EMPTY,
+        attempt: "Attempt | None" = None,
         output: OutputType | None = None,
     ) -> ResponseMetadata:
-        """This request's ids, with the times of `work` if there was any."""
-        ids = self.envelope.metadata
+        """This request's ids, with the times of the attempt or else its own."""
+        ids, duration = self.envelope.metadata, perf_counter() - (attempt or self).started
         return evolve_stamp(
             UNSTAMPED,
             agent,
@@ -251,8 +214,8 @@ class Request:
             ids.correlation_id,
             ids.causation_id,
             path,
-            work.started_at if work else datetime.now(UTC),
-            perf_counter() - work.started if work else 0.0,
+            attempt.started_at if attempt else datetime.now(UTC) - timedelta(seconds=duration),
+            duration,
             extra,
             output,
         )
@@ -264,37 +227,140 @@ class Request:
         entries = self.entries if entries is None else entries
         attempts, stamp = tuple(entries.values()), chosen.metadata
         if len(attempts) != 1 or attempts[0] is not chosen:
-            stamp = self.stamp(stamp.agent, tuple(entries), stamp.extra, self, stamp._output)
+            stamp = self.stamp(stamp.agent, tuple(entries), stamp.extra, None, stamp._output)
         return evolve_response(chosen, metadata=stamp, attempts=attempts)
 
     def refuse(self, error: ErrorInfo) -> AgentResponse:
         """A failure that no agent gave. The work done so far stays in it."""
+        self._recorded = None
         return self.answer(AgentResponse.failure(error))
 
     def with_abort(self, response: AgentResponse) -> AgentResponse:
         """An aborted root answers with the abort's error, whatever its agents returned."""
-        if (
-            self._root is None
-            and self.root_abort is not None
-            and response.error is not self.root_abort
-        ):
-            by_hooks = response.usage if response.metadata.agent is None else None  # in no attempt
-            return self.answer(AgentResponse.failure(self.root_abort, usage=by_hooks))
+        aborted = self.cancellation.aborted
+        if aborted is None or self._root is not None or response.error is aborted:
+            return response
+        by_hooks = response.usage if response.metadata.agent is None else None  # in no attempt
+        return self.answer(AgentResponse.failure(aborted, usage=by_hooks))
+
+    def take_recorded(self) -> AgentResponse:
+        """Answer with what a hook has restored, and count its attempts as this request's."""
+        assert self._recorded is not None
+        table, intent = self.runtime.table, self.envelope.intent
+        fitting = table.candidates(intent, self.envelope.payload).by_name
+        bindings = table.candidates(intent).by_name | fitting  # conditions may have changed since
+        response = restamped(self._recorded, self.envelope, bindings)
+        self.limits.charge(response)
+        self.entries = {each.metadata.agent or "": each for each in response.attempts}
         return response
 
-    def take_over(self, response: AgentResponse) -> None:
-        """Count attempts that were made elsewhere or earlier as this request's."""
-        self.budget.charge(response)
-        self.entries = {each.metadata.agent or "": each for each in response.attempts}
+    def take_answer(self, answer: AgentResponse) -> AgentResponse:
+        """Answer with what a hook gave in the agents' place."""
+        self._recorded = None
+        return self._from_hook(answer, own_usage(answer))
+
+    def take_edit(self, answer: AgentResponse, inner: AgentResponse) -> AgentResponse:
+        """Answer with what a wrapper has made of `inner`."""
+        usage = own_usage(answer, inner)
+        if usage is None and is_same_outcome(answer, inner):
+            extra = read_only({**inner.metadata.extra, **answer.metadata.extra})
+            stamp = evolve_stamp(inner.metadata, extra=extra)
+            return evolve_response(inner, answer.payload, answer.error, metadata=stamp)
+        if inner.metadata.agent is None:  # no attempt holds another hook's tokens
+            usage = sum_of(inner.usage, usage)
+        return self._from_hook(answer, usage)
+
+    def _from_hook(self, answer: AgentResponse, usage: TokenUsage | None) -> AgentResponse:
+        stamp = evolve_stamp(UNSTAMPED, extra=answer.metadata.extra)
+        return self.answer(
+            AgentResponse(payload=answer.payload, error=answer.error, usage=usage, metadata=stamp)
+        )
 
     def cut_off(self) -> AgentResponse:
-        """Cancel the request, and return what there is of it so far."""
-        self.cancelled = True
+        """Give the request up, and return what there is of it so far."""
+        self.cancellation.give_up()
         error = self.aborted or NOT_AWAITED
         entries = {
-            name: each if isinstance(each, AgentResponse) else each.response or each.abandon(error)
+            name: each if isinstance(each, AgentResponse) else each.cut_off(error)
             for name, each in self.entries.copy().items()
         }
-        self.wake()
         cancelled = (each for each in entries.values() if each.error is error)
         return self.answer(next(cancelled, AgentResponse.failure(error)), entries)
+
+    def end(self, response: AgentResponse) -> None:
+        self.response = response
+        if self.caller is not None:
+            self.caller.follow_ups.settle(self, response)
+
+    def running(self) -> list["Attempt"]:
+        entries = self.entries.copy().values()
+        return [each for each in entries if not isinstance(each, AgentResponse)]
+
+    def unfinished(self) -> Iterator["Request"]:
+        """This request and all that it waits for, parents first."""
+        pending = [self]
+        while pending:
+            request = pending.pop()
+            yield request
+            for attempt in request.running():
+                pending += attempt.waits_for()
+
+    def wake_all(self) -> None:
+        for request in self.unfinished():
+            request.cancellation.wake()
+
+    # As the place of the running code. See `_current`.
+
+    def outside(self) -> "Request":
+        return self
+
+    def held_up(self) -> Iterator[object]:
+        return iter(())
+
+    def waiting_threads(self) -> Iterator[int | None]:
+        if self.response is None:
+            yield self.thread
+            yield self.reader._blocked_thread if self.reader else None
+            yield from self.caller.waiting_threads() if self.caller else ()
+
+    # For plugins. See `_hooks/views`.
+
+    @property
+    def root(self) -> "Request":
+        return self._root or self
+
+    @property
+    def aborted(self) -> ErrorInfo | None:
+        return self.cancellation.aborted
+
+    @property
+    def abandoned(self) -> bool:
+        # An attempt above is out of time a moment before its caller wakes up to say so.
+        return self.cancellation.given_up or (
+            self.limits.expires < self.limits.deadline and self.time_left() == 0
+        )
+
+    @property
+    def restored(self) -> bool:
+        return self._recorded is not None
+
+    def time_left(self) -> float | None:
+        return seconds_until(self.limits.expires)
+
+    def abort(self, error: ErrorInfo) -> None:
+        checks.instance("error", error, ErrorInfo)
+        if self.root.response is None:
+            for request in self.root.unfinished():
+                request.cancellation.abort(error)  # it counts on each router's root
+                for attempt in request.running():
+                    attempt.tell_cancelled()
+
+    def restore(self, response: AgentResponse) -> AgentResponse:
+        self._recorded = checks.instance("response", response, AgentResponse)
+        return response
+
+    def pin(self, agent: str) -> None:
+        self.pinned += (checks.name("agent", agent),)
+
+    def skip_admit(self) -> None:
+        self._skips_admit = True

@@ -7,18 +7,19 @@ does the same for an error that no agent gave.
 """
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from heapq import heappop, heappush
 from math import inf
 from time import perf_counter
 
+from .._hooks.calling import HOOK_FAULTS
 from .._matching.bindings import Binding
 from .._matching.plans import Plan
+from .._values import checks
 from .._values.enums import RoutingStrategy
-from .._values.mappings import EMPTY
-from .._values.response import AgentResponse
+from .._values.response import AgentResponse, evolve_stamp
 from .attempt import Attempt
-from .attempt_hooks import retry_delay
-from .handler import begin_attempt, end_attempt, run_attempt
+from .handler import begin_attempt, run_attempt
 from .request import Request
 from .waiting import Waiter
 
@@ -51,11 +52,11 @@ def _try(attempt: Attempt, plan: Plan) -> AgentResponse:
     request = attempt.request
     while True:
         if attempt.timeout is None or attempt.registration.is_async:
-            response = run_attempt(attempt)
+            run_attempt(attempt)
         else:  # plain code can be left behind only on another thread
-            response = Waiter(request).run(attempt)
-        end_attempt(attempt, response)
-        if response.error is None or (delay := retry_delay(attempt, response)) is None:
+            Waiter(request).run(attempt)
+        response = attempt.end()
+        if response.error is None or (delay := _retry_delay(attempt, response)) is None:
             return response
         Waiter(request).pause(delay)
         if not _may_retry(attempt):
@@ -77,13 +78,12 @@ def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
     retries: list[tuple[float, str, Attempt, AgentResponse]] = []  # a heap, the next one first
     while waiter.running or retries:
         if ended := waiter.next_ended(until=retries[0][0] if retries else inf):
-            attempt, response = ended
-            end_attempt(attempt, response)
+            attempt, response = ended, ended.end()
             if winner is None and response.ok and plan.strategy is PARALLEL:
                 winner = response
                 waiter.give_up()
-            elif winner is None and (delay := retry_delay(attempt, response)) is not None:
-                due = min(perf_counter() + delay, request.expires)
+            elif winner is None and (delay := _retry_delay(attempt, response)) is not None:
+                due = min(perf_counter() + delay, request.limits.expires)
                 heappush(retries, (due, attempt.binding.agent, attempt, response))
         if retries and (winner is not None or not request.may_wait()):
             retries.clear()
@@ -111,6 +111,19 @@ def _next_step(request: Request, steps: Iterator[Binding | str]) -> Binding | st
     return None
 
 
+def _retry_delay(attempt: Attempt, response: AgentResponse) -> float | None:
+    """The seconds that a plugin wants to wait before the agent is tried again, if one does."""
+    request = attempt.request
+    for hook in request.hooks.retry if not response.ok and request.may_wait() else ():
+        try:
+            delay = hook.call(arguments := attempt.hook_arguments(response))
+            if delay is not None:
+                return checks.seconds("The delay that it returned", delay, zero=True)
+        except HOOK_FAULTS as error:
+            hook.raised(error, arguments)
+    return None
+
+
 def _may_retry(attempt: Attempt) -> bool:
     """Each try costs a hop. If none may start, the last failure stands."""
     request = attempt.request
@@ -124,8 +137,9 @@ def _is_final(response: AgentResponse) -> bool:
 def _not_served(request: Request, name: str) -> AgentResponse:
     """The failed attempt of an agent that was asked for by name, and does not serve the intent."""
     error = request.runtime.table.not_served(request.envelope, name)
-    stamp = request.stamp(name, (name,), EMPTY, None)
-    request.entries[name] = response = AgentResponse(error=error, metadata=stamp)
+    stamp = evolve_stamp(request.stamp(name, (name,)), started_at=datetime.now(UTC), duration=0.0)
+    response = AgentResponse(error=error, metadata=stamp)
+    request.enter(name, response)
     return response
 
 

@@ -7,14 +7,16 @@ plugin, and must not keep the other plugins from their turn.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import pluggy
+
 from .._current import outside_any_attempt
-from .._dispatch.attempt import Attempt
-from .._dispatch.request import Request
 from .._logs import describe, log_exception, request_fields, router_log
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo, RequestAborted
 from .._values.exception_groups import raise_if_propagated
+from .._values.settings import Settings
 from .._values.text import type_name
+from . import views
 
 Arguments = Mapping[str, Any]
 
@@ -25,19 +27,14 @@ class Hook:
     """One plugin's implementation of one hook."""
 
     def __init__(
-        self,
-        plugin: str,
-        name: str,
-        function: Callable[..., Any],
-        parameters: tuple[str, ...],
-        keywords: tuple[str, ...],
-        wrapper: bool,
+        self, name: str, given: pluggy.HookImpl, keywords: tuple[str, ...], settings: Settings
     ) -> None:
-        self.plugin = plugin
         self.name = name
-        self.wrapper = wrapper
-        self._function = function
-        self._parameters = parameters
+        self.plugin = given.plugin_name
+        self.wrapper = given.wrapper
+        self.settings = settings
+        self._function: Callable[..., Any] = given.function
+        self._parameters = given.argnames
         self._keywords = keywords  # pluggy would leave these at their defaults
 
     def call(self, arguments: Arguments) -> Any:
@@ -47,13 +44,12 @@ class Hook:
         return self._function(*given)
 
     def raised(
-        self, error: BaseException, request: Request, cause: ErrorInfo | None = None
+        self, error: BaseException, arguments: Arguments, cause: ErrorInfo | None = None
     ) -> ErrorInfo:
-        """Log what the hook raised and describe it, unless the host wants that type to pass."""
-        settings = request.runtime.settings
-        raise_if_propagated(error, settings.propagate)
-        log_exception(router_log, f"{self} raised", error, request_fields(request.envelope))
-        message = f"{self} raised {describe(error, settings.debug)}"
+        """Log what a routing hook raised and describe it, unless the host wants it to pass."""
+        raise_if_propagated(error, self.settings.propagate)
+        log_exception(router_log, f"{self} raised", error, request_fields(arguments["envelope"]))
+        message = f"{self} raised {describe(error, self.settings.debug)}"
         return ErrorInfo(ErrorCode.PLUGIN_ERROR, message, cause=cause, exception=error)
 
     def returned(self, answer: object, wanted: str) -> ErrorInfo:
@@ -90,37 +86,18 @@ class Hooks:
 NO_HOOKS = Hooks()
 
 
-def request_arguments(request: Request, response: object = None) -> Arguments:
-    return {
-        "request": request,
-        "envelope": request.envelope,
-        "is_root": request.emitter is None,
-        "response": response,
-    }
-
-
-def attempt_arguments(attempt: Attempt, response: object = None) -> Arguments:
-    return {
-        "attempt": attempt,
-        "request": attempt.request,
-        "definition": attempt.binding.definition,
-        "envelope": attempt.envelope,
-        "response": response,
-    }
-
-
 def first_refusal(
-    hooks: Sequence[Hook], arguments: Arguments, work: Request | Attempt
+    hooks: Sequence[Hook], arguments: Arguments, work: views.Request | views.Attempt
 ) -> ErrorInfo | None:
     """Ask each hook in turn, until one refuses the work or restores it."""
     for hook in hooks:
         try:
             verdict = hook.call(arguments)
         except HOOK_FAULTS as error:
-            return hook.raised(error, arguments["request"])
+            return hook.raised(error, arguments)
         if isinstance(verdict, ErrorInfo):
             return verdict
-        if work.recorded is not None:
+        if work.restored:
             break
         if verdict is not None:
             return hook.returned(verdict, "None or an ErrorInfo")
@@ -133,18 +110,15 @@ def observe(hooks: Sequence[Hook], arguments: Arguments) -> None:
         try:
             hook.call(arguments)
         except HOOK_FAULTS as error:
-            hook.raised(error, arguments["request"])
+            hook.raised(error, arguments)
 
 
 def notify(
-    hooks: Sequence[Hook],
-    arguments: Arguments,
-    take: Callable[[Any], None] | None = None,
-    passing: tuple[type[BaseException], ...] = (),
+    hooks: Sequence[Hook], arguments: Arguments, take: Callable[[Any], None] | None = None
 ) -> None:
     """As `observe`, but for any moment. `take` gets each answer.
 
-    An exception of a `passing` type is raised once every hook has had its turn.
+    An exception of a `propagate` type is raised once every hook has had its turn.
     """
     passed = []
     for hook in hooks:
@@ -152,7 +126,7 @@ def notify(
             answer = outside_any_attempt(hook.call, arguments)
             if take is not None:
                 take(answer)
-        except passing as error:
+        except hook.settings.propagate as error:
             passed.append(error)
         except HOOK_FAULTS as error:
             log_exception(router_log, f"{hook} raised", error, {})

@@ -1,27 +1,22 @@
 """Finding plugins, and loading each whole or not at all."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, TypeVar
+from importlib.metadata import EntryPoint, entry_points
+from types import ModuleType
+from typing import Any, TypeVar
 
 import attrs
 import pluggy
 
-from .. import hookspecs
-from .._hosting.registration import Registration
-from .._hosting.registry import Registry
-from .._hosting.runtime import Runtime
 from .._logs import describe, log_exception, router_log
-from .._router.config import Tables
 from .._values.errors import IntentRouterError, PluginError
 from .._values.mappings import EMPTY
+from .._values.settings import Settings
 from .._values.text import did_you_mean, printable, quoted, type_name
 from .calling import Hook, Hooks, notify
-from .rules import PROJECT, Manager, check_hooks, keywords
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
+from .rules import PROJECT, check_hooks, keywords
 
 T = TypeVar("T")
 
@@ -47,15 +42,23 @@ class _Loading:
 
 
 class Plugins:
+    """`specs` declares the hooks, and `publish` is given them all whenever they change."""
+
     def __init__(
-        self, router: object, runtime: Runtime, registry: Registry, tables: Tables
+        self,
+        router: Any,
+        specs: ModuleType,
+        settings: Settings,
+        tables: Mapping[str, Mapping[str, Any]],
+        publish: Callable[[Hooks], None],
     ) -> None:
         self._router = router
-        self._runtime = runtime
-        self._registry = registry
+        self._specs = specs
+        self._settings = settings
         self._tables = tables
-        self._manager = Manager(PROJECT)
-        self._manager.add_hookspecs(hookspecs)
+        self._publish = publish
+        self._manager = pluggy.PluginManager(PROJECT)
+        self._manager.add_hookspecs(specs)
         self._hooks: dict[pluggy.HookImpl, Hook] = {}  # in calling order
         self._loading: list[_Loading] = []  # a plugin's set-up may add another
         self._installed: dict[tuple[str, str | None], PluginReport] = {}
@@ -65,17 +68,25 @@ class Plugins:
     def loading(self) -> str | None:
         return self._loading[0].name if self._loading else None
 
-    def note_registered(self, registration: Registration) -> None:
+    def note_agent(self, name: str) -> None:
         if self._loading:
-            self._loading[0].agents.append(registration.name)
-            self._loading[-1].undo.callback(self._registry.undo, registration)
+            self._loading[0].agents.append(name)
+
+    def on_failure(self, undo: Callable[..., object], *args: object) -> None:
+        """Have a change taken back if a plugin is making it, and then fails to load."""
+        if self._loading:
+            self._loading[-1].undo.callback(undo, *args)
 
     def add(self, plugin: object, name: str | None) -> PluginReport:
         if inspect.isclass(plugin):
             raise TypeError(f"{plugin.__name__} is a class. Add an instance: {plugin.__name__}().")
-        with self._registry.lock:
-            self._registry.expect_open("add a plugin")
-            return self._load(PluginReport(name=name or self._free_name(plugin)), lambda: plugin)
+        return self._load(PluginReport(name=name or self._free_name(plugin)), lambda: plugin)
+
+    def shut_down(self) -> None:
+        """Tell the plugins, once. No hook is called after that."""
+        hooks, self._hooks = Hooks(list(self._hooks.values())), {}
+        self._publish(Hooks())
+        notify(hooks.shutdown, {"router": self._router})
 
     def find(self, type_: type[T]) -> T:
         for _, plugin in self._manager.list_name_plugin():
@@ -94,15 +105,13 @@ class Plugins:
             if name not in (names := {point.name for point in points}):
                 hint = did_you_mean(name, names) or " Install the package that provides it."
                 raise PluginError(f"No plugin named {quoted(name)} is installed.{hint}")
-        with self._registry.lock:
-            self._registry.expect_open("load plugins")
-            return [
-                self._load_entry_point(point)
-                for point in points
-                if (only is None or point.name in only) and point.name not in exclude
-            ]
+        return [
+            self._load_entry_point(point)
+            for point in points
+            if (only is None or point.name in only) and point.name not in exclude
+        ]
 
-    def _load_entry_point(self, point: "EntryPoint") -> PluginReport:
+    def _load_entry_point(self, point: EntryPoint) -> PluginReport:
         key = (point.name, point.dist.name if point.dist else None)
         if key not in self._installed:
             version = point.dist.version if point.dist else None
@@ -140,15 +149,14 @@ class Plugins:
         if self._manager.has_plugin(name):
             owner = next((each.distribution for each in self.reports if each.name == name), None)
             raise PluginError(f"Its name is taken by {owner or 'another plugin'}. Keep only one.")
-        check_hooks(self._manager, plugin)
-        undo.callback(setattr, self._runtime, "checkpoints", self._runtime.checkpoints)
+        check_hooks(self._manager, plugin, self._specs.__all__)
         undo.callback(self._remove, name)
         self._manager.register(plugin, name)
-        self._publish()
+        self._refresh()
         arguments = {"router": router, "config": self._tables.get(name, EMPTY)}
         for hook in self._own_hooks(name, "intentrouter_agents"):
             for agent in _agents_from(hook.call(arguments)):
-                self._runtime.register(agent)
+                router.register(agent)
         for hook in self._own_hooks(name, "intentrouter_setup"):
             hook.call(arguments)
 
@@ -156,7 +164,7 @@ class Plugins:
         ours = isinstance(error, IntentRouterError | pluggy.PluginValidationError)
         reason = printable(" ".join(str(error).split())) if ours else describe(error, True)
         message = f"Plugin {quoted(report.name)} failed to load: {reason}"
-        if self._runtime.settings.strict:
+        if self._settings.strict:
             raise PluginError(message) from error
         log_exception(router_log, message, error, {})
         report = attrs.evolve(report, error=reason)
@@ -166,20 +174,23 @@ class Plugins:
     def _remove(self, name: str) -> None:
         if self._manager.has_plugin(name):
             self._manager.unregister(name=name)
-        self._publish()
+        self._refresh()
 
     def _shut_down(self, name: str) -> None:
         hooks = self._own_hooks(name, "intentrouter_shutdown")
         notify(hooks, {"router": self._router})
 
-    def _publish(self) -> None:
+    def _refresh(self) -> None:
         # Those already built are kept, since a signature is slow to work out.
         self._hooks = {
-            each: self._hooks.get(each) or _as_hook(name, each)
-            for name in hookspecs.__all__
+            each: self._hooks.get(each) or self._as_hook(name, each)
+            for name in self._specs.__all__
             for each in reversed(getattr(self._manager.hook, name).get_hookimpls())
         }
-        self._runtime.hooks = Hooks(list(self._hooks.values()))
+        self._publish(Hooks(list(self._hooks.values())))
+
+    def _as_hook(self, name: str, given: pluggy.HookImpl) -> Hook:
+        return Hook(name, given, keywords(getattr(self._specs, name), given), self._settings)
 
     def _own_hooks(self, plugin: str, name: str) -> list[Hook]:
         return [hook for hook in self._hooks.values() if (hook.plugin, hook.name) == (plugin, name)]
@@ -193,17 +204,10 @@ class Plugins:
         return name
 
 
-def installed() -> list["EntryPoint"]:
+def installed() -> list[EntryPoint]:
     """Every entry point, in an order that does not depend on how they were installed."""
-    from importlib.metadata import entry_points  # slow to import, and many hosts never need it
-
     points = entry_points(group=PROJECT)
     return sorted(points, key=lambda point: (point.name, point.dist.name if point.dist else ""))
-
-
-def _as_hook(name: str, given: pluggy.HookImpl) -> Hook:
-    by_keyword = keywords(name, given)
-    return Hook(given.plugin_name, name, given.function, given.argnames, by_keyword, given.wrapper)
 
 
 def _agents_from(answer: Any) -> list[Any]:

@@ -1,12 +1,11 @@
 """What makes an object a sound plugin, beyond the signatures that pluggy checks."""
 
 import inspect
-from functools import cached_property
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pluggy
 
-from .. import hookspecs
 from .._values import checks
 from .._values.errors import PluginError
 from .._values.text import did_you_mean
@@ -18,15 +17,7 @@ _LISTING = ("intentrouter_agents", "intentrouter_check")
 hookimpl = pluggy.HookimplMarker(PROJECT)
 
 
-class Manager(pluggy.PluginManager):
-    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        # Before 1.7, pluggy runs a plugin's properties while it looks for hooks.
-        if isinstance(inspect.getattr_static(plugin, name, None), property | cached_property):
-            return None
-        return super().parse_hookimpl_opts(plugin, name)
-
-
-def check_hooks(manager: pluggy.PluginManager, plugin: object) -> None:
+def check_hooks(manager: pluggy.PluginManager, plugin: object, names: Collection[str]) -> None:
     """Refuse a plugin with a hook that would silently never run."""
     if inspect.isclass(plugin):
         raise PluginError(f"{plugin.__name__} is a class. Give an instance of it, or a module.")
@@ -39,8 +30,8 @@ def check_hooks(manager: pluggy.PluginManager, plugin: object) -> None:
             continue
         found = True
         name = options.get("specname") or attribute
-        if name not in hookspecs.__all__ and not options.get("optionalhook"):
-            raise PluginError(f"There is no hook {name}.{did_you_mean(name, hookspecs.__all__)}")
+        if name not in names and not options.get("optionalhook"):
+            raise PluginError(f"There is no hook {name}.{did_you_mean(name, names)}")
         function = checks.synchronous(attribute, getattr(plugin, attribute))
         if options.get("hookwrapper"):
             raise PluginError(f"{name} uses hookwrapper=True. Use wrapper=True.")
@@ -53,9 +44,9 @@ def check_hooks(manager: pluggy.PluginManager, plugin: object) -> None:
         raise PluginError("It implements no hook. Mark one with @hookimpl.")
 
 
-def keywords(hook: str, implementation: pluggy.HookImpl) -> tuple[str, ...]:
+def keywords(spec: Callable[..., Any], implementation: pluggy.HookImpl) -> tuple[str, ...]:
     """The hook's arguments that the function takes with a default, or by keyword only."""
-    offered = inspect.signature(getattr(hookspecs, hook)).parameters
+    hook, offered = spec.__name__, inspect.signature(spec).parameters
     wanted = []
     for name, parameter in inspect.signature(implementation.function).parameters.items():
         if name in offered and name not in implementation.argnames:

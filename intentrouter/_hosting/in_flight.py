@@ -1,11 +1,18 @@
 """Counting the work in flight, and waiting for it to end."""
 
+import queue
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 from typing import Generic, TypeVar
 
+from .._current import held_up_here
+
 T = TypeVar("T")
+
+# Seconds at a stretch. A Ctrl-C that lands on another thread is raised only when this one wakes.
+LONGEST_WAIT = 0.5
 
 
 class InFlight(Generic[T]):
@@ -21,7 +28,10 @@ class InFlight(Generic[T]):
 
     def forget_threads(self) -> None:
         self.inside: dict[T, int] = {}  # with the thread that does it
-        self._changed = threading.Condition()
+        self._counting: set[queue.SimpleQueue[None]] = set()
+
+    def set_open(self, open: bool) -> None:
+        self.open = open
 
     def enter(self, work: T) -> bool:
         self.inside[work] = threading.get_ident()
@@ -36,14 +46,14 @@ class InFlight(Generic[T]):
             self.recount()
 
     def recount(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+        for inbox in self._counting.copy():
+            inbox.put(None)
 
-    def on_this_thread(self) -> list[T]:
+    def held_up(self) -> set[T]:
         """The work that cannot go on while this thread waits, be it in a hook or a signal."""
-        return [
-            work for work, thread in self.inside.copy().items() if thread == threading.get_ident()
-        ]
+        own, above = threading.get_ident(), held_up_here()
+        inside = self.inside.copy()
+        return {work for work, thread in inside.items() if thread == own or work in above}
 
     def drain(self, timeout: float, counts: Callable[[T], bool]) -> set[T]:
         """Shut, and wait for the work that `counts`. Returns all that was inside at the end.
@@ -51,16 +61,15 @@ class InFlight(Generic[T]):
         A later look at `inside` could catch work that is only being turned away.
         """
         self.open = False
-        inside: set[T] = set()
-
-        def drained() -> bool:
-            nonlocal inside
-            inside = set(self.inside.copy())
-            return not any(map(counts, inside))
-
         cutoff = perf_counter() + timeout
-        with self._changed:
-            # In stretches: a signal that comes just as a wait begins is raised only when it ends.
-            while not drained() and (left := cutoff - perf_counter()) > 0:
-                self._changed.wait(min(left, 0.5))
-        return inside
+        inbox: queue.SimpleQueue[None] = queue.SimpleQueue()
+        try:
+            self._counting.add(inbox)
+            while True:
+                inside, left = set(self.inside.copy()), cutoff - perf_counter()
+                if left <= 0 or not any(map(counts, inside)):
+                    return inside
+                with suppress(queue.Empty):
+                    inbox.get(timeout=min(left, LONGEST_WAIT))
+        finally:
+            self._counting.discard(inbox)

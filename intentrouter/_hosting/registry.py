@@ -1,24 +1,22 @@
 """Which agents a router has, and starting and stopping them in order."""
 
 import os
-import threading
 import weakref
 from collections.abc import Callable, Mapping
+from functools import partial
 from time import perf_counter
 from typing import Any
 
-from .._agents.base import BaseAgent
-from .._current import attempts_on_this_stack
-from .._dispatch.request import Request
-from .._hooks.calling import Hooks
+from .._current import held_up_here
+from .._locks import Lock
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ShutdownReason
 from .._values.errors import AgentInitializationError, LifecycleError, RegistrationError
 from .._values.mappings import read_only
 from .._values.text import did_you_mean, quoted
-from .lifecycle import in_lifecycle_hook
+from .hosted import Agent
 from .registration import Registration
-from .runtime import Runtime
+from .runtime import Root, Runtime
 
 _UNREGISTER_TIMEOUT = 30
 _GRACE = 1  # seconds at close for the calls that no request waits for
@@ -28,11 +26,10 @@ class Registry:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self.registrations: dict[str, Registration] = {}
-        self._agents: dict[str, BaseAgent] = {}
-        self._unstopped: dict[
-            Registration, None
-        ] = {}  # in starting order; unregistered ones linger
-        self._snapshot: list[Mapping[str, BaseAgent]] = []
+        # The dicts with no values are ordered sets.
+        self._children: dict[Registration, dict[Registration, None]] = {}
+        self._unstopped: dict[Registration, None] = {}  # in starting order, unregistered ones too
+        self._snapshot: list[Mapping[str, Any]] = []
         self.begun = False
         self.started = False
         self.closed = False
@@ -41,28 +38,25 @@ class Registry:
         _registries.add(self)
 
     def _make_locks(self) -> None:
-        self.lock = threading.RLock()  # held while agents are added, removed or started
-        self._closing = threading.RLock()
+        self.lock = Lock()  # held while agents are added, removed or started
+        self._closing = Lock()
         self._mid_close = False
 
     def forget_threads(self) -> None:
         """In a forked child: the other threads are gone, with their work and their locks."""
-        if not self.lock.acquire(blocking=False):
+        if not self.lock.is_free():
             self.begun = self.started  # a start that another thread had under way is taken up anew
         self._make_locks()
-        runtime = self._runtime
-        runtime.in_flight.forget_threads()
-        runtime.table.forget_threads()
-        runtime.workers.forget_threads()
-        runtime.waiting_threads.forget_threads()
+        self._runtime.forget_threads()
         for registration in self._unstopped:
             registration.forget_threads()
 
-    def agents(self) -> Mapping[str, BaseAgent]:
+    def agents(self) -> Mapping[str, Any]:
         """A snapshot, so that it can be read while other threads register."""
         cache = self._snapshot  # taken first: after a change meanwhile, this one is thrown away
         if not cache:
-            cache.append(read_only(self._agents.copy()))
+            registrations = self.registrations.copy()
+            cache.append(read_only({name: each.agent for name, each in registrations.items()}))
         return cache[0]
 
     def find(self, name: str) -> Registration:
@@ -78,7 +72,7 @@ class Registry:
 
     def register(
         self,
-        agent: BaseAgent,
+        agent: Agent,
         definition: AgentDefinition,
         *,
         origin: str,
@@ -93,23 +87,16 @@ class Registry:
                     f"Two agents are named {name!r}: {self.registrations[name].origin} and "
                     f"{origin}. Rename one of them."
                 )
-            if agent._registered_as is not None:
-                raise RegistrationError(
-                    f"This instance of agent {name!r} has been given to a router before. "
-                    "An instance serves one router, once: make a new one."
-                )
             above = None if parent is None else self.find(parent)
             registration = Registration(
                 agent, definition, self._runtime, origin=origin, parent=above, config=config
             )
-            agent._registered_as = self.registrations[name] = registration
-            self._agents[name] = agent
-            if above is not None:
-                above.children[registration] = None
+            agent._belong_to(registration)
+            self.registrations[name] = registration
             self._snapshot = []
-            if definition is not agent.definition:
-                vars(agent)["definition"] = definition
             self._unstopped[registration] = None
+            if above is not None:
+                self._children.setdefault(above, {})[registration] = None
             try:
                 if self.begun:
                     self._start(registration)
@@ -124,14 +111,13 @@ class Registry:
         with self.lock:
             family = [self.find(name)]
             for parent in family:  # it grows as it is read, so parents come before their children
-                family.extend(parent.children)
+                family.extend(self._children.get(parent, ()))
             for registration in family:
                 self._withdraw(registration)
-                registration.lifecycle.stopping = True
         cutoff = perf_counter() + _UNREGISTER_TIMEOUT
         for registration in reversed(family):
             why = reason if registration is family[0] else ShutdownReason.PARENT_TERMINATED
-            registration.lifecycle.stop(why, max(0.0, cutoff - perf_counter()), checkpoint=False)
+            registration.stop(why, max(0.0, cutoff - perf_counter()), checkpoint=False)
             self._unstopped.pop(registration, None)
 
     def undo(self, registration: Registration) -> None:
@@ -140,22 +126,21 @@ class Registry:
             if registration.registered and self.begun:
                 self.unregister(registration.name, ShutdownReason.ERROR)
             elif registration.registered:
-                self._agents[registration.name]._registered_as = None
+                registration.agent._belong_to(None)
                 self._withdraw(registration)
                 del self._unstopped[registration]
 
     def _withdraw(self, registration: Registration) -> None:
-        registration.registered = False
-        del self.registrations[registration.name], self._agents[registration.name]
-        if registration.parent is not None:
-            del registration.parent.children[registration]
+        registration.withdraw()
+        del self.registrations[registration.name]
+        self._children.pop(registration, None)
+        if registration.parent in self._children:
+            del self._children[registration.parent][registration]
         self._snapshot = []
         self._runtime.table.remove(registration.bindings)
 
     def start(self) -> None:
-        if any(
-            attempt.registration.runtime is self._runtime for attempt in attempts_on_this_stack()
-        ):
+        if self._runtime in held_up_here():
             return  # an `on_start` sent this request, and holds the lock while it waits for it
         with self.lock:
             self.expect_open("start")
@@ -174,74 +159,57 @@ class Registry:
             self.started = True
 
     def _start(self, registration: Registration) -> None:
-        if registration.status.state is not AgentState.INITIALIZING:
+        if registration.state is not AgentState.INITIALIZING:
             return
         # An agent that an `on_start` registers starts before others that were registered earlier.
         self._unstopped[registration] = self._unstopped.pop(registration, None)
         try:
-            registration.lifecycle.start()
+            registration.start()
         except AgentInitializationError:
             if self._runtime.settings.strict:
                 raise
 
-    def close(self, timeout: float, shutdown: Callable[[Hooks], object]) -> None:
+    def close(self, timeout: float, shut_down_plugins: Callable[[], object]) -> None:
         """Each step can be taken twice, so a close that was interrupted can be called again."""
-        runtime, hook_of = self._runtime, in_lifecycle_hook.get()
-        attempts = [
-            attempt
-            for attempt in attempts_on_this_stack()
-            if attempt.registration.runtime is runtime
-        ]
-        own = {*(attempt.request for attempt in attempts), *runtime.in_flight.on_this_thread()}
-        awaited = own or (hook_of is not None and hook_of.runtime is runtime)
+        own = self._runtime.in_flight.held_up()
+        close = partial(self._close, timeout, own, shut_down_plugins)
         self._refuse_requests()  # before the lock, which a slow `on_start` may hold
-        if not self._closing.acquire(blocking=not awaited):
-            return  # the close under way is waiting for this very thread
-        try:
-            if not self._mid_close:
-                self._close(timeout, own, shutdown)
-        finally:
-            self._closing.release()
+        if own or self._runtime in held_up_here():
+            self._closing.run_if_free(close)  # a close under way is waiting for this very thread
+        else:
+            with self._closing:
+                close()
 
     def _close(
-        self, timeout: float, own: set[Request], shutdown: Callable[[Hooks], object]
+        self, timeout: float, own: set[Root], shut_down_plugins: Callable[[], object]
     ) -> None:
-        runtime = self._runtime
+        if self._mid_close:
+            return
         try:
             self._mid_close = True
             with self.lock:
                 registrations = self._refuse_requests()
             cutoff = perf_counter() + timeout
             if not self._shut_down:
-                runtime.in_flight.drain(
-                    timeout, lambda request: not (request.response or request in own)
-                )
+                roots = self._runtime.in_flight
+                roots.drain(timeout, lambda root: root.response is None and root not in own)
             cutoff = min(cutoff, perf_counter() + _GRACE)
             for registration in reversed(registrations):
                 patience = max(0.0, cutoff - perf_counter())
-                registration.lifecycle.stop(
-                    ShutdownReason.SYSTEM_SHUTDOWN, patience, checkpoint=True
-                )
-            if runtime.loop is not None:
-                runtime.loop.close()
-            runtime.workers.close()
-            runtime.waiting_threads.close()
-            hooks, runtime.hooks = runtime.hooks, Hooks()
+                registration.stop(ShutdownReason.SYSTEM_SHUTDOWN, patience, checkpoint=True)
+            self._runtime.end_threads()
             self._shut_down = True
-            shutdown(hooks)
+            shut_down_plugins()
         finally:
             self._mid_close = False
 
     def _refuse_requests(self) -> list[Registration]:
         """Shut the door and tell the agents, which are returned in starting order."""
-        self._runtime.in_flight.open = False
+        self._runtime.refuse_requests()
         self.closed = True
         registrations = list(self._unstopped)
         for registration in registrations:
-            registration.lifecycle.stopping = True
-        for root in self._runtime.in_flight.inside.copy():
-            for request in root.unfinished():
-                request.wake()  # one that waits to retry gives that up
+            registration.warn_of_stop()
         return registrations
 
 

@@ -2,38 +2,23 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from .._dispatch.request import Request
-from .._hooks.calling import Hooks
+from .._hooks.calling import NO_HOOKS, Hooks
 from .._matching.table import Table
-from .._values.enums import ContextScope
 from .._values.ids import new_id
-from .._values.request import IntentContext
+from .._values.settings import Settings
 from .checkpoints import CheckpointStore, MemoryCheckpoints
 from .in_flight import InFlight
 from .workers import Workers
 
-if TYPE_CHECKING:
-    from cattrs import Converter
 
+class Root(Protocol):
+    """A request in flight, as a closing router sees it."""
 
-class Settings(NamedTuple):
-    """A router's checked arguments, with their defaults."""
-
-    services: Mapping[Any, Any]
-    has_feature: Callable[[str, IntentContext], bool] | None
-    converter: "Converter | None"
-    propagate: tuple[type[BaseException], ...]
-    node_id: str | None = None
-    environment: str | None = None
-    studio_id: str | None = None
-    max_depth: int = 32
-    max_hops: int = 1000
-    max_workers: int = 256
-    max_scope: ContextScope = ContextScope.FULL
-    strict: bool = False
-    debug: bool = False
+    @property
+    def response(self) -> object: ...
+    def wake_all(self) -> None: ...
 
 
 class Loop(Protocol):
@@ -43,17 +28,48 @@ class Loop(Protocol):
 
 
 class Runtime:
-    def __init__(self, settings: Settings, table: Table, register: Callable[..., None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        table: Table,
+        services: Mapping[Any, Any],
+        register: Callable[..., None],
+    ) -> None:
         self.id = new_id()
         self.settings = settings
         self.table = table
+        self.services = services
         self.register = register  # `Router.register`, for agents that add children
         self.checkpoints: CheckpointStore = MemoryCheckpoints()
-        self.hooks = Hooks()
+        self.hooks = NO_HOOKS
         self.workers = Workers(settings.max_workers)
         # For the two sides of async code to wait on. The limits on requests and hops bound them.
         self.waiting_threads = Workers(sys.maxsize)
         self.loop: Loop | None = None
-        self.in_flight: InFlight[Request] = InFlight(open=True)  # requests, not their follow-ups
+        self.in_flight: InFlight[Root] = InFlight(open=True)
         own = {name: getattr(settings, name) for name in ("node_id", "environment", "studio_id")}
         self.own_context = [(name, value) for name, value in own.items() if value is not None]
+
+    def use_checkpoints(self, store: CheckpointStore) -> None:
+        self.checkpoints = store
+
+    def use_hooks(self, hooks: Hooks) -> None:
+        self.hooks = hooks
+
+    def use_loop(self, loop: Loop) -> None:
+        self.loop = loop
+
+    def refuse_requests(self) -> None:
+        self.in_flight.set_open(False)
+        for root in self.in_flight.inside.copy():
+            root.wake_all()  # one that waits to retry gives that up
+
+    def end_threads(self) -> None:
+        if self.loop is not None:
+            self.loop.close()
+        self.workers.close()
+        self.waiting_threads.close()
+
+    def forget_threads(self) -> None:
+        for each in (self.in_flight, self.table, self.workers, self.waiting_threads):
+            each.forget_threads()

@@ -7,7 +7,10 @@ its threads at exit, so a hung agent would keep the process alive.
 import queue
 import threading
 from collections.abc import Callable, Hashable
+from contextvars import Context
 from typing import Any, TypeAlias
+
+from .._locks import Lock
 
 _IDLE_SECONDS = 60
 
@@ -18,12 +21,13 @@ _Inbox: TypeAlias = "queue.SimpleQueue[_Job | None]"
 class Workers:
     def __init__(self, limit: int) -> None:
         self.limit = limit
+        self.half = (limit + 1) // 2
         self.threads: set[int] = set()
         self._closed = False
         self.forget_threads()
 
     def forget_threads(self) -> None:
-        self._lock = threading.RLock()  # re-entered if a signal handler closes the router
+        self._lock = Lock()  # re-entered if a signal handler closes the router
         self._idle: list[tuple[_Inbox, threading.Thread]] = []
         self._held: dict[Hashable, int] = {}
         self._free = self.limit
@@ -65,7 +69,7 @@ class Workers:
         inbox: _Inbox = queue.SimpleQueue()
         thread = threading.Thread(None, self._serve, "intentrouter-worker", (inbox,), daemon=True)
         try:
-            thread.start()
+            Context().run(thread.start)  # or it could inherit a request, and keep that alive
         except RuntimeError:  # the system has no thread to give
             return False
         self._idle.append((inbox, thread))

@@ -1,18 +1,16 @@
 """A capability, ready to be matched and called."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._payloads import default_converter
+from cattrs import Converter
+
 from .._payloads.building import payload_builder
 from .._values.conditions import conditions_of
 from .._values.definition import AgentDefinition, Capability
 from .._values.errors import RegistrationError
 from .._values.intents import Pattern
 from .._values.response import OutputType
-
-if TYPE_CHECKING:
-    from cattrs import Converter
 
 
 class Binding:
@@ -23,10 +21,11 @@ class Binding:
         owner: Any,
         definition: AgentDefinition,
         capability: Capability,
-        converter: "Converter | None",
+        converter: Converter,
     ) -> None:
         self.owner = owner  # the agent's registration, which matching only hands back
         self.agent = definition.name
+        self.path = (definition.name,)
         self.definition = definition
         self.capability = capability
         self.pattern = Pattern.parse(capability.intent)
@@ -35,15 +34,11 @@ class Binding:
         self.output = None if capability.output is None else OutputType(capability.output)
         self.build_output = self._builder("output", capability.output, converter)
 
-    def _builder(
-        self, role: str, type_: Any, converter: "Converter | None"
-    ) -> Callable[[Any], Any] | None:
+    def _builder(self, role: str, type_: Any, converter: Converter) -> Callable[[Any], Any] | None:
         if type_ is None:
             return None
         try:
-            return payload_builder(
-                converter or default_converter(), type_, forbid_extra=self.capability.forbid_extra
-            )
+            return payload_builder(converter, type_, forbid_extra=self.capability.forbid_extra)
         except RegistrationError as error:
             raise RegistrationError(
                 f"Agent {self.agent!r}, {role} of {self.capability.intent!r}: {error}"

@@ -1,13 +1,12 @@
 """Which conditions a payload meets, found in one walk however many there are."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._payloads import default_converter
+from cattrs import Converter
+
+from .._payloads.members import json_members
 from .._values.conditions import Condition, comparable
-
-if TYPE_CHECKING:
-    from cattrs import Converter
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
@@ -31,7 +30,7 @@ class _Place:
 class ConditionIndex:
     """The paths of many conditions as one tree, so that each part of a payload is read once."""
 
-    def __init__(self, conditions: Iterable[Condition], converter: "Converter | None") -> None:
+    def __init__(self, conditions: Iterable[Condition], converter: Converter) -> None:
         self._converter = converter
         self._top = _Place()
         for condition in set(conditions):
@@ -44,7 +43,7 @@ class ConditionIndex:
     def met_by(self, payload: Any) -> frozenset[Condition]:
         met: list[Condition] = []
         seen = {}  # a list may hold itself; keeping the values keeps their ids from reuse
-        pending = [(self._top, payload)] if self._top.below else []  # reading may import cattrs
+        pending = [(self._top, payload)] if self._top.below else []
         while pending:
             place, value = pending.pop()
             if type(value) in _SCALARS:
@@ -66,7 +65,7 @@ class ConditionIndex:
                 yield from value
             elif isinstance(value, Mapping):
                 yield {key: value[key] for key in place.below if key in value}
-            elif type(form := self._json_form(value, place)) is not type(value):
+            elif type(form := json_members(self._converter, value, place.below)) is not type(value):
                 yield form
             elif isinstance(value, str):
                 yield str.__str__(value)
@@ -74,8 +73,3 @@ class ConditionIndex:
                 yield int(value) if isinstance(value, int) else float(value)
         except Exception:  # as for a value that is missing: there is nothing to compare
             return
-
-    def _json_form(self, value: Any, place: _Place) -> Any:
-        from .._payloads.members import json_members  # plain data needs no converter
-
-        return json_members(self._converter or default_converter(), value, place.below)

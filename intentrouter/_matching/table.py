@@ -1,10 +1,12 @@
 """The index from intents to the agents that serve them."""
 
-import threading
 from bisect import bisect, bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from cattrs import Converter
+
+from .._locks import Lock
 from .._values.conditions import Condition
 from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
@@ -16,16 +18,11 @@ from .bindings import Binding
 from .conditions import NO_PAYLOAD, ConditionIndex
 from .plans import Candidates, Plan, Policies
 
-if TYPE_CHECKING:
-    from cattrs import Converter
-
 _SPARE_CACHE_ENTRIES = 1024
 
 
 class Table:
-    def __init__(
-        self, policies: Policies, node_id: str | None, converter: "Converter | None"
-    ) -> None:
+    def __init__(self, policies: Policies, node_id: str | None, converter: Converter) -> None:
         self.policies = policies
         self._node_id = node_id
         self._converter = converter
@@ -34,7 +31,7 @@ class Table:
         self.forget_threads()
 
     def forget_threads(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def _forget_answers(self) -> None:
         self._cache: dict[str, Candidates] = {}

@@ -1,35 +1,41 @@
 """Finding faults in a router's wiring, without running anything."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
-import attrs
+from cattrs import Converter
 
 from .._hooks.calling import Hook
 from .._hooks.loading import PluginReport
 from .._hosting.registration import Registration
+from .._hosting.runtime import Runtime
 from .._logs import describe, log_exception, router_log
 from .._matching.table import Table
-from .._payloads import default_converter, json_schema
+from .._payloads import json_schema
+from .._payloads.unenforced import unenforced_constraints
 from .._values import checks
 from .._values.conditions import in_words
-from .._values.enums import AgentState
 from .._values.intents import ANY, Pattern
+from .._values.problem import Problem
 from .._values.text import did_you_mean, quoted
 from .config import Config, unknown_agents
 
-if TYPE_CHECKING:
-    from cattrs import Converter
 
-
-@attrs.frozen(kw_only=True)
-class Problem:
-    """`kind` is `broken_plugin`, `failed_agent`, `unserved_emit`, `unenforced_constraint`,
-    `dead_condition`, `unknown_setting` or a plugin's own.
-    """
-
-    kind: str
-    message: str
+def find_problems(
+    router: object,
+    runtime: Runtime,
+    config: Config,
+    registrations: Mapping[str, Registration],
+    reports: Collection[PluginReport],
+    disabled: Collection[str],
+) -> list[Problem]:
+    agents, plugins = {*registrations, *disabled}, {report.name for report in reports}
+    return [
+        *plugin_problems(reports),
+        *agent_problems(registrations, runtime.table),
+        *type_problems(registrations, runtime.settings.converter),
+        *setting_problems(config, runtime.table, agents, plugins),
+        *problems_found_by(runtime.hooks.check, router),
+    ]
 
 
 def plugin_problems(reports: Iterable[PluginReport]) -> Iterator[Problem]:
@@ -51,8 +57,8 @@ def problems_found_by(hooks: Iterable[Hook], router: object) -> Iterator[Problem
 
 def agent_problems(registrations: Mapping[str, Registration], table: Table) -> Iterator[Problem]:
     for name, registration in sorted(registrations.items()):
-        if registration.status.state is AgentState.FAILED or registration.status.store_fault:
-            yield Problem(kind="failed_agent", message=registration.status.not_ready().message)
+        if registration.is_broken:
+            yield Problem(kind="failed_agent", message=registration.not_ready().message)
         for text, pattern in zip(
             registration.definition.emits or (), registration.emits, strict=True
         ):
@@ -83,15 +89,13 @@ def _dead_conditions(registration: Registration) -> Iterator[str]:
 
 
 def type_problems(
-    registrations: Mapping[str, Registration], converter: "Converter | None"
+    registrations: Mapping[str, Registration], converter: Converter
 ) -> Iterator[Problem]:
     for name, registration in sorted(registrations.items()):
         capabilities = registration.definition.capabilities
         types = [each for one in capabilities for each in (one.input, one.output) if each]
         if types:
-            from .._payloads.unenforced import unenforced_constraints  # it imports cattrs
-
-            for sentence in unenforced_constraints(converter or default_converter(), types):
+            for sentence in unenforced_constraints(converter, types):
                 yield Problem(kind="unenforced_constraint", message=f"Agent {name!r}: {sentence}")
 
 

@@ -3,46 +3,45 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from pathlib import Path
+from typing import Any, Self, TypeVar, Unpack
 
 import attrs
+from cattrs import Converter
 
-from .._agents.adapters import AnyAgent, as_base_agent, origin_of
+from .. import hookspecs
+from .._agents.adapters import as_base_agent, origin_of
 from .._agents.base import BaseAgent
+from .._agents.protocol import AnyAgent
 from .._dispatch.listener import Listener
 from .._dispatch.pipeline import route
 from .._dispatch.request import Request
-from .._hooks.calling import notify
 from .._hooks.loading import PluginReport, Plugins
 from .._hosting.checkpoints import CheckpointStore
 from .._hosting.registry import Registry
-from .._hosting.runtime import Runtime, Settings
+from .._hosting.runtime import Runtime
 from .._logs import router_log
 from .._matching.conditions import NO_PAYLOAD
+from .._matching.explain import Explanation, explain
 from .._matching.plans import Policies
 from .._matching.table import Table
-from .._overrides import take_passed_listener, takes_a_listener, with_a_listener
 from .._payloads import check_converter, default_converter
 from .._values import checks
-from .._values.enums import ContextScope, ErrorCode, RoutingStrategy, ShutdownReason
+from .._values.enums import ContextScope, ErrorCode, ShutdownReason
 from .._values.envelope import IntentEnvelope
 from .._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
 from .._values.intents import IntentRef, as_intent
 from .._values.mappings import EMPTY, read_only
-from .._values.request import NO_ROUTING, IntentContext, RoutingOptions, routing_options
+from .._values.problem import Problem
+from .._values.request import NO_ROUTING, IntentContext, RoutingOptions
 from .._values.response import AgentResponse
+from .._values.settings import Settings
 from .._values.text import type_name
+from .check import find_problems
 from .config import Config, explicit_settings, parse_config, unknown_agents
 from .config_file import read_config
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from cattrs import Converter
-
-    from .._matching.explain import Explanation
-    from .check import Problem
-    from .stream import Stream
+from .sending import SendArguments, checked_services, new_envelope
+from .stream import Stream
 
 T = TypeVar("T")
 
@@ -64,7 +63,7 @@ class Router:
         services: Mapping[Any, Any] | None = None,
         has_feature: Callable[[str, IntentContext], bool] | None = None,
         checkpoints: CheckpointStore | None = None,
-        converter: "Converter | None" = None,
+        converter: Converter | None = None,
         node_id: str | None = None,
         environment: str | None = None,
         studio_id: str | None = None,
@@ -96,15 +95,17 @@ class Router:
         if converter is not None:
             check_converter(converter)
         passing = checks.sequence("propagate", propagate, _exception_type)
-        settings = Settings(_services(services), has_feature, converter, passing, **plain)
+        settings = Settings(has_feature, converter or default_converter(), passing, **plain)
         policies = dict(self._config.routes)
         for pattern, options in checks.mapping("routes", routes).items():
             policies[pattern] = checks.instance(f"routes[{pattern!r}]", options, RoutingOptions)
 
         self._table = Table(Policies(policies), settings.node_id, settings.converter)
-        self._runtime = Runtime(settings, self._table, self.register)
+        self._runtime = Runtime(settings, self._table, checked_services(services), self.register)
         self._registry = Registry(self._runtime)
-        self._plugins = Plugins(self, self._runtime, self._registry, self._config.plugins)
+        self._plugins = Plugins(
+            self, hookspecs, settings, self._config.plugins, self._runtime.use_hooks
+        )
         self._disabled: set[str] = set()
         self._start_failure: ErrorInfo | None = None
         if checkpoints is not None:
@@ -116,11 +117,6 @@ class Router:
             for each in checks.sequence("plugins", plugins, _plugin_object):
                 self.add_plugin(each)
             on_failure.pop_all()
-
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
-        if not takes_a_listener(cls.route):  # else the copy would hide a sibling class's `route`
-            cls.route = with_a_listener(cls.route)  # type: ignore[method-assign]
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
@@ -149,48 +145,24 @@ class Router:
             )
         if listener is not None:
             checks.instance("listener", listener, Listener)
-        elif type(self) is not Router:  # a subclass's `route` may lack that argument
-            listener = take_passed_listener()
         if not self._registry.started and (failure := self._start_for_a_request()):
-            return Request(self._runtime, envelope, None, EMPTY).refuse(failure)
-        services = EMPTY if services is None else _services(services)
-        return route(self._runtime, envelope, services, listener=listener)
+            return Request(self._runtime, envelope, EMPTY).refuse(failure)
+        services = EMPTY if services is None else checked_services(services)
+        return route(self._runtime, envelope, services, listener)
 
     def stream(
         self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
-    ) -> "Stream":
+    ) -> Stream:
         """Route an envelope on another thread, inside a `with` block, and read its events."""
-        from .stream import Stream
-
         checks.instance("envelope", envelope, IntentEnvelope)
         return Stream(lambda listener: self.route(envelope, services=services, listener=listener))
 
     def send(
-        self,
-        intent: IntentRef | str,
-        payload: Any = None,
-        *,
-        context: IntentContext | None = None,
-        services: Mapping[Any, Any] | None = None,
-        strategy: RoutingStrategy | str | None = None,
-        target_agent: str | None = None,
-        fallback_agents: Iterable[str] = (),
-        timeout: float | None = None,
-        deadline: float | None = None,
-        headers: Mapping[str, str] | None = None,
-        correlation_id: str | None = None,
+        self, intent: IntentRef | str, payload: Any = None, **options: Unpack[SendArguments]
     ) -> AgentResponse:
         """Create an envelope and route it."""
-        routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
-        envelope = IntentEnvelope.create(
-            intent,
-            payload,
-            context=context,
-            routing=routing,
-            headers=headers,
-            correlation_id=correlation_id,
-        )
-        return self.route(envelope, services=services)
+        services = options.get("services")
+        return self.route(new_envelope(intent, payload, options), services=services)
 
     def explain(
         self,
@@ -198,26 +170,17 @@ class Router:
         *,
         payload: Any = NO_PAYLOAD,
         routing: RoutingOptions | None = None,
-    ) -> "Explanation":
+    ) -> Explanation:
         """Where the intent would go, and why. Runs nothing, and tests conditions on `payload`."""
-        from .._matching.explain import explain
-
         asked = checks.optional("routing", routing, RoutingOptions) or NO_ROUTING
         return explain(self._table, as_intent(intent), payload, asked)
 
-    def check(self) -> list["Problem"]:
+    def check(self) -> list[Problem]:
         """The faults in the wiring. Starts nothing, so only a started router has FAILED agents."""
-        from . import check as _check
-
         registrations, reports = self._registry.registrations.copy(), list(self._plugins.reports)
-        agents, plugins = {*registrations, *self._disabled}, {report.name for report in reports}
-        return [
-            *_check.plugin_problems(reports),
-            *_check.agent_problems(registrations, self._table),
-            *_check.type_problems(registrations, self._runtime.settings.converter),
-            *_check.setting_problems(self._config, self._table, agents, plugins),
-            *_check.problems_found_by(self._runtime.hooks.check, self),
-        ]
+        return find_problems(
+            self, self._runtime, self._config, registrations, reports, self._disabled
+        )
 
     @property
     def agents(self) -> Mapping[str, BaseAgent]:
@@ -242,7 +205,8 @@ class Router:
                 parent=None if parent is None else _name_of(parent),
                 config=config,
             )
-            self._plugins.note_registered(registration)
+            self._plugins.note_agent(registration.name)
+            self._plugins.on_failure(self._registry.undo, registration)
 
     def unregister(
         self, name: str, *, reason: ShutdownReason | str = ShutdownReason.REQUESTED
@@ -252,7 +216,9 @@ class Router:
 
     def add_plugin(self, obj: object, *, name: str | None = None) -> PluginReport:
         """Add a module or an instance with `@hookimpl` hooks. `name` picks its config table."""
-        return self._plugins.add(obj, checks.optional_name("name", name))
+        with self._registry.lock:
+            self._registry.expect_open("add a plugin")
+            return self._plugins.add(obj, checks.optional_name("name", name))
 
     def find_plugin(self, cls: type[T]) -> T:
         """The first plugin of that class, such as one that the config made, or `PluginError`."""
@@ -265,10 +231,12 @@ class Router:
     ) -> list[PluginReport]:
         """Load installed plugins: those in `only`, else those in the config's list, else all."""
         names = self._config.router.get("plugins") if only is None else only
-        return self._plugins.load_installed(
-            None if names is None else checks.instances("only", names, str),
-            checks.instances("exclude", exclude, str),
-        )
+        with self._registry.lock:
+            self._registry.expect_open("load plugins")
+            return self._plugins.load_installed(
+                None if names is None else checks.instances("only", names, str),
+                checks.instances("exclude", exclude, str),
+            )
 
     def start(self) -> None:
         """Start the agents, in the order of registration. The first `route()` does it too."""
@@ -284,10 +252,7 @@ class Router:
 
     def close(self, timeout: float = 30) -> None:
         """Refuse new requests, wait for those in flight, then stop the agents and plugins."""
-        self._registry.close(
-            checks.seconds("timeout", timeout, zero=True),
-            lambda hooks: notify(hooks.shutdown, {"router": self}, passing=self.propagate),
-        )
+        self._registry.close(checks.seconds("timeout", timeout, zero=True), self._plugins.shut_down)
 
     def __enter__(self) -> Self:
         with ExitStack() as on_failure:
@@ -302,11 +267,11 @@ class Router:
     def pause(self, name: str, timeout: float = 30) -> None:
         """Have an agent refuse new calls, wait for those in flight, and checkpoint it."""
         registration = self._registry.find(checks.instance("name", name, str))
-        registration.lifecycle.pause(checks.seconds("timeout", timeout, zero=True))
+        registration.pause(checks.seconds("timeout", timeout, zero=True))
 
     def resume(self, name: str) -> None:
         """Give a paused agent its checkpoint, and let it serve again."""
-        self._registry.find(checks.instance("name", name, str)).lifecycle.resume()
+        self._registry.find(checks.instance("name", name, str)).resume()
 
     @property
     def checkpoints(self) -> CheckpointStore:
@@ -321,7 +286,8 @@ class Router:
             )
         if self._registry.begun:
             raise LifecycleError("Replace router.checkpoints before the router starts.")
-        self._runtime.checkpoints = store
+        self._plugins.on_failure(self._runtime.use_checkpoints, self._runtime.checkpoints)
+        self._runtime.use_checkpoints(store)
 
     @property
     def id(self) -> str:
@@ -339,9 +305,9 @@ class Router:
         return self._runtime.settings.node_id
 
     @property
-    def converter(self) -> "Converter":
+    def converter(self) -> Converter:
         """The converter that builds this router's typed payloads."""
-        return self._runtime.settings.converter or default_converter()
+        return self._runtime.settings.converter
 
     @property
     def propagate(self) -> tuple[type[BaseException], ...]:
@@ -354,10 +320,8 @@ class Router:
         return read_only(self._config.plugins)
 
     @property
-    def base_dir(self) -> "Path":
+    def base_dir(self) -> Path:
         """The config file's folder, or the current one. Plugins resolve paths against it."""
-        from pathlib import Path
-
         return Path(self._config.base_dir or os.getcwd())
 
     def __repr__(self) -> str:
@@ -374,12 +338,6 @@ class Router:
         for registration in list(self._registry.registrations.values()):
             self._registry.undo(registration)
         self.close()
-
-
-def _services(services: object) -> Mapping[Any, Any]:
-    if services is not None and not isinstance(services, Mapping):
-        raise TypeError(f"services must be a mapping, not {type_name(services)}.")
-    return services or EMPTY
 
 
 def _exception_type(what: str, value: object) -> type[BaseException]:

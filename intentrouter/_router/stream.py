@@ -3,11 +3,11 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from typing import Self
 
 from .._dispatch.attempt import Attempt
-from .._dispatch.listener import CANCELLED_BY_CALLER, Listener
+from .._dispatch.listener import CANCELLED_BY_CALLER, Listener, holding_up
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo, LifecycleError
 from .._values.event import Event
@@ -29,11 +29,17 @@ class EventBuffer(Listener):
         super().__init__()
         self._takes_events = True
         self._events: deque[Event] = deque()
-        self._room = threading.Condition(self._lock)
+        self._room = self._lock.condition()
         self._wake_reader: Callable[[], object] | None = None
         self._outcome: AgentResponse | BaseException | None = None
         self._wants_room = self._is_left = False
         self.reader_thread: int | None = None  # that of an async reader's loop
+
+    def read_on_this_thread(self, *, blocking: bool) -> None:
+        if blocking:
+            self._blocked_thread = threading.get_ident()
+        else:
+            self.reader_thread = threading.get_ident()
 
     def run(self, route: Callable[[Listener], AgentResponse]) -> None:
         try:
@@ -105,9 +111,9 @@ class EventBuffer(Listener):
                 "publish() would block the event loop that its reader needs. In an async agent, "
                 "await the publish() of the agent's own context, or of aio.current_context()."
             )
-        if self._wake_publishers not in (attempt.cancel_callbacks or ()):
-            attempt.on_cancel(self._wake_publishers)
-        with self._holding_up(attempt), self._lock:
+        attempt.forget_on_cancel(self._wake_publishers)  # from an earlier wait
+        attempt.on_cancel(self._wake_publishers)
+        with holding_up(attempt), self._lock:
             while attempt.is_awaited:
                 self._wants_room = True  # before the look, since the reader takes no lock
                 if self._offer(attempt, event):
@@ -137,12 +143,12 @@ class Stream:
     def __enter__(self) -> Self:
         if self._thread is not None:
             raise LifecycleError("A stream can be entered once. Call router.stream() again.")
-        self._buffer._blocked_thread = threading.get_ident()
+        self._buffer.read_on_this_thread(blocking=True)
         job = (self._buffer.run, self._route)
         self._thread = threading.Thread(
             None, copy_context().run, "intentrouter-stream", job, daemon=True
         )
-        self._thread.start()
+        Context().run(self._thread.start)  # so that the variables come with the job alone
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -1,5 +1,6 @@
 """A capability's `when`: what may be written there, and how it reads in a message."""
 
+import json
 from collections.abc import Hashable, Mapping, Set
 from enum import Enum
 from math import isfinite
@@ -32,8 +33,6 @@ def conditions_of(when: Mapping[str, Any]) -> frozenset[Condition]:
 
 def in_words(when: Mapping[str, Any]) -> str:
     """Such as `label.name is "bug" or "crash" and private is false`."""
-    import json  # only explanations pay for the import
-
     entries = (
         f"{path} is {' or '.join(json.dumps(each, ensure_ascii=False) for each in _choices(value))}"
         for path, value in when.items()

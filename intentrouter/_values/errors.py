@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 from attrs import field
@@ -12,9 +12,6 @@ from .enums import ErrorCode
 from .mappings import EMPTY
 from .text import printable
 from .validators import is_a
-
-if TYPE_CHECKING:
-    from .response import AgentResponse
 
 _CODES = {code.value: code for code in ErrorCode}
 _RETRYABLE = frozenset({ErrorCode.AGENT_BUSY, ErrorCode.AGENT_TIMEOUT})
@@ -122,19 +119,6 @@ class RequestAborted(BaseException):
 
 class IntentRouterError(Exception):
     """The base of every exception that this package raises."""
-
-
-class IntentError(IntentRouterError):
-    """`unwrap()` was called on a failed response, which is in `response`."""
-
-    def __init__(self, response: "AgentResponse") -> None:
-        if not isinstance(getattr(response, "error", None), ErrorInfo):
-            raise TypeError("IntentError takes a failed response. To fail, return an error(...).")
-        super().__init__(response)
-        self.response = response
-
-    def __str__(self) -> str:
-        return str(self.response.error)
 
 
 class UnrecoverableError(IntentRouterError):

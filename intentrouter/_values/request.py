@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypedDict
 
 import attrs
 from attrs import field
@@ -11,6 +11,7 @@ from . import checks
 from .enums import MessageRole, Priority, RoutingStrategy
 from .ids import new_id
 from .mappings import EMPTY, masked_repr
+from .text import did_you_mean
 from .unchecked import unchecked_evolve
 from .validators import TEXT, TEXT_OR_NONE, whole_number
 
@@ -173,20 +174,21 @@ evolve_metadata = unchecked_evolve(IntentMetadata)
 evolve_path = unchecked_evolve(RoutingMetadata)
 
 
-def routing_options(
-    strategy: RoutingStrategy | str | None,
-    target_agent: str | None,
-    fallback_agents: Iterable[str],
-    timeout: float | None,
-    deadline: float | None,
-) -> RoutingOptions:
-    """The options for the keyword arguments that `send` and `emit_intent` share."""
-    if strategy is target_agent is None and timeout is deadline is None and fallback_agents == ():
+class RoutingArguments(TypedDict, total=False):
+    """The keyword arguments of every method that sends an intent. See `RoutingOptions`."""
+
+    strategy: RoutingStrategy | str | None
+    target_agent: str | None
+    fallback_agents: Iterable[str]
+    timeout: float | None
+    deadline: float | None
+
+
+def routing_options(given: RoutingArguments, declared: Any = RoutingArguments) -> RoutingOptions:
+    """`declared` has all of the method's keyword arguments, to suggest one."""
+    if not given:
         return NO_ROUTING
-    return RoutingOptions(
-        strategy=strategy,
-        target_agent=target_agent,
-        fallback_agents=fallback_agents,
-        timeout=timeout,
-        deadline=deadline,
-    )
+    for name in given.keys() - RoutingArguments.__optional_keys__:
+        hint = did_you_mean(name, declared.__optional_keys__)
+        raise TypeError(f"There is no keyword argument {name!r}.{hint}")
+    return RoutingOptions(**given)

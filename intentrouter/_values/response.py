@@ -9,7 +9,7 @@ import attrs
 from attrs import field
 
 from . import checks
-from .errors import ErrorInfo, IntentError
+from .errors import ErrorInfo, IntentRouterError
 from .intents import IntentRef, as_intent
 from .mappings import EMPTY
 from .request import decision_path
@@ -191,6 +191,19 @@ class AgentResponse:
             f"<AgentResponse {outcome} agent={self.metadata.agent!r} "
             f"attempts={len(self.attempts)} follow_ups={len(self.follow_ups)}>"
         )
+
+
+class IntentError(IntentRouterError):
+    """`unwrap()` was called on a failed response, which is in `response`."""
+
+    def __init__(self, response: AgentResponse) -> None:
+        if not isinstance(getattr(response, "error", None), ErrorInfo):
+            raise TypeError("IntentError takes a failed response. To fail, return an error(...).")
+        super().__init__(response)
+        self.response = response
+
+    def __str__(self) -> str:
+        return str(self.response.error)
 
 
 def _tries(response: AgentResponse) -> tuple[AgentResponse, ...]:

@@ -1,5 +1,6 @@
 """Putting other people's text into messages."""
 
+import difflib
 from collections.abc import Iterable
 
 
@@ -34,8 +35,6 @@ def fold_key(key: str) -> str:
 
 
 def nearest(word: str, choices: Iterable[str], count: int = 1, likeness: float = 0.6) -> list[str]:
-    import difflib  # only mistakes pay for the import
-
     by_lower = {choice.lower(): choice for choice in sorted(choices)}
     word = word[:200].lower()
     close = difflib.get_close_matches(word, by_lower, count + 2, likeness)

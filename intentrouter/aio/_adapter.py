@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any, Self
 
 from .._agents.base import BaseAgent
-from .._current import current_attempt
-from .._dispatch.limits import NOT_AWAITED
+from .._agents.context import current_attempt
+from .._dispatch.cancellation import NOT_AWAITED
 from .._hosting.registration import Registration
 from .._values.definition import AgentDefinition
 from .._values.enums import ErrorCode, ShutdownReason
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, LifecycleError
 from .._values.response import AgentResponse
-from ._crossing import TIME_TO_UNWIND, Call
+from ._crossing import TIME_TO_UNWIND, Call, SharedTask
 from ._loop import Loop, loop_of
 
 # What agents held on a loop that is gone. In a forked child, finalizing it would close
@@ -30,6 +30,7 @@ class Adapter(BaseAgent):
         self._agent = agent
         self._handlers: Mapping[str, Callable[..., Any]] = {}
         self._started_on: Loop | None = None
+        self._task: SharedTask | None = None
 
     def serving(
         self, definition: AgentDefinition, handlers: Mapping[str, Callable[..., Any]]
@@ -69,7 +70,7 @@ class Adapter(BaseAgent):
             vars(self._agent)["definition"] = self.definition  # with the config's overrides
         if "on_start" in self._handlers:
             self._started_on = loop_of(self._registration.runtime)
-            self._run_hook("on_start")
+            self._run_on_start()
 
     def on_pause(self) -> dict[str, Any] | None:
         state: dict[str, Any] | None = self._run_after_start("on_pause")
@@ -80,7 +81,7 @@ class Adapter(BaseAgent):
 
     def on_stop(self, reason: ShutdownReason) -> None:
         if self._started_on is None or self._started_on.is_alive:  # else it is the parent's to do
-            self._run_hook("on_stop", reason)
+            self._run_hook("on_stop", reason, task=self._task)
 
     def _run_in_attempt(self, loop: Loop, name: str, *args: Any) -> Any:
         """A coroutine can be left behind, so this thread keeps the timeout and needs no worker."""
@@ -91,11 +92,12 @@ class Adapter(BaseAgent):
         call.run(until=attempt.cutoff)
         if call.outcome is None:
             if not call.cancelled:
-                attempt.abandon(attempt.timeout_error())
+                attempt.time_out()
             call.let_unwind(TIME_TO_UNWIND)
         attempt.forget_on_cancel(call.cancel)  # or the two would be a cycle, with the payload in it
         outcome, why = call.outcome, attempt.request.aborted or NOT_AWAITED
-        attempt.saw_stopping |= outcome is None or call.saw_cancel
+        if outcome is None or call.saw_cancel:
+            attempt.note_stopping()
         if outcome is None:
             attempt.abandon(why)
         if outcome is None or (
@@ -109,14 +111,18 @@ class Adapter(BaseAgent):
             self._start_anew_if_moved(loop_of(self._registration.runtime))
         return self._run_hook(name, *args)
 
-    def _run_hook(self, name: str, *args: Any) -> Any:
+    def _run_on_start(self) -> None:
+        self._task = SharedTask() if "on_stop" in self._handlers else None
+        self._run_hook("on_start", task=self._task)
+
+    def _run_hook(self, name: str, *args: Any, task: SharedTask | None = None) -> Any:
         if name not in self._handlers:
             return None
         loop = loop_of(self._registration.runtime)
         if loop.is_blocked():
             raise LifecycleError(self._deadlock())
         call = Call(loop, partial(self._handlers[name], *args), None)
-        call.run()
+        call.run(task=task)
         if call.outcome is None:
             raise LifecycleError(f"The event loop or the router closed during {name}.")
         return call.outcome.unwrap()
@@ -128,11 +134,11 @@ class Adapter(BaseAgent):
         with loop.starting:
             if self._started_on is not loop:
                 _inherited.append((self._started_on, vars(self._agent).copy()))
-                self._registration.lifecycle.run_hook(self._start_anew)
+                self._registration.run_hook(self._start_anew)
                 self._started_on = loop
 
     def _start_anew(self) -> None:
-        self._run_hook("on_start")
+        self._run_on_start()
         store, name = self._registration.runtime.checkpoints, self._registration.name
         if self._takes_state and (state := store.load(name)) is not None:
             self._run_hook("on_resume", state)

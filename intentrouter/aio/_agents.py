@@ -3,19 +3,20 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from .._agents import base
-from .._agents.adapters import AsyncAgent, check_parameters, definer, ticks
+from .._agents.adapters import check_parameters
 from .._agents.context import error_info
-from .._agents.signatures import is_surplus_argument, takes_context
+from .._agents.functions import Decorated, as_response, definer
+from .._agents.protocol import AsyncAgent
 from .._values import checks
 from .._values.definition import AgentDefinition, Capability
-from .._values.enums import AgentState, RoutingStrategy, ShutdownReason
+from .._values.enums import AgentState, ShutdownReason
 from .._values.envelope import IntentEnvelope
-from .._values.errors import ErrorInfo
 from .._values.ids import AgentId
 from .._values.intents import IntentRef
+from .._values.request import RoutingArguments
 from .._values.response import AgentResponse
 from ._adapter import Adapter
 from ._context import AgentContext, current_context
@@ -24,39 +25,18 @@ Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 
-class FunctionAgent(AsyncAgent, Generic[Params, Result]):
+class FunctionAgent(Decorated, AsyncAgent, Generic[Params, Result]):
     """What `@aio.agent` returns: the function, still callable, with a definition."""
 
-    def __init__(
-        self, function: Callable[Params, Coroutine[Any, Any, Result]], definition: AgentDefinition
-    ) -> None:
-        functools.update_wrapper(self, function)
-        self.definition = definition
-        self._function: Callable[..., Coroutine[Any, Any, Result]] = function
-        self._takes_context = takes_context(function, definition.name)
-        self._made_at = next(ticks)
+    _function: Callable[..., Coroutine[Any, Any, Result]]
 
     def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Coroutine[Any, Any, Result]:
         return self._function(*args, **kwargs)
 
-    def __repr__(self) -> str:
-        return f"<async agent {self.definition.name!r}>"
-
     async def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
-        result = await self._call(env)
-        if isinstance(result, ErrorInfo):
-            return AgentResponse.failure(result)
-        return result if isinstance(result, AgentResponse) else AgentResponse.success(result)
-
-    async def _call(self, env: IntentEnvelope) -> Result:
         if self._takes_context:
-            try:
-                return await self._function(env, current_context())
-            except TypeError as error:
-                if not is_surplus_argument(error, self._function):
-                    raise
-                self._takes_context = False
-        return await self._function(env)
+            return as_response(await self._function(env, current_context()))
+        return as_response(await self._function(env))
 
     def _adapt(self) -> base.BaseAgent:
         return Adapter(self, is_instance=False).serving(
@@ -151,23 +131,10 @@ class BaseAgent(AsyncAgent):
         self,
         intent: IntentRef | str,
         payload: Any = None,
-        *,
-        strategy: RoutingStrategy | str | None = None,
-        target_agent: str | None = None,
-        fallback_agents: Iterable[str] = (),
-        timeout: float | None = None,
-        deadline: float | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> AgentResponse:
         """Route a follow-up from the top, and return its response."""
-        return await self.context.emit_intent(
-            intent,
-            payload,
-            strategy=strategy,
-            target_agent=target_agent,
-            fallback_agents=fallback_agents,
-            timeout=timeout,
-            deadline=deadline,
-        )
+        return await self.context.emit_intent(intent, payload, **routing)
 
     error = staticmethod(error_info)
 

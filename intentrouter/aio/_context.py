@@ -1,90 +1,83 @@
 """What an async agent can ask of its router. All that may block is awaited."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from .._agents import context as plain
-from .._agents.adapters import AnyAgent
-from .._dispatch import follow_ups
+from .._agents.protocol import AnyAgent
+from .._dispatch import envelopes
 from .._dispatch.attempt import Attempt
 from .._dispatch.listener import Listener
 from .._dispatch.pipeline import emit
-from .._dispatch.request import Request
 from .._hosting.checkpoints import json_object
 from .._values import checks
-from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope
 from .._values.event import Event
 from .._values.intents import IntentRef
-from .._values.request import routing_options
+from .._values.request import RoutingArguments, routing_options
 from .._values.response import AgentResponse
 from ._crossing import TIME_TO_UNWIND, current_call, on_a_thread, start_on_a_thread
 
 
-class AgentContext(plain.AgentContext):
-    """As `intentrouter.AgentContext`, but for the methods below, which are awaited."""
+class AgentContext(plain.BaseContext):
+    """As `intentrouter.AgentContext`, but that the methods below are awaited."""
 
-    __slots__ = ("_call",)
+    __slots__ = ("_call", "_plain")
 
     def __init__(self, context: plain.AgentContext) -> None:
         super().__init__(context._registration, context._attempt)
+        self._plain = context
         self._call = current_call.get()
 
-    async def emit_intent(  # type: ignore[override]
+    async def emit_intent(
         self,
         intent: IntentRef | str,
         payload: Any = None,
-        *,
-        strategy: RoutingStrategy | str | None = None,
-        target_agent: str | None = None,
-        fallback_agents: Iterable[str] = (),
-        timeout: float | None = None,
-        deadline: float | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> AgentResponse:
         """Route a follow-up from the top. Cancelling the wait gives the follow-up up."""
-        routing = routing_options(strategy, target_agent, fallback_agents, timeout, deadline)
         attempt = self._attempt_for("emit_intent")
-        envelope = follow_ups.new_follow_up(attempt, intent, payload, routing)
+        envelope = envelopes.new_follow_up(attempt, intent, payload, routing_options(routing))
         return await follow_up(attempt, partial(emit, attempt, envelope))
 
-    async def publish(self, data: Any) -> None:  # type: ignore[override]
+    async def publish(self, data: Any) -> None:
         """Send an event to whoever streams the request, if anyone does. A slow reader slows it."""
         attempt = self._attempt_for("publish")
         await self._send(attempt, plain.new_event(attempt, data))
 
-    async def checkpoint(self, state: Mapping[str, Any]) -> None:  # type: ignore[override]
+    async def checkpoint(self, state: Mapping[str, Any]) -> None:
         """Save a JSON object now. `on_resume` gets it when the agent next starts or resumes."""
         # Copied here, since other tasks may change it while the thread works.
-        save = partial(super().checkpoint, json_object(state))
+        save = partial(self._plain.checkpoint, json_object(state))
         await on_a_thread(self._registration.runtime, save)
 
-    async def register(self, agent: AnyAgent) -> None:  # type: ignore[override]
+    async def register(self, agent: AnyAgent) -> None:
         """Add an agent to the router as this one's child, so that it stops when this one does."""
-        await on_a_thread(self._registration.runtime, partial(super().register, agent))
+        await on_a_thread(self._registration.runtime, partial(self._plain.register, agent))
 
-    async def route(self, envelope: IntentEnvelope) -> AgentResponse:  # type: ignore[override]
+    async def route(self, envelope: IntentEnvelope) -> AgentResponse:
         """For a proxy: route a follow-up that was built elsewhere."""
         attempt = self._attempt_for("route")
         checks.instance("envelope", envelope, IntentEnvelope)
-        envelope = follow_ups.as_follow_up(attempt, envelope)
+        envelope = envelopes.as_follow_up(attempt, envelope)
         return await follow_up(attempt, partial(emit, attempt, envelope))
 
-    async def relay(self, event: Event) -> None:  # type: ignore[override]
+    async def relay(self, event: Event) -> None:
         """For a proxy: publish an event that was made elsewhere, under its own names."""
         await self._send(self._attempt_for("relay"), checks.instance("event", event, Event))
 
     async def _send(self, attempt: Attempt, event: Event) -> None:
-        listener = attempt.request.listener
+        reader = attempt.request.reader
         turn = self._call.publishing if self._call else asyncio.Lock()
-        if listener is not None and not turn.locked() and listener._offer(attempt, event):
+        if reader is not None and not turn.locked() and reader._offer(attempt, event):
             return
-        if listener is None or not attempt.is_awaited:
+        if reader is None or not attempt.is_awaited:
             await asyncio.sleep(0)  # or a loop that only publishes could never be cancelled
             return
         await turn.acquire()
-        deliver = partial(listener._deliver, attempt, event)
+        deliver = partial(reader._deliver, attempt, event)
         (await start_on_a_thread(self._registration.runtime, deliver, turn)).unwrap()
 
 
@@ -96,11 +89,7 @@ def current_context() -> AgentContext:
 class _InOrder(Listener):
     """For a follow-up from the handler's own task, which counts as the handler's thread does."""
 
-    def _attach(self, request: Request) -> None:
-        if (emitter := request.emitter) is not None:
-            request.position = emitter.emitted
-            emitter.emitted += 1
-        super()._attach(request)
+    _in_order = True
 
 
 async def follow_up(attempt: Attempt, route: Callable[[Listener], AgentResponse]) -> AgentResponse:

@@ -10,14 +10,14 @@ from math import inf
 from time import perf_counter
 from typing import Any, Generic, TypeVar, cast
 
+from .._current import Place, current
 from .._dispatch.attempt import Attempt
+from .._hosting.in_flight import LONGEST_WAIT
 from .._hosting.runtime import Runtime
 from ._loop import Loop, call_soon, settle
 
 T = TypeVar("T")
 
-# Seconds at a stretch. A Ctrl-C that lands on another thread is raised only when this one wakes.
-_LONGEST_WAIT = 0.5
 TIME_TO_UNWIND = 0.1  # seconds for cancelled work to end, so that its usage is in the tree
 
 current_call: "ContextVar[Call | None]" = ContextVar("intentrouter_call", default=None)
@@ -54,11 +54,12 @@ class Call:
         """Lines up the events that wait for a reader, so that they take one thread in all."""
         return asyncio.Lock()
 
-    def run(self, until: float = inf) -> None:
+    def run(self, until: float = inf, task: "SharedTask | None" = None) -> None:
         """Start it, and wait until it has an outcome or is cancelled, or until that time."""
         self._loop.add_call(self.cancel, self.attempt)
         try:
-            self._loop.asyncio.call_soon_threadsafe(self._start)
+            start = self._start if task is None else partial(task.start, self._loop, self)
+            self._loop.asyncio.call_soon_threadsafe(start)
             while self.outcome is None and not self.cancelled and perf_counter() < until:
                 self._wait(until)
             while not self._inbox.empty():
@@ -84,7 +85,7 @@ class Call:
 
     def _wait(self, until: float) -> None:
         try:
-            job = self._inbox.get(timeout=max(0, min(until - perf_counter(), _LONGEST_WAIT)))
+            job = self._inbox.get(timeout=max(0, min(until - perf_counter(), LONGEST_WAIT)))
         except queue.Empty:
             if not self._loop.is_alive:
                 self.cancel()
@@ -93,14 +94,14 @@ class Call:
                 job()
 
     def _start(self) -> None:
-        self._loop.asyncio.create_task(self._main())
+        self._loop.asyncio.create_task(self.main())
 
     def _cancel_task(self) -> None:
         if self.task is not None and self.outcome is None:
             self.saw_cancel = True
             self.task.cancel()
 
-    async def _main(self) -> None:
+    async def main(self) -> None:
         self.task = asyncio.current_task()
         current_call.set(self)
         try:
@@ -114,6 +115,36 @@ class Call:
         self.task = None
         self._loop.remove_call(self.cancel)
         self._inbox.put(None)
+
+
+class SharedTask:
+    """One task for an agent's `on_start` and `on_stop`.
+
+    What anyio enters, such as a client's task group, must be left in the task that entered it.
+    """
+
+    def __init__(self) -> None:
+        self._second: asyncio.Future[tuple[Call, Place | None]] | None = None
+        self._has_begun = False
+
+    def start(self, loop: Loop, call: Call) -> None:
+        if self._second is not None and not self._second.done():
+            self._second.set_result((call, current.get()))
+        else:  # the first call, unless the task is still in that or has been cancelled
+            main = call.main() if self._has_begun else self._main(call)
+            self._has_begun = True
+            loop.keep(loop.asyncio.create_task(main))
+
+    async def _main(self, call: Call) -> None:
+        await call.main()
+        # While it waits, it must not keep alive a router that nobody closes.
+        del call
+        current.set(None)
+        current_call.set(None)
+        self._second = asyncio.get_running_loop().create_future()
+        call, place = await self._second
+        current.set(place)
+        await call.main()
 
 
 def start_on_a_thread(

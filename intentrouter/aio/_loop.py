@@ -9,9 +9,10 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
-from .._current import attempts_on_this_stack, current
+from .._current import held_up_here, here
 from .._dispatch.attempt import Attempt
 from .._hosting.runtime import Runtime
+from .._locks import Lock
 
 _PATIENCE = 1  # seconds at close for the tasks that are left to unwind
 
@@ -23,15 +24,16 @@ class Loop:
         # In an empty context, or the loop would keep this request and its router alive.
         self.asyncio = host or Context().run(asyncio.new_event_loop)
         self._calls: dict[Callable[[], None], Attempt | None] = {}  # by what cancels each
+        self._kept: set[asyncio.Task[None]] = set()
         self._is_closing = False
-        self.starting = threading.RLock()  # held while an agent starts anew on this loop
+        self.starting = Lock()  # held while an agent starts anew on this loop
         self._process = os.getpid()
         self._is_own = host is None
         self._thread = threading.current_thread()
         if self._is_own:
             self._stopping = self.asyncio.create_future()
             self._thread = threading.Thread(None, self._serve, "intentrouter-loop", daemon=True)
-            self._thread.start()
+            Context().run(self._thread.start)
 
     @property
     def is_alive(self) -> bool:
@@ -40,18 +42,14 @@ class Loop:
 
     def is_blocked(self) -> bool:
         """Is the loop's thread waiting for the code that asks? Then no coroutine could run."""
-        here = current.get()
-        request = here.request if isinstance(here, Attempt) else here
-        waiting: list[int | None] = [threading.get_ident()]
-        while request is not None:
-            waiting.append(request.waiting_thread)
-            if request.listener is not None:
-                waiting.append(request.listener._blocked_thread)
-            if request.caller is None:
-                break
-            waiting.append(request.caller.thread)
-            request = request.caller.request
-        return self._thread.ident in waiting
+        place = here()
+        waiting = () if place is None else place.waiting_threads()
+        return self._thread.ident in (threading.get_ident(), *waiting)
+
+    def keep(self, task: "asyncio.Task[None]") -> None:
+        """asyncio holds its tasks only weakly."""
+        self._kept.add(task)
+        task.add_done_callback(self._kept.discard)
 
     def add_call(self, cancel: Callable[[], None], attempt: Attempt | None) -> None:
         self._calls[cancel] = attempt
@@ -64,7 +62,7 @@ class Loop:
         """Cancel the calls that are left, but for those that wait for this very close."""
         if not self.is_alive:
             return
-        own, calls = attempts_on_this_stack(), self._calls.copy()
+        own, calls = held_up_here(), self._calls.copy()
         for cancel, attempt in calls.items():
             if attempt not in own:
                 cancel()
@@ -105,16 +103,16 @@ def loop_of(runtime: Runtime, host: asyncio.AbstractEventLoop | None = None) -> 
     with _choosing:
         loop = runtime.loop
         if not (isinstance(loop, Loop) and loop.is_alive):
-            loop = runtime.loop = Loop(host)
+            runtime.use_loop(loop := Loop(host))
             weakref.finalize(runtime, loop.stop).atexit = False  # for a router that nobody closes
         return loop
 
 
 def _make_lock() -> None:
     global _choosing
-    _choosing = threading.Lock()
+    _choosing = Lock()
 
 
-_choosing = threading.Lock()
+_choosing = Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_make_lock)

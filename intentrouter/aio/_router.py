@@ -1,24 +1,26 @@
 """The router, as an async host meets it."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 import attrs
 
-from .._agents.adapters import AnyAgent
-from .._current import current_attempt
+from .._agents.context import current_attempt
+from .._agents.protocol import AnyAgent
 from .._dispatch.attempt import Attempt
 from .._dispatch.listener import Listener
 from .._router.router import Router
+from .._router.sending import SendArguments, new_envelope
 from .._router.stream import EventBuffer
 from .._values import checks
-from .._values.enums import RoutingStrategy, ShutdownReason
+from .._values.enums import ShutdownReason
 from .._values.envelope import IntentEnvelope
 from .._values.intents import IntentRef
-from .._values.request import IntentContext, routing_options
 from .._values.response import AgentResponse
 from ._context import follow_up
 from ._crossing import Outcome, on_a_thread, start_on_a_thread
@@ -64,30 +66,11 @@ class AsyncRouter:
             raise
 
     async def send(
-        self,
-        intent: IntentRef | str,
-        payload: Any = None,
-        *,
-        context: IntentContext | None = None,
-        services: Mapping[Any, Any] | None = None,
-        strategy: RoutingStrategy | str | None = None,
-        target_agent: str | None = None,
-        fallback_agents: Iterable[str] = (),
-        timeout: float | None = None,
-        deadline: float | None = None,
-        headers: Mapping[str, str] | None = None,
-        correlation_id: str | None = None,
+        self, intent: IntentRef | str, payload: Any = None, **options: Unpack[SendArguments]
     ) -> AgentResponse:
         """Create an envelope and route it."""
-        envelope = IntentEnvelope.create(
-            intent,
-            payload,
-            context=context,
-            routing=routing_options(strategy, target_agent, fallback_agents, timeout, deadline),
-            headers=headers,
-            correlation_id=correlation_id,
-        )
-        return await self.route(envelope, services=services)
+        services = options.get("services")
+        return await self.route(new_envelope(intent, payload, options), services=services)
 
     def stream(
         self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
@@ -120,7 +103,10 @@ class AsyncRouter:
 
     async def close(self, timeout: float = 30) -> None:
         """As `Router.close`."""
-        await on_a_thread(self._runtime, lambda: self._router.close(timeout))
+        # Under an anyio cancellation every `await` raises again, unless it is shielded.
+        anyio = sys.modules.get("anyio")
+        with anyio.CancelScope(shield=True) if anyio else nullcontext():
+            await on_a_thread(self._runtime, lambda: self._router.close(timeout))
 
     async def __aenter__(self) -> Self:
         loop_of(self._runtime, host=asyncio.get_running_loop())
@@ -139,7 +125,7 @@ class AsyncRouter:
         attempt = current_attempt()
         if attempt is None or attempt.request.runtime is not self._runtime:
             return None
-        return attempt if attempt.abandoned or not attempt.ended else None
+        return attempt if attempt.is_running else None
 
     async def _start(
         self, envelope: IntentEnvelope, run: Callable[[IntentEnvelope], T]

@@ -24,7 +24,7 @@ class Stream:
     async def __aenter__(self) -> Self:
         if self._buffer.reader_thread is not None:
             raise LifecycleError("A stream can be entered once. Call router.stream() again.")
-        self._buffer.reader_thread = threading.get_ident()
+        self._buffer.read_on_this_thread(blocking=False)
         self._ended = await self._start(self._buffer)
         return self
 

@@ -49,8 +49,6 @@ def answer(function):
     "decorator",
     [
         supplying,
-        appending,
-        by_keyword,
         Supplier,
         lambda function: passing_on(supplying(function)),
         lambda function: supplying(passing_on(function)),
@@ -70,10 +68,14 @@ def test_a_decorator_may_supply_an_argument_after_the_context(decorator):
     assert (type(context), db) == (AgentContext, "db")
 
 
-def test_a_decorator_may_supply_a_keyword_or_a_mock():
+@pytest.mark.parametrize("decorator", [appending, by_keyword, passing_on, mock.patch("os.getcwd")])
+def test_a_wrapper_that_hides_who_gives_the_second_argument_is_refused(decorator):
+    with pytest.raises(TypeError, match=r"'db'.*name that parameter `context`.*take \(env\)"):
+        answer(decorator(lambda env, db: db))
+
+
+def test_a_decorator_may_supply_a_keyword():
     assert answer(by_keyword(lambda env, *, db: db)).unwrap() == "db"
-    patched = mock.patch("os.getlogin", return_value="ada")(lambda env, getlogin: getlogin())
-    assert answer(patched).unwrap() == "ada"
 
 
 def test_a_wrapper_may_take_the_context_for_itself():
@@ -83,13 +85,13 @@ def test_a_wrapper_may_take_the_context_for_itself():
     assert answer(guarded(lambda env: 1)).unwrap() == [AgentContext, 1]
 
 
-def test_the_context_passes_through_a_decorator_under_any_name():
+def test_the_context_passes_through_a_decorator_by_its_name_or_its_type():
     class Service:
         @passing_on
-        def method(self, env, call):
+        def method(self, env, call: AgentContext):
             return call
 
-    plain = passing_on(lambda env, call: call)
+    plain = passing_on(lambda env, ctx: ctx)
     for function in (plain, functools.partial(plain), Service().method):
         assert isinstance(answer(function).unwrap(), AgentContext)
 

@@ -148,15 +148,15 @@ def test_events_go_to_stderr_by_attempt_and_stay_text(cli, write):
     ]
 
 
-def test_a_router_subclass_whose_route_takes_no_listener_still_answers(cli, write):
+def test_an_app_may_be_a_subclass_with_its_own_route(cli, write):
     write(
         "own.py",
         """
         import intentrouter, shop
 
         class Router(intentrouter.Router):
-            def route(self, envelope, *, services=None):
-                return super().route(envelope, services=services)
+            def route(self, envelope, **options):
+                return super().route(envelope, **options)
 
         router = Router([shop.echo])
         """,

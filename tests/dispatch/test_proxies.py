@@ -89,8 +89,8 @@ def test_a_hook_that_has_another_router_answer_keeps_its_tree_and_pays_its_hops(
 
     class HandOver:
         @hookimpl
-        def intentrouter_route(self, envelope, is_root):
-            return None if is_root else far.route(envelope)
+        def intentrouter_route(self, envelope, is_root, request):
+            return None if is_root else request.restore(far.route(envelope))
 
     near = make_router(start, plugins=[HandOver()], max_hops=20).send("start")
 

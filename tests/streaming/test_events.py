@@ -194,13 +194,13 @@ def test_the_harness_lists_what_was_published():
     assert [event.data for event in harness.published] == ["before", 0, 1, 2, "after"]
 
 
-def test_a_subclass_whose_route_takes_no_listener_streams_all_the_same():
+def test_a_stream_goes_through_a_subclasss_route():
     class Counting(Router):
         routed = 0
 
-        def route(self, envelope, *, services=None):
+        def route(self, envelope, **options):
             self.routed += 1
-            return super().route(envelope, services=services)
+            return super().route(envelope, **options)
 
     class Further(Counting):
         pass

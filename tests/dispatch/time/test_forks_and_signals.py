@@ -87,32 +87,6 @@ def test_the_parents_calls_and_pauses_in_flight_do_not_burden_the_child(run):
     """) == ["('READY', True)", "a SYSTEM_SHUTDOWN", "True"]
 
 
-@pytest.mark.parametrize(
-    ("module", "call"),
-    [
-        ("explain.py", "router.explain('job').strategy.name == 'DIRECT'"),
-        ("difflib.py", "'job' in router.send('jbo').error.message"),
-        ("members.py", "router.send('odd', range(3)).error.code == 'CAPABILITY_NOT_FOUND'"),
-    ],
-)
-def test_an_import_that_another_thread_had_under_way_does_not_hang_the_child(run, module, call):
-    assert run(f"""
-        import sys
-        from intentrouter import agent
-
-        def linger(event, arguments):
-            if event == "exec" and arguments[0].co_filename.endswith(os.sep + {module!r}):
-                entered.set()
-                time.sleep(0.5)
-
-        router = Router([Job("a"), agent("odd", name="b", when={{"n": 1}})(lambda env: None)])
-        sys.addaudithook(linger)
-        aside(lambda: {call})
-        assert entered.wait(15)
-        in_child(lambda: {call})
-    """) == ["True"]
-
-
 def test_a_start_that_another_thread_had_under_way_is_taken_up_in_the_child(run):
     assert run("""
         class Slow(Job):

@@ -8,7 +8,7 @@ import pytest
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
 
 SETUP = """
-import random, signal
+import random, signal, threading
 from intentrouter import Router, agent, hookimpl
 
 class Watcher:
@@ -50,7 +50,9 @@ for plugins in ([], [Watcher()]):
         assert router.send("a").ok
         while router.send("b").error:  # until abandoned calls have given their workers back
             pass
-    router.close()
+    other = threading.Thread(target=lambda: (router.send("a"), router.send("b"), router.close()))
+    other.start()  # it would hang on a lock that this thread was left with
+    other.join()
 """)
 
 

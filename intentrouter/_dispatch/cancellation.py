@@ -1,0 +1,45 @@
+"""How a request is ended early: aborted with its whole tree, or given up by itself."""
+
+import queue
+from typing import Any
+
+from .._values.enums import ErrorCode
+from .._values.errors import ErrorInfo
+
+CLOSED = ErrorInfo(ErrorCode.CANCELLED, "The router is closed. Make a new one to route again.")
+NOT_AWAITED = ErrorInfo(ErrorCode.CANCELLED, "Cancelled: nobody waits for this answer any more.")
+
+
+class Cancellation:
+    __slots__ = ("_abort", "_inbox", "_root", "given_up")
+
+    def __init__(self, root: "Cancellation | None") -> None:
+        self._root = root
+        self._abort: ErrorInfo | None = None  # only a root's counts
+        self._inbox: queue.SimpleQueue[Any] | None = None
+        self.given_up = False  # nobody waits for the answer any more
+
+    @property
+    def aborted(self) -> ErrorInfo | None:
+        return (self._root or self)._abort
+
+    def reason(self) -> ErrorInfo | None:
+        """Why the request must not go on."""
+        return (self._root or self)._abort or (NOT_AWAITED if self.given_up else None)
+
+    def abort(self, error: ErrorInfo) -> None:
+        self._abort = self._abort or error
+        self.wake()
+
+    def give_up(self) -> None:
+        self.given_up = True
+        self.wake()
+
+    def new_inbox(self) -> "queue.SimpleQueue[Any]":
+        """What the request's thread waits on. `wake` puts None in it."""
+        self._inbox = queue.SimpleQueue()  # looked up now, since gevent may have patched it
+        return self._inbox
+
+    def wake(self) -> None:
+        if self._inbox is not None:
+            self._inbox.put(None)

@@ -1,0 +1,98 @@
+"""The envelopes that an attempt sends on: its follow-ups, and its own for a proxy."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from .._hooks.calling import notify
+from .._values import checks
+from .._values.enums import RoutingStrategy
+from .._values.envelope import IntentEnvelope, evolve_envelope
+from .._values.ids import new_id
+from .._values.intents import IntentRef, as_intent
+from .._values.mappings import is_idempotency_key, read_only
+from .._values.request import (
+    NO_CONTEXT,
+    RoutingMetadata,
+    RoutingOptions,
+    evolve_metadata,
+    evolve_path,
+)
+from .attempt import Attempt
+from .scopes import cut_context, cut_metadata
+
+
+def new_follow_up(
+    attempt: Attempt, intent: IntentRef | str, payload: Any, routing: RoutingOptions
+) -> IntentEnvelope:
+    """An envelope with new ids, and the context, correlation and headers of the request."""
+    above = attempt.request.envelope
+    metadata = evolve_metadata(
+        above.metadata,
+        request_id=new_id(),
+        trace_id=new_id(),
+        causation_id=above.metadata.request_id,
+        source=attempt.binding.agent,
+        created_at=datetime.now(UTC),
+    )
+    payload = {} if payload is None else payload
+    return evolve_envelope(
+        above, as_intent(intent), payload, above.context, metadata, routing, _one_deeper(attempt)
+    )
+
+
+def as_follow_up(attempt: Attempt, envelope: IntentEnvelope) -> IntentEnvelope:
+    """Make an envelope that was built elsewhere descend from the attempt.
+
+    It keeps its ids, unless they are the attempt's own or an earlier follow-up's.
+    """
+    above = attempt.request.envelope
+    given, parent = envelope.metadata, above.metadata
+    reused = given.request_id == parent.request_id or given.request_id in attempt.follow_ups
+    fresh_trace = reused or given.trace_id in (None, parent.trace_id)
+    own = attempt.headers.items()  # they are for the attempt alone, even if they come back
+    headers = {key: value for key, value in given.headers.items() if (key, value) not in own}
+    metadata = evolve_metadata(
+        given,
+        request_id=new_id() if reused else given.request_id,
+        trace_id=new_id() if fresh_trace else given.trace_id,
+        correlation_id=parent.correlation_id,
+        causation_id=parent.request_id,
+        source=attempt.binding.agent,
+        headers=read_only({**parent.headers, **headers}),
+    )
+    context, scope = envelope.context, attempt.registration.scope
+    if context is NO_CONTEXT or context == cut_context(above.context, scope):
+        context = above.context  # it gave none, or what it was handed
+    path = _one_deeper(attempt)
+    return evolve_envelope(envelope, context=context, metadata=metadata, routing_metadata=path)
+
+
+def _one_deeper(attempt: Attempt) -> RoutingMetadata:
+    path = attempt.envelope.routing_metadata
+    return evolve_path(path, (), path.call_chain + attempt.binding.path)
+
+
+def forwarded(attempt: Attempt) -> IntentEnvelope:
+    request, own = attempt.request, attempt.envelope
+    routing = RoutingOptions(
+        strategy=RoutingStrategy.DIRECT,
+        target_agent=attempt.binding.agent,
+        deadline=attempt.time_left(),
+        max_hops=request.limits.hops_left() + 1,  # the remote attempt is this one, already paid for
+    )
+    # The caller's key names the whole request, so a peer would take two steps for one.
+    headers = {
+        key: value
+        for key, value in own.metadata.headers.items()
+        if key in attempt.headers or not is_idempotency_key(key)
+    }
+
+    def add(answer: object) -> None:
+        headers.update(checks.mapping("the headers that it returned", answer, of=str))
+
+    arguments = {**attempt.hook_arguments(), "envelope": evolve_envelope(own, routing=routing)}
+    notify(request.runtime.hooks.forward, arguments, add)
+    scope = request.runtime.settings.max_scope
+    metadata = cut_metadata(evolve_metadata(own.metadata, headers=read_only(headers)), scope)
+    context = cut_context(own.context, scope)
+    return evolve_envelope(own, context=context, metadata=metadata, routing=routing)
