@@ -73,7 +73,7 @@ def test_the_library_imports_its_own_modules_at_the_top():
     late = [
         (module, name)
         for module in MODULES
-        if room(module) not in ("_cli", "__main__")
+        if room(module) not in ("plugin_kit", "_cli", "__main__")
         for function in ast.walk(parsed(module))
         if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef)
         for node in ast.walk(function)

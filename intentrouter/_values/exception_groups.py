@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 
 
 def leaves(error: BaseException) -> Iterator[BaseException]:
@@ -34,9 +35,7 @@ def as_fault(error: BaseException) -> Exception | None:
             return None
         fault = ExceptionGroup(error.message, faults)
     elif (asyncio := sys.modules.get("asyncio")) and isinstance(error, asyncio.CancelledError):
-        from concurrent.futures import CancelledError  # the same name, but an Exception
-
-        fault = CancelledError(*error.args)
+        fault = CancelledError(*error.args)  # the same name, but an Exception
     else:
         return None
     fault.__cause__ = error

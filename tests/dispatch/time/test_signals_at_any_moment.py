@@ -22,7 +22,8 @@ timed = agent("b", name="b", timeout=60)(lambda env: 1)
 
 def soon(handler):
     signal.signal(signal.SIGALRM, handler)
-    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 1e-3))
+    # Again later, since Python drops an exception that is raised in a weak reference's callback.
+    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 1e-3), 5)
 """
 
 
@@ -46,7 +47,7 @@ for plugins in ([], [Watcher()]):
             while True:
                 router.send(intent)
         except Interrupt:
-            pass
+            signal.alarm(0)
         assert router.send("a").ok
         while router.send("b").error:  # until abandoned calls have given their workers back
             pass
@@ -64,5 +65,6 @@ for _ in range(300):
     soon(lambda *_: router.close(timeout=0))
     while router.send("b").ok:
         pass
+    signal.alarm(0)
     router.close()
 """)
