@@ -28,7 +28,7 @@ from ._faults import Fault
 from ._fields import Message, Record
 from ._limits import MAX_BYTES, MAX_NESTING, TOO_DEEP_FOR_PYTHON, too_large
 from ._parsing import as_text, parse
-from ._plain import Forms, Instances, Simplifier
+from ._plain import Forms, Simplifier
 
 T = TypeVar("T")
 Data = str | bytes | bytearray | Mapping[str, Any]
@@ -69,11 +69,11 @@ def to_dict(
     """Copy any of the package's values, or any payload, as plain JSON data.
 
     Raises `WireError`, with the path, for what JSON cannot hold. So does every dumper. With
-    `exact`, so it does for an instance that its class would build again with other values.
+    `exact`, so it does for an instance that its class would build again with other values, and
+    for a value such as a Decimal that is in no instance, and so would arrive as a string.
     """
     forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
-    instances = Instances.EXACTLY if exact else Instances.AS_USUAL
-    return Simplifier(forms, converter, MAX_NESTING, instances).simplify(value)
+    return Simplifier(forms, converter, MAX_NESTING, exact=exact).simplify(value)
 
 
 def to_answer(response: AgentResponse, *, converter: Converter | None = None) -> dict[str, Any]:
@@ -104,14 +104,14 @@ def dump_envelope(
     """One line of JSON. Sensitive baggage and headers are left out unless asked for.
 
     With `exact`, a typed payload is written so that its class builds an equal value, and with
-    `input` so that this type of the receiver's does. Where no form would, this raises `WireError`.
+    `input` so that this type of the receiver's does. Where it would not, this raises `WireError`.
     """
     checks.instance("envelope", envelope, IntentEnvelope)
     if input not in (None, Any):
         forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
         envelope = with_exact_input(envelope, input, forms, converter)
-    instances = Instances.EXACTLY if exact else Instances.WITH_READ_KEYS
-    return _dump(envelope, converter, include_secrets, instances)
+        exact = True
+    return _dump(envelope, converter, include_secrets, exact)
 
 
 def dump_response(
@@ -120,7 +120,7 @@ def dump_response(
     """One line of JSON, with every attempt and follow-up, and no `error.exception`.
 
     With `exact`, the payload is written so that the agent's `output` type, or else its own class,
-    builds an equal value. Where no form would, this raises `WireError`.
+    builds an equal value. Where it would not, this raises `WireError`.
     """
     checks.instance("response", response, AgentResponse)
     if exact and response.error is None:
@@ -202,10 +202,10 @@ def _dump(
     value: object,
     converter: Converter | None,
     include_secrets: bool = False,
-    instances: Instances = Instances.AS_USUAL,
+    exact: bool = False,
 ) -> str:
     forms = _FORMS_WITH_SECRETS if include_secrets else _FORMS
-    text = _encode(Simplifier(forms, converter, MAX_NESTING, instances).simplify(value))
+    text = _encode(Simplifier(forms, converter, MAX_NESTING, exact=exact).simplify(value))
     if len(text) > MAX_BYTES:
         raise WireError(too_large(MAX_BYTES), "$")
     return text

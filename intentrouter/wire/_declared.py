@@ -1,6 +1,7 @@
 """Writing a payload for a receiver that builds it by a type which the sender knows."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import attrs
@@ -15,15 +16,18 @@ from .._values.errors import WireError
 from .._values.response import AgentResponse
 from ._faults import payload_fault
 from ._limits import MAX_NESTING, TOO_DEEP_FOR_PYTHON
-from ._plain import Forms, Instances, Simplifier
+from ._plain import Declared, Forms, Simplifier
 
 
 def with_exact_input(
     envelope: IntentEnvelope[Any], type_: Any, forms: Forms, converter: Converter | None
 ) -> IntentEnvelope[Any]:
-    return attrs.evolve(
-        envelope, payload=_form(input_form, envelope.payload, type_, forms, converter)
-    )
+    payload, type_ = envelope.payload, made_hashable(type_)
+    simplifier = Simplifier(forms, converter, MAX_NESTING)
+    written = simplifier.simplify_payload(Declared(payload, type_), Any)
+    with _located():
+        form = input_form(converter or default_converter(), payload, written, type_)
+    return attrs.evolve(envelope, payload=form)
 
 
 def with_exact_output(
@@ -31,10 +35,13 @@ def with_exact_output(
 ) -> AgentResponse:
     payload, output = response.payload, response.metadata._output
     if output is None or output.type_ is Any:
-        simplifier = Simplifier(forms, converter, MAX_NESTING, Instances.EXACTLY)
+        simplifier = Simplifier(forms, converter, MAX_NESTING, exact=True)
         form = simplifier.simplify_payload(payload, Any)
     else:
-        form = _form(output_form, payload, output.type_, forms, converter)
+        type_ = made_hashable(output.type_)
+        written = Simplifier(forms, converter, MAX_NESTING).simplify_payload(payload, type_)
+        with _located():
+            form = output_form(converter or default_converter(), payload, written, type_)
     attempts = [
         attrs.evolve(each, payload=form) if each.ok and each.payload is payload else each
         for each in response.attempts
@@ -42,14 +49,10 @@ def with_exact_output(
     return attrs.evolve(response, payload=form, attempts=attempts)
 
 
-def _form(
-    find: Callable[..., Any], payload: Any, type_: Any, forms: Forms, converter: Converter | None
-) -> Any:
-    def write(value: Any, as_type: Any) -> Any:
-        return Simplifier(forms, converter, MAX_NESTING).simplify_payload(value, as_type)
-
+@contextmanager
+def _located() -> Iterator[None]:
     try:
-        return find(converter or default_converter(), payload, made_hashable(type_), write)
+        yield
     except PayloadError as error:
         raise payload_fault(error, "payload").as_error() from None
     except RecursionError:

@@ -3,15 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from enum import Enum, auto
 from math import isfinite
 from typing import Any
 
 import attrs
 from cattrs import Converter
 
-from .._payloads import default_converter, round_trips
+from .._payloads import default_converter, hints
+from .._payloads.differences import require_equal
 from .._payloads.faults import PayloadError
+from .._payloads.round_trips import instance_form
 from .._values.errors import WireError
 from .._values.text import printable, type_name
 from ._faults import Fault, payload_fault
@@ -22,14 +23,6 @@ Forms = Mapping[type, Callable[[Any], Any]]
 _ALWAYS_FINE = frozenset({str, bool, type(None)})
 _HUGE = 10**MAX_DIGITS
 _CYCLE = "The value contains itself. Break the cycle."
-
-
-class Instances(Enum):
-    """How an instance of a user's class is written."""
-
-    AS_USUAL = auto()
-    WITH_READ_KEYS = auto()  # a field that is read under another name is written under both
-    EXACTLY = auto()  # only in a form that builds it again
 
 
 @attrs.frozen
@@ -43,6 +36,7 @@ class Declared:
 class Simplifier:
     """Copies one value as plain data. `forms` says how the package's own classes are written.
 
+    With `exact`, it refuses what would arrive as another value, such as a date as a string.
     The JSON encoder cannot be left to check: it would quietly turn the key 1 into "1".
     """
 
@@ -51,12 +45,13 @@ class Simplifier:
         forms: Forms,
         converter: Converter | None,
         max_nesting: int,
-        instances: Instances = Instances.AS_USUAL,
+        *,
+        exact: bool = False,
     ) -> None:
         self._forms = forms
         self._converter = converter
         self._max_nesting = max_nesting
-        self._instances = instances
+        self._exact = exact
         self._around_fault: list[object] = []
 
     def simplify(self, value: object) -> Any:
@@ -102,14 +97,11 @@ class Simplifier:
                 return self._copy(form(value), room)
         if isinstance(value, Mapping):
             return self._copy_mapping(value, room)
-        is_exact = self._instances is Instances.EXACTLY
         # The converter would write a deque's instances without their being read back.
-        if isinstance(value, list | tuple) or (is_exact and cls is deque):
+        if isinstance(value, list | tuple) or (self._exact and cls is deque):
             return self._copy_list(value, room)
         written = self._copy(self._convert(value), room)
-        if self._instances is Instances.AS_USUAL:
-            return written
-        return self._for_reading(value, written, room)
+        return self._for_reading(value, written, room) if self._exact else written
 
     def _copy_mapping(self, mapping: Mapping[Any, Any], room: int) -> dict[str, Any]:
         if room <= 0:
@@ -169,13 +161,14 @@ class Simplifier:
             ) from None
 
     def _for_reading(self, value: object, written: Any, room: int) -> Any:
-        if self._instances is Instances.WITH_READ_KEYS:
-            return self._copy(round_trips.with_read_keys(value, written), room)
         try:
-            form = round_trips.instance_form(self._converter or default_converter(), value, written)
+            if not hints.has_fields(type(value)):  # nothing says what to build from its form
+                require_equal(value, written)
+                return written
+            form = instance_form(self._converter or default_converter(), value, written)
         except PayloadError as error:
             raise payload_fault(error) from None
-        return written if form is written else self._copy(form, room)
+        return self._copy(form, room)
 
     def _cycle_or(self, fault: Fault) -> Fault:
         """A cycle shows as too much nesting, with one container on the path twice."""

@@ -8,6 +8,7 @@ from dataclasses import InitVar, dataclass, field, make_dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
+from pathlib import Path
 from typing import Annotated, Any, Literal, NewType
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
@@ -18,7 +19,15 @@ import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, create_model
 from pydantic.alias_generators import to_camel
 
-from intentrouter import IntentEnvelope, Router, WireError, agent, make_converter, wire
+from intentrouter import (
+    IntentContext,
+    IntentEnvelope,
+    Router,
+    WireError,
+    agent,
+    make_converter,
+    wire,
+)
 
 Size = Enum("Size", ["S", "L"])
 DAY = date(2024, 5, 1)
@@ -167,24 +176,9 @@ def test_the_usual_form_builds_nothing():
     assert (written(cls(), exact=False), built) == ({}, [1])
 
 
-def test_the_usual_form_also_has_the_keys_that_a_model_reads_and_loses_none():
-    class Open(Camel, extra="allow"):
-        pass
-
-    both = {"page_size": 5, "pageSize": 5}
-    assert written(holder(list[Camel])([Camel(pageSize=5)]), exact=False) == {"it": [both]}
-    assert written(Open(pageSize=5, more=1), exact=False) == both | {"more": 1}
-    assert written(Closed(pageSize=5), exact=False) == both | {"double": 10}
-    assert written(deque([Camel(pageSize=5), {1}]), exact=False) == [both, [1]]
-    assert written(Swapped(a=1, b=2), exact=False) == {"a": 2, "b": 1}
-
-
-@pytest.mark.parametrize(
-    ("type_", "value", "form"),
-    [(list[int], (1, 2), [1, 2]), (tuple[int, ...], [1], [1]), (Decimal, 1.1, 1.1)],
-)
-def test_a_stand_in_for_the_declared_type_is_sent_to_a_receiver_of_unknown_type(type_, value, form):
-    assert written(holder(type_)(value)) == {"it": form}
+@pytest.mark.parametrize(("type_", "value"), [(list[int], (1, 2)), (tuple[int, ...], [1, 2])])
+def test_a_list_and_a_tuple_may_stand_for_each_other(type_, value):
+    assert written(holder(type_)(value)) == {"it": [1, 2]}
 
 
 @pytest.mark.parametrize("container", [list, tuple, deque])
@@ -200,13 +194,48 @@ def test_a_receiver_of_unknown_type_still_finds_the_usual_keys():
     assert written(model(int, 0, alias="x")(x=5)) == {"x": 5}
 
 
-def test_what_is_declared_any_may_become_json_only_for_a_receiver_of_unknown_type():
-    value = holder(dict[str, Any])({"day": DAY})
-    assert written(value) == {"it": {"day": "2024-05-01"}}
-    with pytest.raises(WireError, match="date would arrive as str"):
-        written(value, input=type(value))
+UNDECLARED = [Decimal(15), DAY, NOON, UUID(int=1), Path("a"), Size.S]
+
+
+@pytest.mark.parametrize("value", UNDECLARED, ids=repr)
+@pytest.mark.parametrize("type_", [None, Any, dict, dict[str, Any]])
+def test_a_value_that_no_type_declares_is_refused_and_not_made_a_string(value, type_):
+    says = rf"\$\.payload\.it\[0\]: This \w*{type(value).__name__} would arrive as"
+    with pytest.raises(WireError, match=says):
+        written({"it": [value]}, input=type_)
+    with pytest.raises(WireError, match=says):
+        written(holder(list[Any])([value]))
+    with pytest.raises(WireError, match=says):
+        wire.dump_response(answered({"it": [value]}, type_), exact=True)
+    with pytest.raises(WireError, match="would arrive as"):
+        wire.to_dict(value, exact=True)
+
+
+@pytest.mark.parametrize("value", UNDECLARED, ids=repr)
+def test_a_declared_value_keeps_its_type(value):
+    cls = holder(type(value))
+    assert arrived(cls(value), cls) == arrived({"it": value}, cls, input=cls) == cls(value)
+
+
+def test_a_value_that_the_receivers_type_refuses_is_not_made_a_string_that_it_takes():
+    with pytest.raises(WireError, match="would arrive as str"):
+        written({"it": Decimal(15)}, exact=False, input=holder(str))
+
+
+def test_baggage_does_not_change_its_type_either():
+    envelope = IntentEnvelope.create("a", context=IntentContext(baggage={"day": DAY}))
+    with pytest.raises(WireError, match=r"\$\.context\.baggage\.day"):
+        wire.dump_envelope(envelope, exact=True)
+
+
+def test_a_secret_in_a_field_of_any_type_is_refused():
     with pytest.raises(WireError, match="secret"):
         written(model(Any, None)(it=pydantic.SecretStr("a")))
+
+
+def test_a_field_that_holds_its_own_default_arrives_whatever_its_type():
+    cls = make_dataclass("Page", [("size", int, None)])
+    assert arrived(cls(), cls, input=cls) == cls()
 
 
 def test_a_class_that_cannot_be_built_from_its_form_is_sent_as_data_or_refused_if_declared():

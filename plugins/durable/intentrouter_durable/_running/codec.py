@@ -75,17 +75,16 @@ class Codec:
             raise errors.StoreError(f"A stored answer is damaged. {fault}") from None
 
     def _untyped(self, response: AgentResponse, outputs: Outputs) -> AgentResponse:
-        """With each answer that `output=` will build in a form that builds an equal value."""
-        if not outputs:
-            return response
+        """With each answer in a form that gives an equal value again. Raises `WireError` if not."""
         payload = response.payload
         if response.ok and response.metadata.agent in outputs:
             alone = AgentResponse(payload=payload, metadata=response.metadata)
-            try:
-                text = wire.dump_response(alone, converter=self._converter, exact=True)
-                payload = json.loads(text).get("payload")
-            except WireError:  # what is declared `Any` may become JSON data, but nothing be lost
-                payload = wire.to_dict(payload, converter=self._converter, exact=True)
+            text = wire.dump_response(alone, converter=self._converter, exact=True)
+            payload = json.loads(text).get("payload")
+        elif response.ok:
+            payload = wire.to_dict({"payload": payload}, converter=self._converter, exact=True)[
+                "payload"
+            ]
         attempts = [self._untyped(each, outputs) for each in response.attempts]
         return attrs.evolve(response, payload=payload, attempts=attempts)
 
