@@ -1,5 +1,6 @@
 """Reading a payload from the command line: JSON, `@file`, or `key=value` pairs."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from typing import Any
 import click
 
 from .._values.errors import WireError
-from .._values.text import quoted
+from .._values.text import printable, quoted
 from ..wire._limits import MAX_BYTES, MAX_NESTING
 from ..wire._parsing import as_text, parse
 from .inputs import STDIN, located, opened, place
@@ -54,12 +55,20 @@ def _from_pairs(words: Sequence[str]) -> dict[str, Any]:
             )
         if pair["key"] in payload:
             raise click.UsageError(f"The key {quoted(pair['key'])} is given twice. Keep one.")
-        payload[pair["key"]] = _json_or_text(pair["value"])
+        payload[pair["key"]] = _json_or_text(pair["key"], pair["value"])
     return payload
 
 
-def _json_or_text(value: str) -> Any:
+def _json_or_text(key: str, text: str) -> Any:
     try:
-        return parse(value, MAX_NESTING)
+        value = parse(text, MAX_NESTING)
     except WireError:
-        return value
+        return text
+    # 1.10 may be a version and 12e3 a commit, while 9.90 as text would not add up.
+    if isinstance(value, float) and (number := json.dumps(value)) != text.strip():
+        key, text = printable(key), printable(text)
+        raise click.UsageError(
+            f"{key}={text} would become the number {number}. To send it as typed, write "
+            f"""{key}='"{text}"'. To send that number, write {key}={number}."""
+        )
+    return value
