@@ -10,6 +10,7 @@ from cattrs import Converter
 
 from .._values import checks
 from .._values.definition import AgentDefinition, Capability, Permission
+from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, WireError
 from .._values.ids import AgentId
@@ -86,11 +87,18 @@ def to_answer(response: AgentResponse, *, converter: Converter | None = None) ->
     answer = {
         "status": "success" if error is None else "error",
         "payload": _responses.declared_payload(response),
-        "error": error and attrs.evolve(error, cause=None),
+        "error": error and _for_a_client(error),
         "metadata": {"traceId": response.metadata.trace_id},
     }
     plain: dict[str, Any] = to_dict(answer, converter=converter)
     return plain
+
+
+def _for_a_client(error: ErrorInfo) -> ErrorInfo:
+    """An uncaught `unwrap()` repeats the follow-up's message, which was meant for the agent."""
+    is_inner = error.code is ErrorCode.FOLLOW_UP_FAILED
+    message = "A step of the request failed." if is_inner else error.message
+    return attrs.evolve(error, message=message, cause=None)
 
 
 def dump_envelope(

@@ -58,3 +58,7 @@ def test_an_answer_loads_as_a_response_with_the_advice_that_a_client_needs():
 def test_an_answer_that_json_cannot_hold_is_refused_with_its_path():
     with pytest.raises(WireError, match=r"\$\.payload\.file"):
         wire.to_answer(AgentResponse.success({"file": object()}))
+
+
+def test_a_failed_answer_does_not_repeat_a_follow_ups_message():
+    assert wire.to_answer(log_in("eve"))["error"]["message"] == "A step of the request failed."
