@@ -1,4 +1,4 @@
-"""Bounds and lengths in `Annotated`."""
+"""Constraints in `Annotated`: those that are enforced here, and refusing the others."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -6,8 +6,10 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from .._values.errors import RegistrationError
+from .._values.text import type_name
 from .faults import payload_error
-from .markers import markers_of
+from .markers import is_field_info, markers_of, needs_pydantic
 
 
 def _is_multiple(value: Any, step: Any) -> bool:
@@ -48,3 +50,39 @@ def check_limits(value: Any, limits: list[Limit]) -> None:
                 if rule(value, limit):
                     continue
             raise payload_error(f"expected {words} {limit}")
+
+
+def require_enforced(type_: Any) -> None:
+    """For a type that pydantic does not build, where only bounds and lengths would hold."""
+    for marker in markers_of(type_):
+        if name := _unenforced(marker):
+            raise RegistrationError(
+                f"{name} in Annotated would not be enforced here. Remove it and check the value "
+                "in the class or the agent, or use a pydantic model with pydantic's own markers."
+            )
+
+
+def _unenforced(marker: Any) -> str | None:
+    if getattr(marker, "pattern", None) is not None:
+        return "A pattern"
+    if type_name(marker) == "Timezone" or getattr(marker, "tz", None) is not None:
+        return "A time zone"
+    if needs_pydantic(marker) or type_name(marker) in ("Predicate", "Not"):
+        return type_name(marker)
+    return None
+
+
+def require_no_alias(type_: Any) -> None:
+    for marker in filter(is_field_info, markers_of(type_)):
+        if marker.alias or marker.validation_alias or marker.serialization_alias:
+            raise RegistrationError(
+                "Only pydantic's classes read an alias. Rename the field, or use a pydantic model."
+            )
+
+
+def require_plain_default(default: Any) -> None:
+    if is_field_info(default):
+        raise RegistrationError(
+            "Only pydantic's classes understand Field(...) as a default, so it would not be "
+            "enforced here. Put it in Annotated, or use a pydantic model."
+        )

@@ -1,7 +1,6 @@
 """Lists, sets, tuples and mappings."""
 
 import json
-from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -10,11 +9,10 @@ from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from . import hints
+from .constraints import require_plain_default
 from .faults import Fault, PayloadError, collect, payload_error, wrong_type
 from .fields import as_mapping, fields_of
 from .hooks import Hook, class_taken_as_is, hook_for
-
-ORDERED = (list, tuple, deque)
 
 
 def array_hook(type_: Any, converter: Converter) -> Hook:
@@ -22,7 +20,7 @@ def array_hook(type_: Any, converter: Converter) -> Hook:
         return _fixed_hook(items, len(items), lambda *built: built, converter)
     container = hints.ARRAYS[hints.class_of(type_)]
     item = hints.item_type(type_)
-    accepted: tuple[type[Iterable[Any]], ...] = ORDERED
+    accepted: tuple[type[Iterable[Any]], ...] = hints.ORDERED
     if container in (set, frozenset):
         accepted += (set, frozenset)
         _require_hashable(item, type_)
@@ -48,6 +46,8 @@ def array_hook(type_: Any, converter: Converter) -> Hook:
 
 def named_tuple_hook(type_: Any, converter: Converter) -> Hook:
     fields = fields_of(type_)
+    for field in fields:
+        require_plain_default(field.default)
     least = sum(field.required for field in fields)
     return _fixed_hook([field.type_ for field in fields], least, hints.class_of(type_), converter)
 
@@ -57,7 +57,7 @@ def _fixed_hook(items: Any, least: int, make: Any, converter: Converter) -> Hook
     length = f"{least} to {len(steps)}" if least < len(steps) else str(least)
 
     def build(value: Any, _: Any) -> Any:
-        if not isinstance(value, ORDERED):
+        if not isinstance(value, hints.ORDERED):
             raise wrong_type("a list", value)
         if not least <= len(value) <= len(steps):
             raise payload_error(f"expected a list of length {length}")

@@ -10,7 +10,6 @@ import attrs
 
 from .._values.text import type_name
 from . import hints
-from .containers import ORDERED
 from .faults import payload_error
 from .fields import ABSENT, field_names
 from .scalars import plain_scalar
@@ -46,8 +45,8 @@ def _matching_parts(sent: Any, built: Any) -> list[tuple[Any, Any, Any]] | None:
         return [(name, ours.get(name), theirs.get(name)) for name in ours | theirs]
     if isinstance(sent, Mapping) and isinstance(built, Mapping) and sent.keys() == built.keys():
         return [(key, item, built[key]) for key, item in sent.items()]
-    is_alike = type(sent) in (*ORDERED, type(built))
-    if is_alike and isinstance(built, ORDERED) and len(sent) == len(built):
+    is_alike = type(sent) in (*hints.ORDERED, type(built))
+    if is_alike and isinstance(built, hints.ORDERED) and len(sent) == len(built):
         return list(zip(range(len(sent)), sent, built, strict=True))
     return None
 

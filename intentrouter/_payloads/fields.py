@@ -74,7 +74,8 @@ def _declared(cls: Any) -> Iterator[Field]:
     else:
         for name in cls._fields:
             annotation = getattr(cls, "__annotations__", {}).get(name, Any)
-            yield Field(name, annotation, name not in cls._field_defaults, name)
+            default = cls._field_defaults.get(name, ABSENT)
+            yield Field(name, annotation, default is ABSENT, name, default)
 
 
 def _parameters(cls: Any) -> Mapping[str, inspect.Parameter]:

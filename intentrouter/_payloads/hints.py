@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
 
+from .._values.errors import RegistrationError
+from .._values.text import type_name
 from .markers import is_field_info, markers_of
 
 # What is built for each annotation.
@@ -33,6 +35,7 @@ MAPPINGS: Mapping[Any, type] = {
     abc.Mapping: dict,
     abc.MutableMapping: dict,
 }
+ORDERED = (list, tuple, collections.deque)
 JSON_TYPES = frozenset({NoneType, bool, int, float, str, list, dict})
 
 _QUALIFIERS = ("Final", "Required", "NotRequired", "ReadOnly")
@@ -186,11 +189,17 @@ def union_members(type_: Any) -> list[Any]:
 
 
 def made_hashable(type_: Any) -> Any:
-    """cattrs looks hooks up by hash, and `Annotated` may hold anything. That much is dropped."""
+    """cattrs looks hooks up by hash, and `Annotated` may hold anything. Mere notes are dropped."""
     if _is_hashable(type_) or not get_args(type_):
         return type_
     if get_origin(type_) is Annotated:
         inner, *metadata = get_args(type_)
+        for marker in metadata:
+            if not _is_hashable(marker) and markers_of(Annotated[Any, marker]):
+                raise RegistrationError(
+                    f"{type_name(marker)} in Annotated is not hashable, so it would not be "
+                    "enforced. Freeze it, or put it on a field of a pydantic model."
+                )
         kept = [marker for marker in metadata if _is_hashable(marker)]
         return Annotated[made_hashable(inner), *kept] if kept else made_hashable(inner)
     generic = typing.Union if is_union(type_) else get_origin(type_)

@@ -26,7 +26,6 @@ from .._values.mappings import without_secrets
 from .._values.request import IntentContext, IntentMetadata
 from .._values.response import ResponseMetadata
 from . import hints
-from .containers import ORDERED
 from .fields import as_mapping, fields_of
 from .hooks import is_built_by_pydantic, is_built_in
 from .pydantic_types import adapter_for
@@ -66,7 +65,7 @@ def json_form_hook(type_: Any, converter: Converter) -> Dump:
         return _record_hook(type_, converter)
     if issubclass(cls, Mapping):
         return _mapping_hook(type_, converter)
-    if cls in hints.ARRAYS or issubclass(cls, (*ORDERED, Set)):
+    if cls in hints.ARRAYS or issubclass(cls, (*hints.ORDERED, Set)):
         return _array_hook(type_, converter)
     return plain_scalar
 

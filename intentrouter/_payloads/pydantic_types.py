@@ -15,6 +15,7 @@ from .aliases import by_read_keys
 from .faults import MAX_FAULTS, MISSING, UNKNOWN_KEY, PayloadError, wrong_type
 from .fields import as_mapping
 from .markers import has_core_schema, markers_of, needs_pydantic
+from .pydantic_keys import PydanticKeys
 
 _OUR_WORDS = {
     "missing": MISSING,
@@ -71,8 +72,15 @@ def pydantic_hook(type_: Any, *, forbid_extra: bool) -> Callable[[Any, Any], Any
         rule.get("strict") is True and rule.get("type") not in _SAME_IN_JSON
         for rule in _rules_in(type_)
     )
+    keys = PydanticKeys(_rules_in(type_))
 
     def build(value: Any, _: Any) -> Any:
+        built = validate(value)
+        if faults := keys.faults(value, built):
+            raise PayloadError(faults)
+        return built
+
+    def validate(value: Any) -> Any:
         try:
             if cls and hints.has_fields(type(value)) and not isinstance(value, cls):
                 value = by_read_keys(cls, as_mapping(value))

@@ -9,10 +9,12 @@ from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from . import hints
+from .constraints import require_plain_default
 from .faults import MISSING, UNKNOWN_KEY, Fault, PayloadError, collect, payload_error, wrong_type
 from .fields import ABSENT, Field, as_mapping, field_names, fields_of
 from .hooks import Hook, class_taken_as_is, hook_for
 from .instances import checker
+from .misspellings import Misspellings
 from .pydantic_types import translated
 
 
@@ -21,6 +23,7 @@ def record_hook(type_: Any, converter: Converter) -> Hook:
     fields = fields_of(type_)
     steps = [_step(cls, field, converter) for field in fields]
     known = {*field_names(cls), *(field.name for field in fields)}
+    misspellings = Misspellings({field.name: field.name for field in fields}, known)
     forbid_extra = converter.forbid_extra_keys
     is_class = not hints.is_typed_dict(cls)
     if is_class:
@@ -50,6 +53,8 @@ def record_hook(type_: Any, converter: Converter) -> Hook:
             for key in data:
                 if key not in known:
                     collect(faults, payload_error(UNKNOWN_KEY), key)
+        elif len(arguments) < len(steps) and misspellings.may_be_in(data):
+            faults += misspellings.faults(data, known - data.keys())
         if faults:
             raise PayloadError(faults + _refused_fields(cls, arguments))
         try:
@@ -62,6 +67,7 @@ def record_hook(type_: Any, converter: Converter) -> Hook:
 
 def _step(cls: type, field: Field, converter: Converter) -> tuple[str, str, Any, Hook, Field]:
     try:
+        require_plain_default(field.default)
         hook = hook_for(converter, field.type_)
     except RegistrationError as error:
         raise RegistrationError(f"{cls.__name__}.{field.name}: {error}") from error.__cause__

@@ -15,7 +15,6 @@ from .._values.errors import RegistrationError
 from . import hints
 from .aliases import placed, read_path, written_key
 from .building import payload_builder
-from .containers import ORDERED
 from .differences import require_equal
 from .faults import PayloadError, payload_error
 from .fields import as_mapping, fields_of
@@ -75,7 +74,7 @@ def _as_read(value: Any, form: Any, *, is_known: bool) -> Any:
     """
     if getattr(value, "__pydantic_root_model__", False):
         return _as_read(value.root, form, is_known=is_known)
-    if isinstance(form, list) and isinstance(value, ORDERED) and len(form) == len(value):
+    if isinstance(form, list) and isinstance(value, hints.ORDERED) and len(form) == len(value):
         return [_as_read(*pair, is_known=is_known) for pair in zip(value, form, strict=True)]
     if isinstance(form, dict) and isinstance(value, Mapping) and len(form) == len(value):
         pairs = zip(value.values(), form.items(), strict=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, get_args
 from uuid import UUID
 
+from .._values.numbers import RoundedFloat
 from .faults import PayloadError, payload_error, wrong_type
 
 _LARGEST_EXACT_FLOAT = 2**53
@@ -40,7 +41,8 @@ def _exactly(cls: type, what: str) -> ScalarHook:
 
 
 def _integer(value: Any, type_: Any) -> Any:
-    if isinstance(value, float) and value.is_integer() and abs(value) <= _LARGEST_EXACT_FLOAT:
+    is_whole = isinstance(value, float) and value.is_integer()
+    if is_whole and abs(value) <= _LARGEST_EXACT_FLOAT and not isinstance(value, RoundedFloat):
         return type_(int(value))
     if isinstance(value, bool) or not isinstance(value, int):
         raise wrong_type("an integer", value)
@@ -64,7 +66,14 @@ def _decimal(value: Any, type_: Any) -> Any:
     text = str(value)  # so that 0.1 is not 0.1000000000000000055...
     if not _NUMBER.fullmatch(text):
         raise payload_error("expected a finite decimal number")
+    if isinstance(value, float) and _may_be_rounded(value):
+        raise payload_error("has more digits than a JSON number keeps; write it as a string")
     return type_(text)
+
+
+def _may_be_rounded(number: float) -> bool:
+    """Whoever read the JSON has made it a float, which keeps 15 digits for certain."""
+    return isinstance(number, RoundedFloat) or float(f"{number:.15g}") != number
 
 
 def _from_text(what: str, pattern: str, method: str | None = None) -> ScalarHook:

@@ -11,7 +11,7 @@ import cattrs
 
 from .._values.errors import RegistrationError
 from . import hints
-from .constraints import check_limits, limits_of
+from .constraints import check_limits, limits_of, require_enforced, require_no_alias
 from .containers import array_hook, mapping_hook, named_tuple_hook
 from .hooks import Hook, HostHook, generic_host_hook, hook_for, is_built_by_pydantic
 from .json_forms import json_form_hook, plain_string
@@ -46,6 +46,7 @@ def _structure_hook(type_: Any, converter: cattrs.Converter) -> Hook:
         return lambda value, _: value
     if host_hook := generic_host_hook(converter, type_):
         return host_hook
+    require_no_alias(type_)
     if is_built_by_pydantic(converter, type_):
         return pydantic_hook(type_, forbid_extra=converter.forbid_extra_keys)
     if hints.unwrapped(type_) is not type_:
@@ -70,6 +71,7 @@ def _structure_hook(type_: Any, converter: cattrs.Converter) -> Hook:
 
 
 def _wrapper_hook(type_: Any, converter: cattrs.Converter) -> Hook:
+    require_enforced(type_)
     inner, limits = hints.unwrapped(type_), limits_of(type_)
     hook = hook_for(converter, inner)
 

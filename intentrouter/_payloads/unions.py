@@ -10,7 +10,6 @@ from cattrs import Converter
 
 from .._values.errors import RegistrationError
 from . import hints
-from .containers import ORDERED
 from .faults import PayloadError, payload_error
 from .fields import ABSENT, Field, as_mapping, fields_of
 from .hooks import Hook, HostHook, hook_for
@@ -68,7 +67,7 @@ def union_hook(type_: Any, converter: Converter) -> Hook:
             except RecursionError:
                 raise
             except Exception as error:
-                has_right_shape = member.is_array and isinstance(value, ORDERED)
+                has_right_shape = member.is_array and isinstance(value, hints.ORDERED)
                 has_right_shape = has_right_shape or (member.is_mapping and is_object)
                 if has_right_shape and isinstance(error, PayloadError):
                     refusal = refusal or error

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from cattrs import Converter
-
 from .._hooks.calling import Hook
 from .._hooks.loading import PluginReport
 from .._hosting.registration import Registration
@@ -11,7 +9,6 @@ from .._hosting.runtime import Runtime
 from .._logs import describe, log_exception, router_log
 from .._matching.table import Table
 from .._payloads import json_schema
-from .._payloads.unenforced import unenforced_constraints
 from .._values import checks
 from .._values.conditions import in_words
 from .._values.intents import ANY, Pattern
@@ -86,17 +83,6 @@ def _dead_conditions(registration: Registration) -> Iterator[str]:
                 if schema.get("additionalProperties") is False and key not in keys:
                     hint = did_you_mean(key, keys)
                     yield f"{lead} on a condition about {key!r}, which its input forbids.{hint}"
-
-
-def type_problems(
-    registrations: Mapping[str, Registration], converter: Converter
-) -> Iterator[Problem]:
-    for name, registration in sorted(registrations.items()):
-        capabilities = registration.definition.capabilities
-        types = [each for one in capabilities for each in (one.input, one.output) if each]
-        if types:
-            for sentence in unenforced_constraints(converter, types):
-                yield Problem(kind="unenforced_constraint", message=f"Agent {name!r}: {sentence}")
 
 
 def setting_problems(

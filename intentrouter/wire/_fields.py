@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from .._values import checks
 from .._values.intents import IntentRef, as_intent
 from .._values.mappings import EMPTY
+from .._values.numbers import RoundedFloat
 from .._values.text import did_you_mean, fold_key, quoted
 from ._faults import Fault
 from ._parsing import spellings
@@ -24,6 +25,7 @@ _JSON_NAMES: dict[type, str] = {
     str: "a string",
     int: "a number",
     float: "a number",
+    RoundedFloat: "a number",
     bool: "true or false",
     type(None): "null",
 }
@@ -165,7 +167,7 @@ def _only(what: str, *kinds: type) -> Reader[Any]:
 
 text: Reader[str] = _only("a string", str)
 flag: Reader[bool] = _only("true or false", bool)
-number: Reader[float] = _only("a number", int, float)
+number: Reader[float] = _only("a number", int, float, RoundedFloat)
 mapping: Reader[dict[str, Any]] = _only("an object", dict)
 
 

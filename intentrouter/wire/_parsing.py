@@ -2,12 +2,14 @@
 
 import json
 import re
+from contextlib import suppress
 from itertools import accumulate
 from math import isfinite
 from typing import Any
 
 from .._values.decoding import decode, hidden_cause
 from .._values.errors import WireError
+from .._values.numbers import read_float
 from .._values.text import quoted
 from ._limits import HUGE_NUMBER, MAX_DIGITS, NOT_FINITE, too_deep, too_large
 
@@ -70,9 +72,10 @@ def _is_same(one: Any, other: Any) -> bool:
 
 
 def _finite(digits: str) -> float:
-    if len(digits) > MAX_DIGITS or not isfinite(number := float(digits)):
-        raise _Refusal(HUGE_NUMBER, digits)
-    return number
+    with suppress(ArithmeticError):  # an exponent that even a Decimal cannot hold
+        if len(digits) <= MAX_DIGITS and isfinite(number := read_float(digits)):
+            return number
+    raise _Refusal(HUGE_NUMBER, digits)
 
 
 def _no_constant(word: str) -> None:

@@ -14,6 +14,7 @@ from .._payloads.differences import require_equal
 from .._payloads.faults import PayloadError
 from .._payloads.round_trips import instance_form
 from .._values.errors import WireError
+from .._values.numbers import RoundedFloat
 from .._values.text import printable, type_name
 from ._faults import Fault, payload_fault
 from ._limits import HUGE_NUMBER, MAX_DIGITS, NOT_FINITE, TOO_DEEP_FOR_PYTHON, too_deep
@@ -85,6 +86,10 @@ class Simplifier:
             if not isfinite(value):
                 raise Fault(NOT_FINITE)
             return value
+        if cls is RoundedFloat:
+            if self._exact and value.loses_digits:
+                raise Fault("The number would lose some of its digits. Write it as a string.")
+            return float(value)
         if cls in _ALWAYS_FINE:
             return value
         if cls is Declared:

@@ -1,5 +1,6 @@
 """Constraints in `Annotated`, and pydantic's types outside a model."""
 
+from collections import namedtuple
 from dataclasses import dataclass, make_dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -13,7 +14,7 @@ from annotated_types import Ge, Interval, Len, Lt, MultipleOf, Predicate, Timezo
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_core import core_schema
 
-from intentrouter import Router, agent, make_converter
+from intentrouter import RegistrationError, Router, agent, make_converter
 
 NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
 
@@ -187,6 +188,12 @@ def test_another_classs_fields_reach_a_model_through_any_alias():
     assert [send(type_, Plain(50)).unwrap().page_size for type_ in (Query, nested)] == [50, 50]
 
 
+@dataclass
+class Unhashable:
+    def __get_pydantic_core_schema__(self, source, handler):
+        return core_schema.str_schema(min_length=2)
+
+
 def problems(**types):
     return Router([agent("x", name="echo", **types)(lambda env: None)]).check()
 
@@ -194,18 +201,20 @@ def problems(**types):
 @pytest.mark.parametrize(
     ("type_", "words"),
     [
-        (list[Annotated[str, Predicate(str.islower)]] | None, "Holder.it has Predicate"),
-        (Annotated[datetime, Timezone(None)], "has a time zone"),
-        (Annotated[str, msgspec.Meta(pattern="^a")], "has a pattern"),
-        (Annotated[Item, AfterValidator(print)], "has AfterValidator"),
-        (Annotated[int, Field(alias="It", ge=1)], "has an alias"),
-        (make_dataclass("Line", [("qty", int, Field(ge=1))]), "Line.qty has pydantic's Field"),
+        (list[Annotated[str, Predicate(str.islower)]] | None, "Holder.it: Predicate"),
+        (Annotated[datetime, Timezone(None)], "A time zone"),
+        (Annotated[str, msgspec.Meta(pattern="^a")], "A pattern"),
+        (Annotated[Item, AfterValidator(print)], "AfterValidator"),
+        (Annotated[int, Field(alias="It", ge=1)], "an alias"),
+        (make_dataclass("Line", [("qty", int, Field(ge=1))]), r"Line.qty: .* as a default"),
+        (namedtuple("Line", ["qty"], defaults=[Field(ge=1)]), "as a default"),
+        (Annotated[str, Unhashable()], "not hashable"),
     ],
 )
 @pytest.mark.parametrize("role", ["input", "output"])
-def test_a_constraint_that_nobody_enforces_is_reported_by_check(type_, words, role):
-    (problem,) = problems(**{role: holder(type_)})
-    assert (problem.kind, words in problem.message) == ("unenforced_constraint", True)
+def test_a_constraint_that_nobody_would_enforce_is_refused_at_registration(type_, words, role):
+    with pytest.raises(RegistrationError, match=f"{words}.*pydantic model"):
+        problems(**{role: holder(type_)})
 
 
 @dataclass
@@ -215,6 +224,6 @@ class Tree:
     pair: tuple[Query, ...]
 
 
-def test_what_is_enforced_or_no_constraint_is_not_reported():
+def test_what_is_enforced_or_no_constraint_is_accepted():
     for type_ in (Tree, pydantic.JsonValue, *(holder(case[0]) for case in LIMITS)):
         assert problems(input=type_) == []
