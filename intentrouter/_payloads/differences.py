@@ -1,19 +1,21 @@
 """Finding where a value that was built again differs from the one that was sent."""
 
+from collections import abc
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from enum import Enum
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 
 from .._values.text import type_name
 from . import hints
 from .faults import payload_error
-from .fields import ABSENT, field_names
+from .fields import ABSENT, field_names, field_types
 from .scalars import plain_scalar
 
+_ANY_SEQUENCE = (abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
 _OTHER_VALUE = (
     "This would arrive with another value, since its class does not read back what it writes. "
     "Look for a secret, a serialiser, a validator, or a field that is excluded or computed."
@@ -24,31 +26,43 @@ _OTHER_TYPE = (
 )
 
 
-def require_equal(sent: Any, built: Any, *keys: object) -> None:
-    """Raises `PayloadError` at the first difference. A list, a tuple and a deque count as alike."""
+def require_equal(sent: Any, built: Any, type_: Any = None, *keys: object) -> None:
+    """Raises `PayloadError` at the first difference.
+
+    A tuple may arrive as a list where `type_` takes both alike, or is not known.
+    """
     # The package's own values leave their secrets behind on purpose.
     if sent is built or type(sent).__module__.startswith("intentrouter."):
         return
-    if (parts := _matching_parts(sent, built)) is not None:
-        for key, ours, theirs in parts:
-            require_equal(ours, theirs, *keys, key)
+    if (parts := _matching_parts(sent, built, type_)) is not None:
+        for key, ours, theirs, declared in parts:
+            require_equal(ours, theirs, declared, *keys, key)
     elif not _is_equal(plain_scalar(sent), built):
         if type(sent) is type(built) or hasattr(sent, "get_secret_value"):
             raise payload_error(_OTHER_VALUE, *keys)
         raise payload_error(_OTHER_TYPE.format(type_name(sent), type_name(built)), *keys)
 
 
-def _matching_parts(sent: Any, built: Any) -> list[tuple[Any, Any, Any]] | None:
-    """For two values of one shape: each key, and the two parts there."""
+def _matching_parts(sent: Any, built: Any, type_: Any) -> list[tuple[Any, Any, Any, Any]] | None:
+    """For two values of one shape: each key, the two parts there, and the nearest annotation."""
     if hints.has_fields(type(sent)) and _origin(type(sent)) is _origin(type(built)):
         ours, theirs = _contents(sent), _contents(built)
-        return [(name, ours.get(name), theirs.get(name)) for name in ours | theirs]
+        types = {} if type_ is None else field_types(built.__class__)
+        return [(name, ours.get(name), theirs.get(name), types.get(name)) for name in ours | theirs]
     if isinstance(sent, Mapping) and isinstance(built, Mapping) and sent.keys() == built.keys():
-        return [(key, item, built[key]) for key, item in sent.items()]
-    is_alike = type(sent) in (*hints.ORDERED, type(built))
+        return [(key, item, built[key], type_) for key, item in sent.items()]
+    is_alike = type(sent) is type(built) or (
+        type(sent) in hints.ORDERED and _takes_any_sequence(type_)
+    )
     if is_alike and isinstance(built, hints.ORDERED) and len(sent) == len(built):
-        return list(zip(range(len(sent)), sent, built, strict=True))
+        return [(index, item, built[index], type_) for index, item in enumerate(sent)]
     return None
+
+
+def _takes_any_sequence(type_: Any) -> bool:
+    if type_ is None or hints.class_of(type_) in _ANY_SEQUENCE:
+        return True
+    return any(_takes_any_sequence(part) for part in get_args(type_) if part is not None)
 
 
 def _origin(cls: type) -> type:

@@ -4,6 +4,8 @@ import dataclasses
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import attrs
@@ -35,6 +37,13 @@ def fields_of(type_: Any) -> list[Field]:
         ]
     arguments_of = dict(_bases_with_arguments(type_))
     return [_resolved(field, cls, arguments_of) for field in _declared(cls)]
+
+
+@lru_cache(maxsize=512)
+def field_types(type_: Any) -> Mapping[str, Any]:
+    with suppress(RegistrationError):  # the values say enough when annotations do not resolve
+        return {field.name: field.type_ for field in fields_of(type_)}
+    return {}
 
 
 def field_names(cls: Any) -> list[str]:

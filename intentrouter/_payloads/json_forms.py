@@ -20,13 +20,13 @@ from uuid import UUID
 
 from cattrs import Converter
 
-from .._values.errors import ErrorInfo, RegistrationError
+from .._values.errors import ErrorInfo
 from .._values.intents import IntentRef
 from .._values.mappings import without_secrets
 from .._values.request import IntentContext, IntentMetadata
 from .._values.response import ResponseMetadata
 from . import hints
-from .fields import as_mapping, fields_of
+from .fields import as_mapping, field_types
 from .hooks import is_built_by_pydantic, is_built_in
 from .pydantic_types import adapter_for
 from .scalars import plain_scalar
@@ -89,9 +89,7 @@ def dump_as(converter: Converter, type_: Any, value: Any) -> Any:
 
 
 def _record_hook(type_: Any, converter: Converter) -> Dump:
-    declared = {}
-    with suppress(RegistrationError):  # the values say enough when annotations do not resolve
-        declared = {field.name: field.type_ for field in fields_of(type_)}
+    declared = field_types(type_)
     return lambda value: {
         name: dump_as(converter, declared.get(name, Any), item)
         for name, item in fields_to_write(value).items()

@@ -1,16 +1,14 @@
 """One step into a typed payload, as its JSON form would have it, with the rest left alone."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from cattrs import Converter
 
-from .._values.errors import RegistrationError
 from . import hints
 from .aliases import written_key
-from .fields import fields_of
+from .fields import field_types
 from .json_forms import dump_as, fields_to_write, is_written_by_host
 
 
@@ -30,7 +28,7 @@ def _record_members(converter: Converter, record: Any, keys: Mapping[str, object
     members = {}
     for name, held in fields_to_write(record).items():
         if name in keys:
-            type_ = _field_types(cls).get(name, Any)
+            type_ = field_types(cls).get(name, Any)
             can_wait = _has_members(_first_of(held)) and not is_written_by_host(converter, type_)
             members[name] = held if can_wait else dump_as(converter, type_, held)
     return members
@@ -64,13 +62,6 @@ def _has_members(value: Any) -> bool:
     if type(value) is dict:  # other keys need their declared type to become text
         return type(next(iter(value), "")) is str
     return hints.has_fields(type(value))
-
-
-@lru_cache(maxsize=256)
-def _field_types(cls: Any) -> Mapping[str, Any]:
-    with suppress(RegistrationError):  # the values say enough when annotations do not resolve
-        return {field.name: field.type_ for field in fields_of(cls)}
-    return {}
 
 
 @lru_cache(maxsize=256)

@@ -25,10 +25,11 @@ class _Record:
             fields = {field["name"]: field for field in fields}
         self._keys = {name: _read_keys(name, field) for name, field in fields.items()}
         self._required = {name for name, field in fields.items() if field.get("required")}
+        self._written = {name: fields[name].get("serialization_alias") or name for name in fields}
         spellings = {
             spelling: keys[0]
             for name, keys in self._keys.items()
-            for spelling in (name, fields[name].get("serialization_alias") or name, *keys)
+            for spelling in (name, self._written[name], *keys)
         }
         read = {key: name for name, keys in self._keys.items() for key in keys}
         self.nested_names = {
@@ -62,8 +63,19 @@ class _Record:
         return {
             keys[0]
             for name, keys in self._keys.items()
-            if name not in given and not any(key in data for key in keys)
+            if name not in given
+            and not any(key in data for key in keys)
+            and not self._restates_default(name, data, built)
         }
+
+    def _restates_default(self, name: str, data: Mapping[Any, Any], built: Any) -> bool:
+        """A model may write a field under a key that it does not read. A default loses nothing."""
+        from pydantic_core import to_jsonable_python  # pydantic is optional
+
+        key = self._written[name]
+        if key not in data or not hasattr(built, name):
+            return False
+        return bool(data[key] == to_jsonable_python(getattr(built, name), serialize_unknown=True))
 
 
 def _innermost(rule: Rule) -> Rule:

@@ -58,7 +58,7 @@ def _checked(converter: Converter, form: Any, type_: Any, wanted: Any) -> Any:
         keys, message = error.faults[0]
         reason = f"Its type would not read this back ({message}). Check how it is written."
         raise payload_error(reason, *keys) from None
-    require_equal(wanted, built)
+    require_equal(wanted, built, type_)
     return form
 
 

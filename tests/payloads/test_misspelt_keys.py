@@ -1,6 +1,7 @@
 """An unknown key one slip from an absent field is refused, and other unknown keys are ignored."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 
 import attrs
 import pydantic
@@ -104,6 +105,12 @@ def test_a_model_is_judged_by_the_keys_that_it_reads():
     assert faults(Query, {"rows": 5, "limit": 5, "sizes": 1}) == {}
     assert faults(Query, {"limit": 5}) == {"$.limit": slip("size")}
     assert faults(Query, {"rowz": 5}) == {"$.rowz": slip("size")}
+
+
+def test_a_model_reads_the_defaults_that_it_wrote_under_another_key():
+    query = create_model("Query", min_price=(Decimal, Field(Decimal(1), validation_alias="from")))
+    assert faults(query, query().model_dump(mode="json")) == {}
+    assert faults(query, {"min_price": "2"}) == {"$.min_price": slip("from")}
 
 
 def test_a_spelling_that_a_model_takes_is_no_slip():

@@ -181,6 +181,12 @@ def test_a_list_and_a_tuple_may_stand_for_each_other(type_, value):
     assert written(holder(type_)(value)) == {"it": [1, 2]}
 
 
+def test_a_tuple_does_not_become_a_list_where_the_receiver_would_have_kept_it():
+    cls = holder(list[int] | tuple[int, ...])
+    with pytest.raises(WireError, match="tuple would arrive as list"):
+        written(cls((1,)), input=cls)
+
+
 @pytest.mark.parametrize("container", [list, tuple, deque])
 def test_to_dict_writes_for_show_unless_it_is_asked_to_be_exact(container):
     payload = {"logins": container([model(pydantic.SecretStr, ...)(it="s3cret")])}

@@ -185,15 +185,15 @@ def test_the_steps_of_an_agent_that_is_called_directly_are_recorded_too(start):
 class Answering:
     @hookimpl
     def intentrouter_route(self, envelope):
-        return AgentResponse.success((DAY,)) if envelope.intent.name == "cached" else None
+        return AgentResponse.success((1,)) if envelope.intent.name == "cached" else None
 
 
 @pytest.mark.parametrize(
     ("step", "form"),
     [
-        (Script("pay", (DAY, Receipt(DAY))), ["2030-01-31", {"on": "2030-01-31", "more": None}]),
-        (Script("pay", Receipt(DAY, (DAY,)), output=Receipt), Receipt(DAY, ["2030-01-31"])),
-        (Script("pay", emits("cached")), [["2030-01-31"]]),
+        (Script("pay", (1, Receipt(DAY))), [1, {"on": "2030-01-31", "more": None}]),
+        (Script("pay", Receipt(DAY, (1,)), output=Receipt), Receipt(DAY, [1])),
+        (Script("pay", emits("cached")), [[1]]),
     ],
 )
 def test_an_answer_has_the_same_form_on_every_run(start, step, form):
@@ -207,7 +207,16 @@ def test_an_answer_has_the_same_form_on_every_run(start, step, form):
     app.send_and_be_cut_off()
     app.send()
 
-    assert seen == [form, form, ["2030-01-31"]] * 2
+    assert seen == [form, form, [1]] * 2
+
+
+@pytest.mark.parametrize(
+    "step", [Script("pay", {"on": DAY}), Script("pay", Receipt(DAY, DAY), output=Receipt)]
+)
+def test_an_answer_with_a_date_that_no_type_declares_fails_and_is_not_made_a_string(start, step):
+    error = start(Script("order", emits("pay")), step).send().failures[-1].error
+
+    assert "date would arrive as str" in error.message
 
 
 def test_the_sender_too_gets_one_form(start):

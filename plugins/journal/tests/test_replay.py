@@ -240,8 +240,7 @@ class Doubled:
 @pytest.mark.parametrize(
     ("payload", "type_", "gaps"),
     [
-        (Refund(amount=5), Refund, ["payload.cents"]),
-        ({"all": [Refund(amount=5)]}, dict[str, list[Refund]], ["payload.all[0].cents"]),
+        ({"all": [Doubled(5)]}, dict[str, list[Doubled]], ["payload.all[0].cents"]),
         (Doubled(5), Doubled, ["payload.cents"]),
         (Refund(), Refund, []),
         (Refund(amount=5), None, []),
@@ -258,6 +257,14 @@ def test_execute_sends_no_instance_that_its_class_would_misread(file, payload, t
     assert (report["skipped"], len(ran)) == ((1, 1) if gaps else (0, 2))
     assert [path for each in report["requests"] for path in each["inexact"]] == gaps
     assert replay(file, agents, "--execute", "--send-redacted")["replayed"] == 1
+
+
+def test_execute_does_not_run_an_agent_on_a_default_in_place_of_what_was_sent(file):
+    ran = []
+    agents = [agent("job", name="a", input=Refund)(lambda env: ran.append(env.payload.cents))]
+    record(file, agents, Refund(amount=5))
+
+    assert (replay(file, agents, "--execute", "@1")["different"], ran) == (1, [5])
 
 
 @pytest.mark.parametrize("header", ["Idempotency-Key", "idempotency_key"])

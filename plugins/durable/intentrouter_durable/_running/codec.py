@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -75,18 +76,19 @@ class Codec:
             raise errors.StoreError(f"A stored answer is damaged. {fault}") from None
 
     def _untyped(self, response: AgentResponse, outputs: Outputs) -> AgentResponse:
-        """With each answer in a form that gives an equal value again. Raises `WireError` if not."""
-        payload = response.payload
-        if response.ok and response.metadata.agent in outputs:
-            alone = AgentResponse(payload=payload, metadata=response.metadata)
-            text = wire.dump_response(alone, converter=self._converter, exact=True)
-            payload = json.loads(text).get("payload")
-        elif response.ok:
-            payload = wire.to_dict({"payload": payload}, converter=self._converter, exact=True)[
-                "payload"
-            ]
+        """With each answer in a form that gives an equal value again, or raises `WireError`."""
+        payload = self._exact_payload(response, outputs) if response.ok else response.payload
         attempts = [self._untyped(each, outputs) for each in response.attempts]
         return attrs.evolve(response, payload=payload, attempts=attempts)
+
+    def _exact_payload(self, response: AgentResponse, outputs: Outputs) -> Any:
+        if response.metadata.agent in outputs:
+            alone = AgentResponse(payload=response.payload, metadata=response.metadata)
+            with suppress(WireError):  # as below, a tuple that no type declares may become a list
+                text = wire.dump_response(alone, converter=self._converter, exact=True)
+                return json.loads(text).get("payload")
+        own = {"payload": response.payload}
+        return wire.to_dict(own, converter=self._converter, exact=True)["payload"]
 
     def _own_parts(self, response: AgentResponse) -> Any:
         own = {"payload": response.payload, "error": response.error}
