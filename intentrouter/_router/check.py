@@ -29,7 +29,6 @@ def find_problems(
     return [
         *plugin_problems(reports),
         *agent_problems(registrations, runtime.table),
-        *type_problems(registrations, runtime.settings.converter),
         *setting_problems(config, runtime.table, agents, plugins),
         *problems_found_by(runtime.hooks.check, router),
     ]
