@@ -4,11 +4,11 @@ import logging
 from time import perf_counter
 
 from intentrouter import AgentResponse, ErrorCode, ErrorInfo, IntentEnvelope, hookimpl
-from intentrouter.plugin_kit import Attempt
+from intentrouter.plugin_kit import Attempt, check_integer, check_seconds
 
 from ._circuit import Call, Circuit, State
 from ._failures import CIRCUIT_OPEN, is_agents_own, retry_after, was_cut_short
-from ._policy import LOCK, Group, Policy, count, log, seconds
+from ._policy import LOCK, Group, Policy, log
 
 
 class Breakers(Group["CircuitBreaker"]):
@@ -56,18 +56,17 @@ class Breakers(Group["CircuitBreaker"]):
 class CircuitBreaker(Policy):
     """After `failures` in a row, fails an agent's attempts at once for `reset_after` seconds.
 
-    Each agent has a circuit for each of its capabilities. An agent's own `retry_after` opens it
-    for that long, up to `reset_after`. Then one attempt is let through, and a success closes it.
+    It does so too once half of the last 20 calls have failed, or of twice `failures` if that is
+    more. Each agent has a circuit for each of its capabilities. An agent's own `retry_after` opens
+    it for that long, up to `reset_after`. Then one attempt is let through, and a success closes it.
     """
 
     _group_type = Breakers
 
     def __init__(self, intents: str, *, failures: int = 5, reset_after: float = 30) -> None:
         super().__init__(intents)
-        self._failures = count("failures", failures)
-        self._reset_after = seconds("reset_after", reset_after)
-        if not self._reset_after:
-            raise ValueError("reset_after must be more than 0 seconds.")
+        self._failures = check_integer("failures", failures, 1)
+        self._reset_after = check_seconds("reset_after", reset_after, most=10**9)
         self._circuits: dict[tuple[str, str], Circuit] = {}
 
     def states(self) -> dict[tuple[str, str], State]:

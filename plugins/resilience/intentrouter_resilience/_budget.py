@@ -1,25 +1,28 @@
 """Limiting the tokens that requests spend."""
 
+from contextlib import suppress
 from functools import partial
-
-from limits.strategies import FixedWindowRateLimiter
+from time import time
 
 from intentrouter import AgentResponse, hookimpl
 from intentrouter.plugin_kit import Attempt, Request
 
 from ._failures import BUDGET_EXCEEDED
 from ._limit import Limit
+from ._memory import FixedWindows
+from ._redis import Away, Redis
 
 
-class TokenBudget(Limit):
+class TokenBudget(Limit[FixedWindows]):
     """Refuses requests once the tokens spent in and below them reach a rate such as "100000/day".
 
-    The window is fixed, and begins with its first token. The other settings are a `RateLimit`'s.
+    The window is fixed, and begins with its first token. `per`, `storage` and `fail_closed` are
+    as for a `RateLimit`.
     """
 
     _code = BUDGET_EXCEEDED
     _counted = "tokens"
-    _window_type = FixedWindowRateLimiter
+    _memory_type = FixedWindows
 
     @hookimpl
     def intentrouter_after_admit(self, request: Request) -> None:
@@ -73,10 +76,17 @@ class TokenBudget(Limit):
             request = request.emitter.request
             keys.add(request.state.get((self, "key")))
         for key in filter(None, keys):
-            self._guarded(partial(self._spend, tokens), key)
+            self._memory.add(key, tokens)
+            if self._redis is not None:
+                with suppress(Away):
+                    self._redis.use(request, partial(Redis.add_tokens, key=key, tokens=tokens))
 
-    def _spend(self, tokens: int, key: str) -> None:
-        self._windows.hit(self._rate, key, cost=tokens)
+    def _full_in_redis_for(self, key: str, redis: Redis) -> float | None:
+        if self._fail_closed:  # the tokens are written only once they are spent, which is too late
+            redis.try_a_write()
+        spent, end = redis.tokens_spent(key)
+        self._memory.catch_up(key, spent, end)
+        return max(0.0, end - time()) if spent >= self._rate.amount else None
 
 
 def _tokens(response: AgentResponse) -> int:

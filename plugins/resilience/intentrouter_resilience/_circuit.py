@@ -1,8 +1,11 @@
 """One circuit's states. The caller holds the lock, and gives the time."""
 
+from collections import deque
 from typing import Literal, NamedTuple
 
 State = Literal["closed", "open", "half_open"]
+
+_RECENT = 20  # the calls of which half may not fail
 
 
 class Call(NamedTuple):
@@ -26,6 +29,8 @@ class Circuit:
         self._threshold = failures
         self._reset_after = reset_after
         self._failures = 0  # in a row
+        self._span = max(_RECENT, 2 * failures)  # or a `failures` above 10 would mean nothing
+        self._recent: deque[tuple[str | None, bool]] = deque(maxlen=self._span)  # tenant, failed?
         self._period = 0  # a call from before the last opening or closing proves nothing
         self._open_until = 0.0
         self._probe: Call | None = None
@@ -59,6 +64,7 @@ class Circuit:
         if call.period != self._period:
             return
         self._failures = 0
+        self._recent.append((call.tenant, False))
         if self._is_suspect(call.tenant):
             self._suspect = None
         if self.state != "closed":
@@ -68,9 +74,10 @@ class Circuit:
         if call.period != self._period and not retry_after:
             return
         self._failures += 1
+        self._recent.append((call.tenant, True))
         if 0 < retry_after <= self._reset_after:  # the provider's word holds for all, however late
             self._enter("open", max(self._open_until, now + retry_after))
-        elif retry_after or self.state != "closed" or self._failures >= self._threshold:
+        elif retry_after or self.state != "closed" or self._fails_too_often(call):
             if self.state == "closed" and self._is_suspect(call.tenant):
                 self._suspect_until = now + self._reset_after
             else:
@@ -83,9 +90,18 @@ class Circuit:
             if not self._is_suspect(call.tenant):
                 self._suspect, self._suspect_until = call.tenant, 0
 
+    def _fails_too_often(self, call: Call) -> bool:
+        # The suspect's failures count against itself alone.
+        recent = sum(
+            failed and (tenant == call.tenant or not self._is_suspect(tenant))
+            for tenant, failed in self._recent
+        )
+        return self._failures >= self._threshold or 2 * recent >= self._span
+
     def _enter(self, state: State, open_until: float) -> None:
         self.state, self._open_until, self._probe = state, open_until, None
         self._failures, self._suspect_until = 0, 0
+        self._recent.clear()
         self._period += 1
 
     def _is_suspect(self, tenant: str | None) -> bool:

@@ -1,64 +1,98 @@
-"""What a rate limit and a token budget share: an allowance for each tenant, and the refusal."""
+"""What a rate limit and a token budget share: an allowance for each tenant, and the refusal.
 
-import inspect
-import re
-from collections.abc import Callable, Iterable
-from difflib import get_close_matches
-from hashlib import sha256
-from time import monotonic, time
-from typing import ClassVar
+Every limit counts in memory. One with Redis counts there as well, and needs room in both. So an
+outage takes no change of mode, and what the process has spent is not forgotten.
+"""
 
-from limits import RateLimitItem, parse_many
-from limits.strategies import RateLimiter
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from time import monotonic, sleep
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from intentrouter import ErrorInfo, IntentEnvelope, hookimpl
-from intentrouter.plugin_kit import did_you_mean
+from intentrouter import ConfigError, ErrorInfo, IntentEnvelope, hookimpl
+from intentrouter.plugin_kit import Request, check_type
 
-from ._policy import LOCK, Group, Policy, flag, log
-from ._storage import TIMEOUT, Memory, open_storage
+from ._memory import FixedWindows, MovingWindows
+from ._owners import Per, digest, read_per
+from ._policy import LOCK, Group, Policy
+from ._rates import parse_rate
+from ._redis import PAUSE, Away, Redis
 
-Per = Callable[[IntentEnvelope], object]
+Windows = TypeVar("Windows", MovingWindows, FixedWindows)
+Allowance = tuple["Limit[Any]", str]
 
-_PER: dict[str, Per] = {"tenant": lambda env: env.context.tenant_id, "all": lambda env: None}
-_UNITS = ("second", "minute", "hour", "day", "month", "year")
-_PAUSE = 1.0  # seconds for which a storage that has failed is left alone
+_GLANCE = 0.05  # seconds between a waiting request's looks at whether it is still wanted
 
 
-class Limits(Group["Limit"]):
+class Refusal(NamedTuple):
+    error: ErrorInfo
+    lasts: float
+    patience: float  # how long its limit lets a request wait in all
+
+
+class Limits(Group["Limit[Any]"]):
     @hookimpl(trylast=True)  # what another plugin restores or refuses is not charged
-    def intentrouter_after_admit(self, envelope: IntentEnvelope) -> ErrorInfo | None:
-        """Every limit is asked before any is charged, so a refused request costs nothing."""
-        local: list[tuple[Limit, str]] = []
-        shared: list[tuple[Limit, str]] = []
-        for limit in self.policies:
-            if (key := limit._key(envelope)) is not None:
-                (local if limit._is_local else shared).append((limit, key))
-        # No lock is held while Redis is asked, so the local limits are asked again afterwards.
-        if shared and (refusal := _ask(local + shared) or _charge(shared)):
-            return refusal
-        with LOCK:
-            return _ask(local) or _charge(local)
+    def intentrouter_after_admit(self, request: Request) -> ErrorInfo | None:
+        envelope, began = request.envelope, monotonic()
+        allowances = [(limit, key) for limit in self.policies if (key := limit._key(envelope))]
+        while refusals := _admit(request, allowances):
+            longest = max(refusals, key=lambda each: each.lasts)
+            until = monotonic() + longest.lasts
+            may_wait = all(until < began + each.patience for each in refusals)
+            if not (may_wait and self._wait(request, until)):
+                return request.aborted or longest.error
+        return None
+
+    def _wait(self, request: Request, until: float) -> bool:
+        """False as soon as there is no point in it."""
+        while not (request.aborted or request.abandoned or self.router.closed):
+            to_go, left = until - monotonic(), request.time_left()
+            if left is not None and left <= max(to_go, 0):
+                return False
+            if to_go <= 0:
+                return True
+            sleep(min(to_go, _GLANCE))
+        return False
 
 
-def _ask(allowances: Iterable[tuple["Limit", str]]) -> ErrorInfo | None:
-    """The refusal that lasts longest, if there is any."""
-    refusals = filter(None, (limit._guarded(limit._ask, key) for limit, key in allowances))
-    return max(refusals, key=lambda each: each.details["retry_after"], default=None)
+def _admit(request: Request, allowances: list[Allowance]) -> list[Refusal]:
+    """Charge the request to all its limits, or to none and return their refusals."""
+    shared = [(limit, key) for limit, key in allowances if limit._redis is not None]
+    if not shared:
+        return _count_in_memory(allowances)
+    refusals = [each for limit, key in shared if (each := limit._ask_redis(request, key))]
+    if refusals := refusals + _ask_memory(allowances):
+        return refusals
+    # No lock is held while Redis is asked, so another request may take a last place from here on.
+    with ExitStack() as undo:
+        for limit, key in shared:
+            if refusal := limit._count_in_redis(request, key, undo):
+                return [refusal]
+        if not (refusals := _count_in_memory(allowances)):
+            undo.pop_all()
+        return refusals
 
 
-def _charge(allowances: Iterable[tuple["Limit", str]]) -> ErrorInfo | None:
-    """It is refused only if another request has taken the last place since it asked."""
-    for limit, key in allowances:
-        if refusal := limit._charge_request(key):
-            return refusal
-    return None
+def _ask_memory(allowances: Iterable[Allowance]) -> list[Refusal]:
+    return [each for limit, key in allowances if (each := limit._ask_memory(key))]
 
 
-class Limit(Policy):
+def _count_in_memory(allowances: list[Allowance]) -> list[Refusal]:
+    with LOCK:
+        if refusals := _ask_memory(allowances):
+            return refusals
+        for limit, key in allowances:
+            limit._count_in_memory(key)
+        return []
+
+
+class Limit(Policy, ABC, Generic[Windows]):
     _group_type = Limits
     _code: ClassVar[str]
     _counted: ClassVar[str]
-    _window_type: ClassVar[type[RateLimiter]]
+    _memory_type: type[Windows]
 
     def __init__(
         self,
@@ -70,117 +104,86 @@ class Limit(Policy):
         fail_closed: bool = False,
     ) -> None:
         super().__init__(intents)
-        self._rate, self._rate_text = _parse_rate(rate), rate.strip()
-        self._per, self._per_name = _read_per(per)
-        self._fail_closed = flag("fail_closed", fail_closed)
-        counts = open_storage(storage)
-        self._windows = self._window_type(counts)
-        self._is_local = isinstance(counts, Memory)
-        self._storage_url = storage
-        self._down_until: float | None = None
+        self._rate, self._rate_text = parse_rate(rate), rate.strip()
+        self._per, per_name = read_per(per)
+        self._name = f"intentrouter/{self._counted}/{self._pattern.text}/{per_name}"
+        self._fail_closed = check_type("fail_closed", fail_closed, bool)
+        check_type("storage", storage, str)
+        self._memory: Windows = self._memory_type(self._rate)
+        self._redis = None if storage == "memory://" else Redis(storage, self._rate)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._pattern.text!r}, {self._rate_text!r})"
+
+    @property
+    def _database(self) -> object:
+        return self._redis and self._redis.database
+
+    @property
+    def _patience(self) -> float:
+        return 0
 
     def _repeats(self, other: Policy) -> bool:
         return (
             isinstance(other, Limit)
             and super()._repeats(other)
             and (self._code, self._rate, self._per) == (other._code, other._rate, other._per)
-            and self._storage_url == other._storage_url
+            and self._database == other._database
         )
+
+    def _prepare(self, others: list["Limit[Any]"]) -> None:
+        if self._redis is None:
+            return
+        counts = [(each._database, each._name, each._rate) for each in others]
+        if (self._database, self._name, self._rate) in counts:
+            raise ConfigError(
+                f"Two of {self!r} would share their counts in Redis, since their `per` functions "
+                "cannot be told apart. Write each with `def`, under a name of its own."
+            )
+        self._redis.connect()
 
     def _key(self, envelope: IntentEnvelope) -> str | None:
         """The name of the request's allowance, or None if the limit is not for its intent."""
         if not self._pattern.matches(envelope.intent):
             return None
         owner = self._per(envelope)
-        # A digest, since the owner may be of any length, or a secret such as an API key.
-        digest = "-" if owner is None else sha256(ascii(str(owner)).encode()).hexdigest()[:32]
-        return f"intentrouter/{self._counted}/{self._pattern.text}/{self._per_name}/{digest}"
+        return f"{self._name}/{'-' if owner is None else digest(owner)}"
 
-    def _ask(self, key: str) -> ErrorInfo | None:
-        return None if self._windows.test(self._rate, key) else self._used_up(key)
+    def _ask_memory(self, key: str) -> Refusal | None:
+        return self._used_up(self._memory.full_for(key))
 
-    def _charge_request(self, key: str) -> ErrorInfo | None:
+    def _ask_redis(self, request: Request, key: str) -> Refusal | None:
+        assert self._redis is not None
+        try:
+            return self._used_up(self._redis.use(request, partial(self._full_in_redis_for, key)))
+        except Away:
+            return self._while_away()
+
+    @abstractmethod
+    def _full_in_redis_for(self, key: str, redis: Redis) -> float | None:
+        """The seconds until there is room, or None if there is now."""
+
+    def _count_in_memory(self, key: str) -> None:
         """Count a request that is about to run, for a limit that counts requests."""
+
+    def _count_in_redis(self, request: Request, key: str, undo: ExitStack) -> Refusal | None:
+        """As in memory, but the last place may have gone. `undo` runs if another limit refuses."""
         return None
 
-    def _used_up(self, key: str) -> ErrorInfo:
-        wait = max(0.0, self._windows.get_window_stats(self._rate, key).reset_time - time())
-        return self._refusal("is used up", wait)
+    def _used_up(self, lasts: float | None) -> Refusal | None:
+        return None if lasts is None else self._refusal("is used up", lasts, self._patience)
 
-    def _refusal(self, reason: str, wait: float) -> ErrorInfo:
-        return ErrorInfo(
+    def _while_away(self) -> Refusal | None:
+        reason = "cannot be checked, since its storage is down"
+        return self._refusal(reason, PAUSE, 0) if self._fail_closed else None
+
+    def _refusal(self, reason: str, lasts: float, patience: float) -> Refusal:
+        error = ErrorInfo(
             self._code,
             f"The allowance of {self._rate_text} for {self._counted} of {self._pattern.text!r} "
-            f"{reason}. Try again in {wait:.1f} seconds.",
+            f"{reason}. Try again in {lasts:.1f} seconds.",
             retryable=True,
             final=True,
-            details={"retry_after": wait},
+            details={"retry_after": lasts},
         )
-
-    def _guarded(self, use: Callable[[str], ErrorInfo | None], key: str) -> ErrorInfo | None:
-        """Use the storage, unless it is down. Then only one request in a while waits for it."""
-        down_until = self._down_until
-        if down_until is not None:
-            if monotonic() < down_until:
-                return self._while_down()
-            self._down_until = monotonic() + TIMEOUT + _PAUSE
-        try:
-            refusal = use(key)
-        except self._windows.storage.base_exceptions as error:
-            if self._down_until is None:
-                fate = "refused" if self._fail_closed else "let through"
-                log.error("The storage of %r is down, so requests are %s: %r", self, fate, error)
-            self._down_until = monotonic() + _PAUSE
-            return self._while_down()
-        if down_until is not None:
-            self._down_until = None
-            log.info("The storage of %r is back.", self)
-        return refusal
-
-    def _while_down(self) -> ErrorInfo | None:
-        reason = "cannot be checked, since its storage is down"
-        return self._refusal(reason, _PAUSE) if self._fail_closed else None
-
-
-def _parse_rate(text: object) -> RateLimitItem:
-    if not isinstance(text, str):
-        raise TypeError(f'rate must be text, such as "60/minute", not {type(text).__name__}.')
-    try:
-        rate, *others = parse_many(text)  # `parse` would drop the others in silence
-    except ValueError:
-        raise ValueError(f"{text[:80]!r} is not a rate.{_nearest_rate(text[:80])}") from None
-    if others:
-        raise ValueError(f"{text!r} has several rates. Give one limit for each.")
-    if any(int(number) == 0 for number in re.findall("[0-9]+", text)):
-        raise ValueError(f"The numbers in the rate {text!r} must be at least 1.")
-    if rate.amount > 10**12 or rate.get_expiry() > 30 * 360 * 86400:
-        raise ValueError(f"The rate {text[:80]!r} must be at most a trillion in 30 years.")
-    return rate
-
-
-def _nearest_rate(text: str) -> str:
-    parts = re.fullmatch(r"\s*([0-9][0-9,_]*)(?:\W|per)*([0-9]*)\s*([a-z]+)\s*", text.lower())
-    if parts is not None:
-        amount, multiple, word = re.sub("[,_]", "", parts[1]), parts[2], parts[3]
-        if word.startswith("week"):
-            multiple, word = str(7 * int(multiple or 1)), "day"
-        begun = [unit for unit in _UNITS if unit.startswith(word[:3])]
-        for unit in begun or get_close_matches(word, _UNITS):
-            window = f"{multiple} {unit}s" if multiple else unit
-            return f" Did you mean '{amount}/{window}'?"
-    return ' Write it like "60/minute" or "100/5 seconds".'
-
-
-def _read_per(per: object) -> tuple[Per, str]:
-    """The function, and a name for it that is the same in every process."""
-    if isinstance(per, str):
-        if (name := per.lower()) not in _PER:
-            hint = did_you_mean(per, _PER)
-            raise ValueError(f'per must be "tenant", "all" or a function, not {per!r}.{hint}')
-        return _PER[name], name
-    if not callable(per) or inspect.iscoroutinefunction(per):
-        raise TypeError('per must be "tenant", "all" or a plain function of the envelope.')
-    return per, getattr(per, "__qualname__", type(per).__name__)
+        return Refusal(error, lasts, patience)

@@ -1,4 +1,4 @@
-"""What the four plugins share: an intent pattern, checked settings, and knowing their peers."""
+"""What the four plugins share: an intent pattern, a lock, and knowing their peers."""
 
 import logging
 import os
@@ -48,6 +48,7 @@ class Policy:
         if self._is_repeated_in(router):
             raise PluginError(f"{self!r} is given twice. Keep one.")
         group = self._group_in(router)
+        self._prepare(group.policies if group else [])
         if group is None:
             router.add_plugin(group := self._group_type(router))
         group.policies = sorted([*group.policies, self], key=lambda each: each._pattern.rank)
@@ -61,6 +62,9 @@ class Policy:
             hint = did_you_mean(self._pattern.text, served | families)
             message = f"{self!r} matches nothing that is served.{hint}"
             yield Problem(kind="unknown_setting", message=message)
+
+    def _prepare(self, others: list[Any]) -> None:
+        """Raise if it cannot work, alone or beside the router's other policies of its kind."""
 
     def _forget(self, agent: str) -> None:
         """Drop what is known of an agent that has been unregistered."""
@@ -104,25 +108,3 @@ class Group(Generic[P]):
             if policy._pattern.matches(intent):
                 return policy
         return None
-
-
-def count(what: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, int):
-        raise TypeError(f"{what} must be a whole number, not {type(value).__name__}.")
-    if value < 1:
-        raise ValueError(f"{what} must be at least 1, not {value}.")
-    return value
-
-
-def seconds(what: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise TypeError(f"{what} must be a number of seconds, not {type(value).__name__}.")
-    if not 0 <= value <= 1e9:
-        raise ValueError(f"{what} must be from 0 to a billion seconds, not {value}.")
-    return float(value)
-
-
-def flag(what: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise TypeError(f"{what} must be true or false, not {type(value).__name__}.")
-    return value

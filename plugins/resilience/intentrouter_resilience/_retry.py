@@ -4,13 +4,11 @@ import random
 from collections.abc import Iterable
 
 from intentrouter import AgentResponse, ErrorCode, ErrorInfo, IntentEnvelope, hookimpl
-from intentrouter.plugin_kit import Attempt
+from intentrouter.plugin_kit import Attempt, check_integer, check_seconds, check_type
 
 from ._failures import is_agents_own, retry_after, was_cut_short
-from ._policy import LOCK, Group, Policy, count, flag, seconds
-
-# gRPC's throttle, in tenths of a token so that the sums are exact.
-_ALL_TOKENS, _FAILURE, _SUCCESS = 100, -10, 1
+from ._policy import Group, Policy
+from ._throttle import Throttle
 
 _jitter = random.SystemRandom().uniform  # it leaves a host's seeded sequence alone
 
@@ -21,7 +19,7 @@ class Retries(Group["Retry"]):
         self, envelope: IntentEnvelope, attempt: Attempt, response: AgentResponse
     ) -> None:
         if policy := self.most_specific(envelope.intent):
-            policy._update_tokens(attempt, response.error)
+            policy._tell_throttle(attempt, response)
 
     @hookimpl
     def intentrouter_retry(
@@ -52,18 +50,18 @@ class Retry(Policy):
         throttle: bool = True,
     ) -> None:
         super().__init__(intents)
-        self._attempts = count("attempts", attempts)
-        self._delay = seconds("delay", delay)
-        self._max_delay = seconds("max_delay", max_delay)
-        self._timeouts = flag("timeouts", timeouts)
+        self._attempts = check_integer("attempts", attempts, 1)
+        self._delay = check_seconds("delay", delay, zero=True, most=10**9)
+        self._max_delay = check_seconds("max_delay", max_delay, zero=True, most=10**9)
+        self._timeouts = check_type("timeouts", timeouts, bool)
         self._on = _exception_types(on)
-        self._throttle = flag("throttle", throttle)
-        self._tokens: dict[str, int] = {}  # of each agent that has ever failed
+        self._throttle = check_type("throttle", throttle, bool)
+        self._throttles: dict[str, Throttle] = {}  # of each agent that has ever failed
 
     def _wait(self, attempt: Attempt, error: ErrorInfo) -> float | None:
         """The seconds before the next try, or None to give up."""
-        tokens = self._tokens.get(attempt.definition.name, _ALL_TOKENS)
-        if attempt.number >= self._attempts or tokens <= _ALL_TOKENS / 2:
+        throttle = self._throttles.get(attempt.definition.name)
+        if attempt.number >= self._attempts or (throttle and not throttle.allows(attempt)):
             return None
         if not self._is_worth_a_retry(attempt, error):
             return None
@@ -78,24 +76,29 @@ class Retry(Policy):
         if error.details.get("may_have_run", error.code is ErrorCode.AGENT_TIMEOUT):
             # A proxy calls a lost answer not retryable for this very reason.
             return self._timeouts and (error.retryable or error.code is ErrorCode.TRANSPORT_ERROR)
-        return error.retryable or isinstance(error.exception, self._on)
+        return error.retryable or self._is_listed(error.exception)
 
-    def _update_tokens(self, attempt: Attempt, error: ErrorInfo | None) -> None:
-        agent = attempt.definition.name
+    def _is_listed(self, exception: BaseException | None) -> bool:
+        """A task group's is, if all that its tasks raised is. One other fault would only recur."""
+        if isinstance(exception, self._on):
+            return True
+        if isinstance(exception, BaseExceptionGroup):
+            return all(map(self._is_listed, exception.exceptions))
+        return False
+
+    def _tell_throttle(self, attempt: Attempt, response: AgentResponse) -> None:
+        agent, error = attempt.definition.name, response.error
+        if not self._throttle:
+            return
         if error is None:
-            if agent in self._tokens and not attempt.restored:
-                self._add_tokens(agent, _SUCCESS)
+            if (throttle := self._throttles.get(agent)) and not attempt.restored:
+                throttle.succeeded()
         elif self._is_worth_a_retry(attempt, error) and not was_cut_short(attempt, error):
-            self._add_tokens(agent, _FAILURE)
-
-    def _add_tokens(self, agent: str, change: int) -> None:
-        if self._throttle:
-            with LOCK:
-                tokens = max(0, self._tokens.get(agent, _ALL_TOKENS) + change)
-                self._tokens[agent] = min(tokens, _ALL_TOKENS)
+            throttle = self._throttles.setdefault(agent, Throttle())
+            throttle.failed(attempt, response.metadata.duration)
 
     def _forget(self, agent: str) -> None:
-        self._tokens.pop(agent, None)
+        self._throttles.pop(agent, None)
 
 
 def _exception_types(given: object) -> tuple[type[Exception], ...]:

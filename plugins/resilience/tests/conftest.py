@@ -28,9 +28,9 @@ def make_router():
 
 @pytest.fixture
 def clock(monkeypatch):
-    """The time of circuits and of limits in memory. It moves only when the test says so."""
+    """The time of circuits, throttles and limits in memory. Only the test moves it."""
     clock = Clock()
-    for name in ("_breaker.perf_counter", "_storage.time", "_limit.time"):
+    for name in ("_breaker.perf_counter", "_throttle.perf_counter", "_memory.time"):
         monkeypatch.setattr(f"intentrouter_resilience.{name}", clock)
     return clock
 
@@ -44,3 +44,8 @@ def redis(tmp_path_factory):
     server.start()
     yield server
     server.kill()
+
+
+@pytest.fixture(params=["memory", "redis"])
+def storage(request):
+    return "memory://" if request.param == "memory" else request.getfixturevalue("redis").url

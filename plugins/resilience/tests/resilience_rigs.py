@@ -1,12 +1,22 @@
 """Agents that follow a script, a clock, and a Redis server of the tests' own."""
 
+import signal
 import socket
 import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from intentrouter import AgentDefinition, AgentResponse, BaseAgent, ErrorInfo, IntentContext
+from redis import Redis as Client
+
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    ErrorInfo,
+    IntentContext,
+    TokenUsage,
+)
 
 PATIENCE = 60
 DOWN = ErrorInfo("DOWN", "The provider is down.", retryable=True)
@@ -27,6 +37,18 @@ def code(response):
 
 def codes(response):
     return [code(each) for each in response.walk()]
+
+
+def send(router, name=None, intent="llm.chat", **options):
+    return code(router.send(intent, context=tenant(name), **options))
+
+
+def spends(tokens, then="hi"):
+    def step(env, context):
+        context.add_usage(TokenUsage(output_tokens=tokens))
+        return then(env, context) if callable(then) else then
+
+    return step
 
 
 class Scripted(BaseAgent):
@@ -82,8 +104,8 @@ class Clock:
         return self.now
 
 
-def eventually(condition):
-    limit = time.monotonic() + PATIENCE
+def eventually(condition, patience=PATIENCE):
+    limit = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < limit
         time.sleep(0.005)
@@ -106,16 +128,46 @@ class Redis:
         self.path = str(folder / "socket")
         self.url = f"redis+unix://{self.path}"
         self.folder = folder
+        self.primary = None
 
-    def start(self):
+    def start(self, *options):
         command = ["redis-server", "--port", "0", "--unixsocket", self.path, "--save", ""]
-        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen(
+            [*command, *options], cwd=self.folder, stdout=subprocess.DEVNULL
+        )
         eventually(self._listens)
 
     def _listens(self):
         with socket.socket(socket.AF_UNIX) as probe:
             return probe.connect_ex(self.path) == 0
 
+    def command(self, *words):
+        with Client(unix_socket_path=self.path) as client:
+            return client.execute_command(*words)
+
+    def break_down(self, how):
+        if how == "killed":
+            self.kill()
+        elif how == "stalled":
+            self.process.send_signal(signal.SIGSTOP)
+        elif how == "full":
+            self.command("CONFIG", "SET", "maxmemory", 1)
+        else:  # a replica, of a primary that never answers
+            self.primary = socket.create_server(("127.0.0.1", 0))
+            self.command("REPLICAOF", *self.primary.getsockname())
+
+    def recover(self, how):
+        if how == "killed":
+            self.start()
+        elif how == "stalled":
+            self.process.send_signal(signal.SIGCONT)
+        elif how == "full":
+            self.command("CONFIG", "SET", "maxmemory", 0)
+        else:
+            self.command("REPLICAOF", "NO", "ONE")
+
     def kill(self):
         self.process.kill()
         self.process.wait()
+        if self.primary:
+            self.primary.close()

@@ -352,3 +352,46 @@ def test_an_unregistered_agent_is_forgotten_and_a_closed_router_is_not(make_rout
     assert send(router) == "DOWN"
     router.close()
     assert breaker.states() == {("primary", "llm.chat"): "open"}
+
+
+@pytest.mark.parametrize(
+    ("script", "settings", "calls"),
+    [
+        (["hi", DOWN], {}, 20),
+        (["hi", BAD_INPUT, DOWN], {}, 30),
+        ([DOWN] * 4 + ["hi"], {}, 12),
+        (["hi", DOWN], {"failures": 30}, 60),
+        ([DOWN], {"failures": 30}, 30),
+        (["hi", DOWN] * 9 + ["hi"] * 2, {}, 100),  # nine in any twenty
+    ],
+)
+def test_a_circuit_opens_when_half_of_its_last_calls_failed(make_router, script, settings, calls):
+    primary = Scripted(*script * 100)
+    router = make_router([primary], CircuitBreaker("*", **settings))
+    for _ in range(100):
+        send(router)
+
+    assert len(primary.calls) == calls
+
+
+def test_a_circuit_that_closes_forgets_the_failures_that_opened_it(make_router, clock):
+    router = make_router([Scripted(*["hi", DOWN] * 30)], CircuitBreaker("*"))
+    for _ in range(20):
+        send(router)
+    assert state(router) == "open"
+    clock.now += 30
+
+    assert [send(router) for _ in range(21)] == ["ok", "DOWN"] * 10 + ["CIRCUIT_OPEN"]
+
+
+def test_the_failures_of_a_tenant_that_is_shut_out_count_against_no_other(make_router, clock):
+    primary = Scripted(fails_for_noisy(DOWN))
+    router = make_router([primary], CircuitBreaker("*"))
+    for _ in range(2):
+        for _ in range(11):
+            last = send(router, "quiet"), send(router, "noisy")
+        clock.now += 30
+    primary.script = [DOWN, DOWN, "hi"]
+
+    assert last == ("ok", "CIRCUIT_OPEN")
+    assert [send(router, "quiet") for _ in range(3)] == ["DOWN", "DOWN", "ok"]

@@ -1,8 +1,9 @@
+import asyncio
 import gc
 import os
-import signal
 import subprocess
 import sys
+import threading
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import permutations
@@ -10,31 +11,25 @@ from itertools import permutations
 import attrs
 import pytest
 from redis import Redis as Client
-from resilience_rigs import DOWN, PATIENCE, Gate, Scripted, at_once, code, eventually, tenant
+from resilience_rigs import (
+    DOWN,
+    PATIENCE,
+    Gate,
+    Scripted,
+    at_once,
+    code,
+    eventually,
+    send,
+    spends,
+    tenant,
+)
 
-from intentrouter import AgentResponse, ErrorInfo, TokenUsage, agent, hookimpl
+from intentrouter import AgentResponse, ErrorInfo, IntentEnvelope, TokenUsage, agent, aio, hookimpl
 from intentrouter_resilience import RateLimit, Retry, TokenBudget
-
-
-def send(router, name=None, intent="llm.chat", **options):
-    return code(router.send(intent, context=tenant(name), **options))
-
-
-def spends(tokens, then="hi"):
-    def step(env, context):
-        context.add_usage(TokenUsage(output_tokens=tokens))
-        return then(env, context) if callable(then) else then
-
-    return step
 
 
 def emits(intent, name="planner"):
     return Scripted(lambda env, context: context.emit_intent(intent), name=name, intents=[name])
-
-
-@pytest.fixture(params=["memory", "redis"])
-def storage(request):
-    return "memory://" if request.param == "memory" else request.getfixturevalue("redis").url
 
 
 def test_the_window_moves_and_the_refusal_says_when_to_come_back(make_router, clock):
@@ -156,6 +151,7 @@ def test_a_burst_of_waiting_threads_does_not_pass_for_an_outage(make_router, red
 
 SENDER = """
 import sys
+import threading
 from intentrouter import Router, agent
 from intentrouter_resilience import RateLimit
 
@@ -177,35 +173,6 @@ def test_two_processes_that_share_redis_admit_the_number_between_them(redis):
             each.stdin.write(b"\n")
 
         assert int(one.stdout.read()) + int(other.stdout.read()) == 150
-
-
-@pytest.mark.parametrize(
-    ("cls", "refusal"), [(RateLimit, "RATE_LIMITED"), (TokenBudget, "BUDGET_EXCEEDED")]
-)
-@pytest.mark.parametrize("fail_closed", [False, True])
-def test_fail_closed_decides_while_redis_is_dead(
-    make_router, redis, caplog, cls, refusal, fail_closed
-):
-    limit = cls("*", "3/hour", storage=redis.url, fail_closed=fail_closed)
-    router = make_router([Scripted(spends(1))], limit)
-    assert send(router) == "ok"
-    redis.kill()
-
-    assert {send(router) for _ in range(20)} == {refusal if fail_closed else "ok"}
-    (message,) = caplog.messages
-    assert f"is down, so requests are {'refused' if fail_closed else 'let through'}" in message
-    redis.start()
-    eventually(lambda: (error := router.send("llm.chat").error) and "used up" in error.message)
-
-
-def test_a_frozen_redis_holds_up_one_request_and_not_each(make_router, redis):
-    router = make_router([Scripted("hi")], RateLimit("*", "9/hour", storage=redis.url))
-    send(router)
-    redis.process.send_signal(signal.SIGSTOP)
-    responses = [router.send("llm.chat", deadline=0.9) for _ in range(50)]
-
-    assert code(responses[0]) == "DEADLINE_EXCEEDED"
-    assert sum(each.ok for each in responses) >= 45
 
 
 @pytest.mark.parametrize("cls", [RateLimit, TokenBudget])
@@ -285,6 +252,48 @@ def test_what_an_abandoned_attempt_spends_counts_once(make_router, timed):
     eventually(lambda: timed in ended)
 
     assert meter.is_exact(router, timed)
+
+
+def stream_until_the_first_event(router):
+    with router.stream(IntentEnvelope.create("llm.chat")) as stream:
+        next(iter(stream))
+
+
+def test_tokens_reported_after_a_streams_reader_has_left_are_charged(make_router):
+    def talk(env, context):
+        context.publish("Hello")
+        eventually(context.is_stopping)
+        context.add_usage(TokenUsage(output_tokens=500))
+
+    meter = Meter("*", 500)
+    router = make_router([Scripted(talk, "hi")], *meter.budgets)
+    stream_until_the_first_event(router)
+
+    eventually(lambda: meter.is_exact(router, "llm.chat"))
+
+
+TOO_EARLY = pytest.mark.xfail(strict=True, reason="The late outcome comes before the agent's end.")
+
+
+@pytest.mark.parametrize("unwinding", [0, pytest.param(0.5, marks=TOO_EARLY)])
+def test_tokens_reported_while_an_async_stream_unwinds_are_charged(make_router, unwinding):
+    ended, meter = threading.Event(), Meter("*", 500)
+
+    @aio.agent("llm.chat")
+    async def talk(env, context):
+        try:
+            await context.publish("Hello")
+            await asyncio.sleep(PATIENCE)
+        finally:
+            await asyncio.sleep(unwinding)
+            context.add_usage(TokenUsage(output_tokens=500))
+            ended.set()
+
+    router = make_router([talk, Scripted("hi", intents=["ping"])], *meter.budgets)
+    stream_until_the_first_event(router)
+    assert ended.wait(PATIENCE)
+
+    eventually(lambda: meter.is_exact(router, "ping"), patience=3)
 
 
 def test_tokens_spent_at_a_peer_or_by_a_hook_count(make_router):

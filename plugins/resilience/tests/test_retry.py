@@ -1,14 +1,21 @@
+import asyncio
+import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise, permutations
 
 import pytest
-from resilience_rigs import DOWN, LOST, PATIENCE, Scripted, code, codes, hang, throttled
+from resilience_rigs import DOWN, LOST, PATIENCE, Scripted, at_once, code, codes, hang, throttled
 
-from intentrouter import ErrorInfo, agent, hookimpl
+from intentrouter import ErrorInfo, agent, aio, hookimpl
 from intentrouter_resilience import CircuitBreaker, RateLimit, Retry
 
 UNSENT = ErrorInfo("AGENT_TIMEOUT", "No connection.", details={"may_have_run": False})
+
+
+def group(*exceptions):
+    return ExceptionGroup("tasks", exceptions)
 
 
 def test_an_agent_is_tried_again_before_the_fallback_moves_on(make_router):
@@ -33,6 +40,10 @@ def test_an_agent_is_tried_again_before_the_fallback_moves_on(make_router):
         (ConnectionResetError(), {"on": [ConnectionError]}, 3),
         (ConnectionResetError(), {"on": ConnectionError}, 3),
         (KeyError(), {"on": [ConnectionError]}, 1),
+        (group(OSError(), group(KeyError())), {"on": [OSError, KeyError]}, 3),
+        (group(OSError(), group(KeyError())), {"on": [OSError]}, 1),
+        (group(KeyError()), {"on": [ExceptionGroup]}, 3),
+        (group(OSError()), {}, 1),
         (LOST, {}, 1),
         (LOST, {"timeouts": True}, 3),
         (UNSENT, {}, 3),
@@ -140,18 +151,62 @@ def test_three_nested_levels_make_three_calls(make_router, pass_up):
     assert len(provider.calls) == 3
 
 
-@pytest.mark.parametrize(("throttle", "calls"), [(True, 1003), (False, 3000)])
-def test_in_an_outage_the_throttle_keeps_calls_near_one_a_request(make_router, throttle, calls):
+@pytest.mark.usefixtures("clock")
+@pytest.mark.parametrize(
+    ("settings", "calls"), [({}, 1008), ({"attempts": 10}, 1009), ({"throttle": False}, 3000)]
+)
+def test_in_an_outage_the_throttle_keeps_calls_near_one_a_request(make_router, settings, calls):
     provider = Scripted(DOWN)
-    router = make_router([provider], Retry("*", delay=0, throttle=throttle))
+    router = make_router([provider], Retry("*", delay=0, **settings))
     for _ in range(1000):
         router.send("llm.chat")
 
     assert len(provider.calls) == calls
 
 
-@pytest.mark.parametrize(("successes", "tries"), [(60, 1), (61, 2)])
-def test_each_success_gives_back_a_tenth_of_a_token(make_router, successes, tries):
+@pytest.mark.parametrize("attempts", [3, 10, 50])
+@pytest.mark.parametrize("threads", [10, 200])
+def test_an_outage_under_many_threads_is_no_storm(make_router, attempts, threads):
+    provider = Scripted(lambda *_: time.sleep(0.002) or DOWN)
+    router = make_router([provider], Retry("*", attempts=attempts, delay=0))
+    at_once(lambda: [router.send("llm.chat") for _ in range(1000 // threads)], threads)
+
+    assert 1000 < len(provider.calls) < 1100
+
+
+def test_a_lone_request_gets_all_its_attempts_and_so_does_one_after_a_quiet(make_router, clock):
+    router, tries = make_router([Scripted(DOWN)], Retry("*", attempts=40, delay=0)), []
+    for quiet in (0, 9, 9, 11):
+        clock.now += quiet
+        tries.append(len(codes(router.send("llm.chat"))))
+
+    assert tries == [40, 1, 1, 40]
+
+
+def test_the_time_in_a_slow_failure_is_no_quiet(make_router, monkeypatch):
+    monkeypatch.setattr("intentrouter_resilience._throttle._QUIET", 0.3)
+    provider = Scripted(*[DOWN] * 20, lambda *_: time.sleep(0.4) or DOWN)
+    router = make_router([provider], Retry("*", attempts=20, delay=0))
+
+    assert [len(codes(router.send("llm.chat"))) for _ in range(2)] == [20, 1]
+
+
+@pytest.mark.usefixtures("clock")
+@pytest.mark.parametrize("at_random", [False, True])
+def test_an_agent_that_fails_one_call_in_five_is_always_retried(make_router, at_random):
+    script = [DOWN, "hi", "hi", "hi", "hi"] * 600
+    if at_random:
+        random.Random(0).shuffle(script)
+    router = make_router([Scripted(*script)], Retry("*", delay=0))
+    outcomes = {tuple(codes(router.send("llm.chat"))) for _ in range(2000)}
+
+    assert ("DOWN", "ok") in outcomes
+    assert not outcomes & {("DOWN",), ("DOWN", "DOWN")}
+
+
+@pytest.mark.usefixtures("clock")
+@pytest.mark.parametrize(("successes", "tries"), [(20, 1), (21, 3)])
+def test_successes_bring_an_agents_retries_back(make_router, successes, tries):
     provider, other = Scripted(DOWN), Scripted(DOWN, name="other", intents=["other"])
     router = make_router([provider, other], Retry("*", delay=0))
     for step in [DOWN] * 20 + ["hi"] * successes:
@@ -163,13 +218,30 @@ def test_each_success_gives_back_a_tenth_of_a_token(make_router, successes, trie
     assert len(codes(router.send("other"))) == 3
 
 
-def test_bad_input_and_tiny_timeouts_cost_no_tokens(make_router):
+def test_a_listed_exception_is_retried_out_of_a_task_group(make_router):
+    faults = [ConnectionResetError()]
+
+    async def fetch():
+        if faults:
+            raise faults.pop()
+
+    @aio.agent("page.load")
+    async def load(env):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fetch())
+
+    router = make_router([load], Retry("*", delay=0, on=[ConnectionError]))
+
+    assert codes(router.send("page.load")) == ["INTERNAL_AGENT_ERROR", "ok"]
+
+
+def test_bad_input_and_tiny_timeouts_cost_no_points(make_router):
     provider = Scripted(ErrorInfo("VALIDATION_ERROR", "Bad."))
     router = make_router([provider], Retry("*", attempts=2, delay=0, timeouts=True))
-    for _ in range(10):
+    for _ in range(20):
         router.send("llm.chat")
     provider.script = [hang]
-    for _ in range(10):
+    for _ in range(20):
         router.send("llm.chat", timeout=0.001)
     provider.script = [DOWN]
 

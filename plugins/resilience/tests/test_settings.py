@@ -54,6 +54,12 @@ def test_each_plugin_has_a_repeatable_table(configured, tmp_path):
         assert router.check() == []
 
 
+def test_a_rate_limit_from_the_config_waits(configured):
+    text = '[[plugins.resilience.rate_limit]]\nintents = "*"\nrate = "1/second"\nwait = 60'
+    with configured(text, Scripted("hi")) as router:
+        assert [code(router.send("llm.chat")) for _ in range(2)] == ["ok", "ok"]
+
+
 def test_a_policy_that_the_host_gives_beats_the_files(configured):
     text = '[[plugins.resilience.retry]]\nintents = "*"'
     with configured(text, Scripted(DOWN), plugins=[Retry("*", attempts=2, delay=0)]) as router:
@@ -70,6 +76,7 @@ def test_a_policy_that_the_host_gives_beats_the_files(configured):
         ('retry = [{intents = "*", on = ["Nope"]}]', "Cannot import 'Nope'"),
         ('retry = [{intents = "*", on = "print"}]', "on takes exception classes"),
         ('retry = [{intents = "a.*"}, {intents = "a.*@*"}]', "twice. Keep one."),
+        ('token_budget = [{intents = "*", rate = "1/day", wait = 1}]', "'wait'"),
         ('rate_limit = [{intents = "*"}]', "needs the key 'rate'"),
         ('rate_limit = [{intents = "*", rate = 60}]', "rate_limit]]: rate must be text"),
         ('rate_limit = [{intents = "*", rate = "1/day", per = "no:such"}]', "Cannot import"),
@@ -96,11 +103,14 @@ def test_a_config_with_one_wrong_table_adds_no_policy(configured):
         (lambda: Retry(["a", "b"]), "give the policy several times"),
         (lambda: Retry("*", attempts=0), "attempts must be at least 1"),
         (lambda: Retry("*", attempts=2.5), "attempts must be a whole number"),
-        (lambda: Retry("*", delay=float("nan")), "delay must be from 0"),
+        (lambda: Retry("*", delay=float("nan")), "delay must be a finite number of seconds"),
         (lambda: Retry("*", max_delay="1s"), "max_delay must be a number of seconds"),
-        (lambda: Retry("*", timeouts="no"), "timeouts must be true or false"),
+        (lambda: Retry("*", timeouts="no"), "timeouts must be of type bool"),
         (lambda: Retry("*", on="OSError"), "on takes exception classes"),
-        (lambda: CircuitBreaker("*", reset_after=0), "reset_after must be more than 0"),
+        (lambda: CircuitBreaker("*", reset_after=0), "seconds, more than 0"),
+        (lambda: RateLimit("*", "1/day", wait=-1), "wait must be a finite number of seconds"),
+        (lambda: RateLimit("*", "1/day", wait=True), "wait must be a number of seconds"),
+        (lambda: RateLimit("*", "1/day", storage="redis://:s3cret@db/app"), "must be a number"),
         (lambda: RateLimit("*", "60/min"), "Did you mean '60/minute'?"),
         (lambda: RateLimit("*", "60/mins"), "Did you mean '60/minute'?"),
         (lambda: RateLimit("*", "60 per huor"), "Did you mean '60/hour'?"),
