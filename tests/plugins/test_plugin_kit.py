@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from intentrouter.plugin_kit import (
     read_path,
     read_table,
 )
+from intentrouter.plugin_kit.sqlite import SQLiteFile
 
 KEYS = ["path", "keep_days"]
 
@@ -109,3 +112,45 @@ def test_a_check_returns_the_value_to_store():
 def test_a_wrong_argument_is_refused_by_its_name(check, error, message):
     with pytest.raises(error, match=message):
         check()
+
+
+class Notes(SQLiteFile):
+    def version_of(self, connection):
+        return connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+
+    def prepare(self, connection):
+        connection.execute("CREATE TABLE IF NOT EXISTS notes (text)")
+
+
+def test_a_sqlite_file_is_made_only_when_needed_and_for_its_owner_alone(tmp_path):
+    with closing(Notes(tmp_path / "a.db", ["user_version = 7"])) as notes:
+        assert (notes.probe(), [*tmp_path.iterdir()]) == (0, [])
+        assert notes.connection().execute("PRAGMA user_version").fetchall() == [(7,)]
+        assert {each.stat().st_mode & 0o777 for each in tmp_path.iterdir()} == {0o600}
+
+
+@pytest.mark.parametrize("content", [b"x", b"a letter, and no database" * 100], ids=len)
+def test_what_is_no_sqlite_file_is_left_as_it_is(tmp_path, content):
+    (tmp_path / "a.db").write_bytes(content)
+
+    with pytest.raises(sqlite3.Error) as raised:
+        Notes(tmp_path / "a.db").connection()
+
+    assert SQLiteFile.code_of(raised.value) == sqlite3.SQLITE_NOTADB
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [content]
+
+
+def test_a_locked_sqlite_file_is_tried_again_until_the_time_is_up(tmp_path):
+    def add():
+        try:
+            return notes.connection().execute("INSERT INTO notes VALUES (1)").rowcount
+        finally:
+            after_a_try()
+
+    with closing(Notes(tmp_path / "a.db")) as notes, closing(Notes(notes.path)) as other:
+        other.connection().execute("BEGIN IMMEDIATE")
+        after_a_try = list
+        with pytest.raises(sqlite3.Error, match="locked"):
+            notes.patiently(add, 0.01)
+        after_a_try = other.connection().rollback
+        assert notes.patiently(add, 60) == 1

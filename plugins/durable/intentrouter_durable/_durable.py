@@ -22,6 +22,7 @@ from intentrouter import (
     hookimpl,
     wire,
 )
+from intentrouter.plugin_kit import check_integer, check_number, check_seconds, check_type
 
 from ._errors import DurableError, StoreError
 from ._running.codec import Codec
@@ -37,6 +38,7 @@ __all__ = ["Durable", "Question", "is_url", "store_of"]
 Services = Mapping[Any, Any] | None
 
 _MAX_LEASE = 86400
+_MAX_RUNS = 10**9  # the store counts them in a column of 32 bits
 _WAIT_FOR_THE_ASKER = 2.0  # seconds
 
 
@@ -57,13 +59,13 @@ class Durable:
         include_secrets: bool = False,
         synchronous: str = "full",
     ) -> None:
-        _check_positive("keep_days", keep_days, int | float, inf)
-        _check_positive("lease", lease, int | float, _MAX_LEASE)
-        _check_positive("max_runs", max_runs, int, 10**9)
+        if keep_days != inf:
+            check_number("keep_days", keep_days)
+        check_seconds("lease", lease, most=_MAX_LEASE)
+        max_runs = min(check_integer("max_runs", max_runs, 1), _MAX_RUNS)
+        check_type("include_secrets", include_secrets, bool)
         if scope is not None and not callable(scope):
             raise TypeError("scope must be a function of the envelope, so give it in Python.")
-        if not isinstance(include_secrets, bool):
-            raise TypeError(f"include_secrets must be true or false, not {include_secrets!r}.")
         if str(synchronous).lower() not in ("full", "normal"):
             raise ValueError(f"synchronous must be 'full' or 'normal', not {synchronous!r}.")
         self._store = Store(
@@ -89,7 +91,7 @@ class Durable:
             _, text = Codec(hooks.router.converter).dump_payload(value)
         except WireError as fault:
             raise DurableError(f"The answer cannot be stored. {fault}") from None
-        asker = self._store.answer(_text("id", id), text, tenant_id)
+        asker = self._store.answer(check_type("id", id, str), text, tenant_id)
         self._let_it_wind_down(asker)
         return _resume(hooks, asker, Resumption(asker.id, only_if_due=False), services)
 
@@ -111,7 +113,7 @@ class Durable:
 
     def cancel(self, request_id: str) -> None:
         """Stop a request for good, wherever it runs. What it has done is not undone."""
-        self._store.cancel(_text("request_id", request_id))
+        self._store.cancel(check_type("request_id", request_id, str))
 
     @hookimpl
     def intentrouter_setup(self, router: Router) -> None:
@@ -194,18 +196,3 @@ def _database(store: object, synchronous: str, lease: float) -> Database:
             "A PostgreSQL store needs its driver: pip install 'intentrouter-durable[postgres]'."
         ) from error
     return PostgreSQL(str(store), synchronous, lease)
-
-
-def _check_positive(name: str, value: float, type_: Any, at_most: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, type_):
-        wanted = "a whole number" if type_ is int else "a number"
-        raise TypeError(f"{name} must be {wanted}, not {value!r}.")
-    if not 0 < value <= at_most:
-        limit = "" if at_most == inf else f" and at most {at_most:,}"
-        raise ValueError(f"{name} must be above 0{limit}, not {value!r}.")
-
-
-def _text(name: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be a string, not {type(value).__name__}.")
-    return value

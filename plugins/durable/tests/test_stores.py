@@ -122,12 +122,14 @@ def test_a_foreign_file_is_refused_untouched(start, store, caplog, make):
     assert files() == before
 
 
-@pytest.mark.parametrize("name", ["missing/state.db", "folder"])
-def test_a_path_that_cannot_be_a_file_is_an_error_with_the_cause(tmp_path, caplog, name):
+@pytest.mark.parametrize(
+    ("name", "cause"), [("missing/state.db", "No such"), ("folder", "holds something other")]
+)
+def test_a_path_that_cannot_be_a_file_is_refused_with_the_cause(tmp_path, caplog, name, cause):
     (tmp_path / "folder").mkdir()
     order = Script("order", 1)
 
-    assert_refused(App(tmp_path / name, order.agent), order, "Cannot use the store", caplog)
+    assert_refused(App(tmp_path / name, order.agent), order, cause, caplog)
 
 
 @pytest.mark.usefixtures("postgres")

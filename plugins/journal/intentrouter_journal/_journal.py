@@ -1,7 +1,6 @@
 """The journal, as a host application meets it."""
 
 import json
-import math
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,7 +8,15 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from intentrouter import LifecycleError, Router, hookimpl, wire
-from intentrouter.plugin_kit import SENSITIVE_WORDS, fold_key
+from intentrouter.plugin_kit import (
+    SENSITIVE_WORDS,
+    check_integer,
+    check_list,
+    check_number,
+    check_seconds,
+    check_type,
+    fold_key,
+)
 
 from ._errors import JournalError
 from ._recording.documents import encode
@@ -39,14 +46,12 @@ class Journal:
         keep_requests: int | None = None,
         lock_timeout: float = 5,
     ) -> None:
-        if not isinstance(payloads, bool):
-            raise TypeError(f"payloads must be true or false, not {payloads!r}.")
         if keep_days is not None:
-            _expect_positive("keep_days", keep_days, int | float, "number")
+            check_number("keep_days", keep_days)
         if keep_requests is not None:
-            _expect_positive("keep_requests", keep_requests, int, "whole number")
-        _expect_positive("lock_timeout", lock_timeout, int | float, "number")
-        self._payloads = payloads
+            check_integer("keep_requests", keep_requests, 1)
+        check_seconds("lock_timeout", lock_timeout)
+        self._payloads = check_type("payloads", payloads, bool)
         self._redactor = Redactor(
             _words("redact", redact, "parts of keys, such as 'password'"),
             None if keep is None else _words("keep", keep, "whole keys, such as 'max_tokens'"),
@@ -141,18 +146,9 @@ def _file(path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
-def _words(what: str, given: Iterable[str], meaning: str) -> list[str]:
-    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
-        raise TypeError(f"{what} must be a list of {meaning}, not {given!r}.")
-    words = list(given)
+def _words(what: str, given: Iterable[str], meaning: str) -> tuple[str, ...]:
+    words = check_list(what, given, str)
     for word in words:
-        if not isinstance(word, str) or not fold_key(word):
+        if not fold_key(word):
             raise ValueError(f"{what} must hold {meaning}, not {word!r}.")
     return words
-
-
-def _expect_positive(what: str, value: Any, kind: Any, called: str) -> None:
-    if isinstance(value, bool) or not isinstance(value, kind):
-        raise TypeError(f"{what} must be a {called}, not {value!r}.")
-    if not 0 < value < math.inf:
-        raise ValueError(f"{what} must be above 0 and finite, not {value!r}.")

@@ -226,14 +226,14 @@ def test_the_hosts_own_journal_beats_the_table(file, tmp_path):
         ("path = 3", "needs a file name"),
         ('path = ":memory:"', "needs a file"),
         ('path = "j"\npayload = false', "Unknown key 'payload'.*Did you mean 'payloads'"),
-        ('path = "j"\npayloads = "false"', "payloads must be true or false"),
+        ('path = "j"\npayloads = "false"', "payloads must be of type bool"),
         ('path = "j"\nredact = "ssn"', "redact must be a list"),
         ('path = "j"\nredact = [""]', "redact must hold parts of keys"),
-        ('path = "j"\nkeep = 30', "keep must be a list of whole keys"),
-        ('path = "j"\nkeep_days = 0', "keep_days must be above 0"),
+        ('path = "j"\nkeep = 30', "keep must be a list"),
+        ('path = "j"\nkeep_days = 0', "keep_days must be a finite number"),
         ('path = "j"\nkeep_days = "7d"', "keep_days must be a number"),
         ('path = "j"\nkeep_requests = 1.5', "keep_requests must be a whole number"),
-        ('path = "j"\nlock_timeout = nan', "lock_timeout must be above 0"),
+        ('path = "j"\nlock_timeout = nan', "lock_timeout must be a finite number"),
     ],
 )
 def test_a_wrong_table_is_refused(tmp_path, table, message):

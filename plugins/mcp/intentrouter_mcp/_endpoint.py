@@ -1,15 +1,14 @@
 """Where a tool server is, and how to get to it."""
 
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 from urllib.parse import urlsplit
 
 import attrs
 
 from intentrouter import IntentRef
+from intentrouter.plugin_kit import check_seconds, check_type
 
 MAX_PREFIX = 100
 
@@ -30,16 +29,13 @@ class Endpoint:
     connect_timeout: float
 
     def __attrs_post_init__(self) -> None:
-        if not isinstance(self.prefix, str):
-            raise TypeError("prefix must be a string.")
+        check_type("prefix", self.prefix, str)
         if IntentRef(self.prefix).name != self.prefix.strip(".")[:MAX_PREFIX] or "@" in self.prefix:
             raise ValueError(
                 f"prefix must be a name like 'files': at most {MAX_PREFIX} characters, "
                 "with no version and no dot at either end."
             )
-        seconds: Any = self.connect_timeout
-        if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
-            raise ValueError("connect_timeout must be a finite number of seconds, more than 0.")
+        check_seconds("connect_timeout", self.connect_timeout)
         if (self.command is None) == (self.url is None):
             raise ValueError("Give either command, to start a server, or url, to reach one.")
         if self.url is None:

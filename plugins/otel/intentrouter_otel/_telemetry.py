@@ -11,7 +11,7 @@ from opentelemetry.trace import Link, SpanKind, TracerProvider
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from intentrouter import AgentDefinition, AgentResponse, AgentState, Router, hookimpl
-from intentrouter.plugin_kit import Attempt, Request
+from intentrouter.plugin_kit import Attempt, Request, check_type
 
 from ._labels import Labels
 from ._metrics import SCOPE, Metrics
@@ -30,8 +30,10 @@ class Telemetry:
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
     ) -> None:
-        _expect("tracer_provider", tracer_provider, TracerProvider)
-        _expect("meter_provider", meter_provider, MeterProvider)
+        if tracer_provider is not None:
+            check_type("tracer_provider", tracer_provider, TracerProvider)  # type: ignore[type-abstract]
+        if meter_provider is not None:
+            check_type("meter_provider", meter_provider, MeterProvider)  # type: ignore[type-abstract]
         self._labels = Labels()
         self._metrics = Metrics(meter_provider, self._labels)
         tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
@@ -149,8 +151,3 @@ def _current(inside: Context) -> Iterator[None]:
         yield
     finally:
         context.detach(token)
-
-
-def _expect(what: str, value: object, kind: type) -> None:
-    if value is not None and not isinstance(value, kind):
-        raise TypeError(f"{what} must be a {kind.__name__} or None, not {type(value).__name__}.")

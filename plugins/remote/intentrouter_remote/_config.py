@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from intentrouter import BaseAgent, ConfigError, Router
-from intentrouter.plugin_kit import read_table, read_token
+from intentrouter.plugin_kit import check_type, read_table, read_token
 
 from . import _arguments as arguments
 from ._celery.agents import celery_agents
@@ -48,7 +48,7 @@ def _process(router: Router, agent: str, **options: Any) -> list[BaseAgent]:
 def _http(router: Router, token_env: str | None = None, **options: Any) -> list[BaseAgent]:
     token = None
     if token_env is not None:
-        token = read_token(arguments.instance("token_env", token_env, str))
+        token = read_token(check_type("token_env", token_env, str))
         if token is None:  # no name in the message: it may be the token itself, by mistake
             raise ConfigError("The environment variable that token_env names is not set.")
     return http_agents(token=token, converter=router.converter, **options)

@@ -22,6 +22,7 @@ from intentrouter import (
     WireError,
     wire,
 )
+from intentrouter.plugin_kit import check_seconds, check_type
 
 from . import _arguments as arguments
 from ._calls import Call, Misconfigured, Peer, Refused
@@ -171,13 +172,13 @@ def peer_agents(
     converter: "Converter | None",
 ) -> list[BaseAgent]:
     """A proxy for each of the peer's agents, or a scout if it does not say which it has."""
-    scout_name = f"{arguments.instance('prefix', prefix, str)}peer:{peer.label}"[:200]
+    scout_name = f"{check_type('prefix', prefix, str)}peer:{peer.label}"[:200]
     proxy = partial(
         PeerAgent,
         peer=peer,
         prefix=prefix,
-        timeout=arguments.seconds("timeout", timeout),
-        include_secrets=arguments.instance("include_secrets", include_secrets, bool),
+        timeout=check_seconds("timeout", timeout, most=arguments.LONGEST_WAIT),
+        include_secrets=check_type("include_secrets", include_secrets, bool),
         converter=None if converter is None else arguments.converter("converter", converter),
     )
     if definitions is not None:

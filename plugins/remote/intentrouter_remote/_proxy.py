@@ -17,8 +17,8 @@ from intentrouter import (
     WireError,
     wire,
 )
+from intentrouter.plugin_kit import check_type
 
-from . import _arguments as arguments
 from ._replies import TYPED_ANSWER
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Proxy(BaseAgent):
         self, definition: AgentDefinition, include_secrets: bool, converter: "Converter | None"
     ) -> None:
         super().__init__(definition)
-        self._include_secrets = arguments.instance("include_secrets", include_secrets, bool)
+        self._include_secrets = check_type("include_secrets", include_secrets, bool)
         self._converter = converter
 
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:

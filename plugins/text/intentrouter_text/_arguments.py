@@ -1,7 +1,9 @@
 """Checks on what `Classifier` and `TextRouter` both take. Each returns the value to store."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+
+from intentrouter.plugin_kit import check_list, check_number
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_EXAMPLES = 5000
@@ -11,12 +13,8 @@ Examples = Mapping[str, tuple[str, ...]]
 
 
 def texts(what: str, given: object) -> tuple[str, ...]:
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        raise TypeError(f"{what} must be a list of texts, not {type(given).__name__}.")
-    listed = tuple(given)
+    listed = check_list(what, given, str)
     for index, text in enumerate(listed):
-        if not isinstance(text, str):
-            raise TypeError(f"{what}[{index}] must be a text, not {type(text).__name__}.")
         if not text.strip():
             raise ValueError(f"{what}[{index}] is blank. Write what a person might say.")
     return tuple(dict.fromkeys(listed))
@@ -49,13 +47,7 @@ def model(given: object) -> Model:
 
 
 def threshold(given: object) -> float | None:
-    if given is None:
-        return None
-    if isinstance(given, bool) or not isinstance(given, int | float):
-        raise TypeError(f"threshold must be a number, not {type(given).__name__}.")
-    if not 0 <= given <= 1:
-        raise ValueError(f"threshold must be from 0 to 1, as scores are, not {given}.")
-    return float(given)
+    return None if given is None else check_number("threshold", given, zero=True, most=1)
 
 
 def why_too_many(examples: Examples, out_of_scope: tuple[str, ...]) -> str | None:

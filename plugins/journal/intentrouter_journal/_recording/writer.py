@@ -76,7 +76,7 @@ class Writer:
         if self._used and not self.muted and any(self.retention):
             self._guarded("could not apply its retention", self._trim_all)
         self._used = False
-        self._database.close()
+        self._database.let_go()
 
     def left_out(self, reason: str, envelope: IntentEnvelope) -> None:
         self.fail("left out a value", reason, envelope)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from intentrouter import AgentDefinition, BaseAgent, Router
+from intentrouter.plugin_kit import check_integer, check_type
 
 from .. import _arguments as arguments
 from .._peers import peer_agents
@@ -25,7 +26,7 @@ def serve_celery(app: "Celery[Any]", make_router: Callable[[], Router]) -> None:
 
     if not callable(make_router):
         raise TypeError("make_router must be a function, so that each process builds its own.")
-    Worker(arguments.instance("app", app, Celery), make_router).install()
+    Worker(check_type("app", app, Celery), make_router).install()
 
 
 def celery_agents(
@@ -51,9 +52,9 @@ def celery_agents(
         from .client import CeleryPeer
 
     peer = CeleryPeer(
-        arguments.instance("app", app, Celery),
-        None if queue is None else arguments.instance("queue", queue, str),
-        arguments.count("retries", retries, 0),
+        check_type("app", app, Celery),
+        None if queue is None else check_type("queue", queue, str),
+        check_integer("retries", retries, 0),
     )
     return peer_agents(
         peer,

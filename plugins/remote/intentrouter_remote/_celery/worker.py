@@ -16,8 +16,8 @@ from celery import Celery, signals
 from kombu.exceptions import ContentDisallowed
 
 from intentrouter import ConfigError, Listener, Router, WireError, wire
+from intentrouter.plugin_kit import check_type
 
-from .. import _arguments as arguments
 from .. import _serving as serving
 from .._overload import Pace
 from .._proxy import GRACE
@@ -104,7 +104,7 @@ class Worker:
     def _router(self) -> Router:
         with self._starting:
             if os.getpid() not in self._routers:
-                router = arguments.instance("What make_router gives", self._make_router(), Router)
+                router = check_type("What make_router gives", self._make_router(), Router)
                 router.start()
                 self._routers[os.getpid()] = router
             return self._routers[os.getpid()]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from intentrouter import AgentDefinition, BaseAgent
-from intentrouter.plugin_kit import check_token
+from intentrouter.plugin_kit import check_token, check_type
 
 from .. import _arguments as arguments
 from .._peers import peer_agents
@@ -32,7 +32,7 @@ def http_agents(
         from .client import HttpPeer
 
     return peer_agents(
-        HttpPeer(arguments.instance("url", url, str).strip(), check_token(token)),
+        HttpPeer(check_type("url", url, str).strip(), check_token(token)),
         definitions=definitions,
         prefix=prefix,
         timeout=timeout,

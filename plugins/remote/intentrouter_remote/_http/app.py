@@ -6,9 +6,8 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from intentrouter import AgentState, Router, WireError, wire
-from intentrouter.plugin_kit import HttpAccess
+from intentrouter.plugin_kit import HttpAccess, check_type
 
-from .. import _arguments as arguments
 from .. import _serving as serving
 from .._proxy import MAX_BYTES
 from .execution import Execution
@@ -27,7 +26,7 @@ def wsgi_app(router: Router, *, token: str | None = None) -> "WSGIApplication":
     Whoever has the token chooses the tenant and the agent. Without one, it serves only programs
     on this machine, and no web page.
     """
-    return App(Execution(arguments.instance("router", router, Router)), HttpAccess(token))
+    return App(Execution(check_type("router", router, Router)), HttpAccess(token))
 
 
 def refusal_body(reason: str) -> str:

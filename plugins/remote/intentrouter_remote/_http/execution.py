@@ -6,6 +6,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from intentrouter import AgentResponse, IntentEnvelope, Listener, Router, wire
+from intentrouter.plugin_kit import check_seconds
 
 from .. import _arguments as arguments
 from .. import _serving as serving
@@ -86,7 +87,7 @@ class Execution:
 def _patience(environ: "WSGIEnvironment") -> float | None:
     with suppress(KeyError, ValueError):
         seconds = float(environ["HTTP_" + PATIENCE_HEADER.upper().replace("-", "_")])
-        return arguments.seconds(PATIENCE_HEADER, seconds)
+        return check_seconds(PATIENCE_HEADER, seconds, most=arguments.LONGEST_WAIT)
     return None
 
 

@@ -22,6 +22,7 @@ from intentrouter import (
     UnrecoverableError,
     wire,
 )
+from intentrouter.plugin_kit import check_integer
 
 from .. import _arguments as arguments
 from .._events import load_event
@@ -56,7 +57,7 @@ class ProcessAgent(Proxy):
     ) -> None:
         if os.name != "posix":
             raise ConfigError("ProcessAgent needs a POSIX system. Use http_agents() here.")
-        self._workers = arguments.count("workers", workers, 1)
+        self._workers = check_integer("workers", workers, 1)
         if services is not None:
             arguments.imported("services", services)
         definition = loading.load_definition(agent)

@@ -9,6 +9,8 @@ from typing import Self
 import attrs
 import numpy as np
 
+from intentrouter.plugin_kit import check_type
+
 from .. import _arguments
 from .._arguments import DEFAULT_MODEL, Examples, Model
 from .._errors import TextError
@@ -127,8 +129,7 @@ def _best(values: Floats, count: int) -> list[int]:
 
 
 def _cleaned(text: str) -> str:
-    if not isinstance(text, str):
-        raise TypeError(f"The text must be a string, not {type(text).__name__}.")
+    check_type("The text", text, str)
     start = unicodedata.normalize("NFKC", text.lstrip()[:MAX_CHARACTERS])
     return start.encode(errors="replace").decode()  # the tokenizer refuses a lone surrogate
 
