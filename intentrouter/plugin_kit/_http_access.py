@@ -1,18 +1,15 @@
-"""Whom a router's HTTP servers answer: the token, the address and web pages.
+"""Whom a router's HTTP servers answer: the token, the address and web pages."""
 
-Idle plugins import this module, so `socket`, `hmac` and `ipaddress` wait until they are needed.
-"""
-
+import hmac
+import ipaddress
 import os
 import re
+import socket
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .._values import checks
 from .._values.errors import ConfigError
-
-if TYPE_CHECKING:
-    from socket import socket
 
 TOKEN_VARIABLE = "INTENTROUTER_TOKEN"
 
@@ -63,10 +60,8 @@ class HttpAccess:
                 f"Set {TOKEN_VARIABLE} to a long random secret, or leave out --host."
             )
 
-    def listen(self, host: str, port: int) -> "tuple[socket, str]":
+    def listen(self, host: str, port: int) -> tuple[socket.socket, str]:
         """A listening socket and its URL. Raises `ValueError` for an unsafe or unusable address."""
-        import socket
-
         self.check_host(host)
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
@@ -95,8 +90,6 @@ class HttpAccess:
 
 
 def _has_token(headers: Mapping[str, str], token: str) -> bool:
-    import hmac
-
     scheme, _, given = headers.get("authorization", "").partition(" ")
     matches = hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
     return matches and scheme.lower() == "bearer"
@@ -116,8 +109,6 @@ def _stranger(client: str | None, headers: Mapping[str, str]) -> str | None:
 
 
 def _is_loopback(host: str) -> bool:
-    import ipaddress
-
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

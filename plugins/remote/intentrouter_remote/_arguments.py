@@ -4,24 +4,23 @@ import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
+
+from cattrs import Converter
 
 from intentrouter import ConfigError
 from intentrouter.plugin_kit import check_type
 
-if TYPE_CHECKING:
-    from cattrs import Converter
-
 LONGEST_WAIT = 1_000_000  # seconds; the system's timers overflow not far above it
 
 
-def converter(what: str, value: Any) -> "Converter":
-    if not hasattr(value, "get_structure_hook"):  # importing cattrs is slow
+def converter(what: str, value: object) -> Converter:
+    if not isinstance(value, Converter):
         raise TypeError(
             f"{what} must be a converter, not {type(value).__name__}. "
             "Build one with make_converter()."
         )
-    return cast("Converter", value)
+    return value
 
 
 def imported(what: str, target: object) -> Any:

@@ -138,8 +138,10 @@ class Mailbox:
         for lane, _ in self._lanes(queue):
             for message in self._redis.lrange(lane, 0, _BACKLOG):
                 headers = json.loads(message)["headers"] if TASK.encode() in message else {}
-                terms: dict[str, Any] = headers.get(TERMS, {})
-                is_first_post = headers.get("task") == TASK and headers["id"] == terms.get("ticket")
+                if headers.get("task") != TASK:
+                    continue
+                terms: dict[str, Any] = headers[TERMS]
+                is_first_post = headers["id"] == terms["ticket"]
                 if is_first_post and self._redis.lrem(lane, 1, message):
                     return terms
         return None

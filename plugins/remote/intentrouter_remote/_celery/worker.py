@@ -50,9 +50,9 @@ class Worker:
         vars(self._app)["_serves_intentrouter"] = True
 
         def run(task: Any, ticket: str) -> None:
-            broker, terms = task.request.get(_BROKER), task.request.get(TERMS) or {}
+            broker, terms = task.request.get(_BROKER), task.request.get(TERMS)
             is_used, is_spare = self._run(ticket, broker, terms), task.request.id != ticket
-            if not is_used and not is_spare and "queue" in terms:  # a 1.0 host sends no terms
+            if not is_used and not is_spare:
                 self._run_newest(terms["queue"], broker)
             self._last_ended = monotonic()
 
@@ -91,9 +91,8 @@ class Worker:
         headers = message.headers or {}
         ours = sender.app is self._app and headers.get("task") == TASK
         if ours and isinstance(exc, ContentDisallowed):
-            ticket = headers.get(TERMS, {}).get("ticket") or headers["id"]
             fault = "its app does not accept JSON. Add 'json' to accept_content"
-            self._refuse(ticket, sender.connection.as_uri(), fault)
+            self._refuse(headers[TERMS]["ticket"], sender.connection.as_uri(), fault)
 
     def _shut_down(self, **_: Any) -> None:
         if router := self._routers.get(os.getpid()):
@@ -138,11 +137,11 @@ class Worker:
             request, seconds = mailbox.claim(ticket)
             if seconds <= 0:
                 return False
-            expires, streamed = monotonic() + seconds, bool(terms.get("streamed"))
+            expires, streamed = monotonic() + seconds, terms["streamed"]
             listen = partial(
                 listening, mailbox=mailbox, ticket=ticket, expires=expires, streamed=streamed
             )
-            reply = self._answer(request, expires, terms.get("allowed", seconds), listen)
+            reply = self._answer(request, expires, terms["allowed"], listen)
             mailbox.reply(ticket, reply, expires)
             return reply != _TOO_LATE
 

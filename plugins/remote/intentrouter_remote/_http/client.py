@@ -39,8 +39,8 @@ class HttpPeer:
 
     def _request(self, method: str, path: str, call: Call) -> bytes:
         headers = {**self._headers, PATIENCE_HEADER: f"{call.allowed:.3f}"}
-        if call.on_event is not None:  # a server that cannot stream sends the response alone
-            headers["Accept"] = f"{EVENT_LINES}, application/json"
+        if call.on_event is not None:
+            headers["Accept"] = EVENT_LINES
         try:
             with (
                 self._connections.borrow() as connection,
