@@ -31,6 +31,9 @@ def cut_context(context: IntentContext, scope: ContextScope) -> IntentContext:
 
 
 def cut_metadata(metadata: IntentMetadata, scope: ContextScope) -> IntentMetadata:
-    if scope is not NONE:
+    if scope is FULL:
         return metadata
-    return evolve_metadata(metadata, correlation_id=None, causation_id=None)
+    headers = without_secrets(metadata.headers)
+    if scope is NONE:
+        return evolve_metadata(metadata, headers=headers, correlation_id=None, causation_id=None)
+    return metadata if headers is metadata.headers else evolve_metadata(metadata, headers=headers)

@@ -14,11 +14,12 @@ from .._values.checks import number as check_number
 from .._values.checks import seconds as check_seconds
 from .._values.errors import ConfigError
 from .._values.intents import ANY, IntentRef, Pattern, as_intent
-from .._values.mappings import IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
+from .._values.mappings import HARMLESS_NAMES, IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
 from .._values.text import did_you_mean, fold_key, printable, type_name
 from ._http_access import HttpAccess, HttpRefusal, check_token, read_token
 
 __all__ = [
+    "HARMLESS_NAMES",
     "IDEMPOTENCY_KEY",
     "SENSITIVE_WORDS",
     "Attempt",

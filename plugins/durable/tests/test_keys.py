@@ -254,13 +254,13 @@ def test_a_bad_key_or_payload_is_refused_and_nothing_runs(start, headers, payloa
 
 @pytest.mark.parametrize("include_secrets", [False, True])
 def test_secrets_are_stored_only_if_asked_for_and_services_never(start, store, include_secrets):
-    context = IntentContext(baggage={"api_key": "s3cret", "plan": "pro"})
+    context = IntentContext(baggage={"api_key": "s3cret", "user": {"plan": "pro", "jwt": "s3cret"}})
     app = start(Script("order", "paid"), include_secrets=include_secrets)
     app.send(payload={"password": "whole"}, context=context, services={"db": "c0nnection"})
     stored = str(sql(store, "SELECT * FROM durable_requests"))
 
     assert [each in stored for each in ("pro", "whole", "c0nnection")] == [True, True, False]
-    assert ("s3cret" in stored) == include_secrets
+    assert stored.count("s3cret") == (2 if include_secrets else 0)
 
 
 @pytest.mark.skipif(not EVENTS.exists(), reason="Set SAMPLE_DATA, as docs/architecture.md says.")

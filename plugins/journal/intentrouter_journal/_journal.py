@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 from intentrouter import LifecycleError, Router, hookimpl, wire
 from intentrouter.plugin_kit import (
-    SENSITIVE_WORDS,
     check_integer,
     check_list,
     check_number,
@@ -40,7 +39,7 @@ class Journal:
         path: str | os.PathLike[str],
         *,
         payloads: bool = True,
-        redact: Iterable[str] = SENSITIVE_WORDS,
+        redact: Iterable[str] = (),
         keep: Iterable[str] | None = None,
         keep_days: float | None = None,
         keep_requests: int | None = None,
@@ -53,8 +52,8 @@ class Journal:
         check_seconds("lock_timeout", lock_timeout)
         self._payloads = check_type("payloads", payloads, bool)
         self._redactor = Redactor(
-            _words("redact", redact, "parts of keys, such as 'password'"),
-            None if keep is None else _words("keep", keep, "whole keys, such as 'max_tokens'"),
+            _words("redact", redact, "parts of keys, such as 'iban'"),
+            () if keep is None else _words("keep", keep, "whole keys, such as 'cache_key'"),
         )
         self._database = Database(_file(path), lock_timeout)
         self._writer = Writer(self._database, Retention(keep_days, keep_requests))

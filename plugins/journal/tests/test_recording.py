@@ -4,6 +4,7 @@ import os
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import make_dataclass
 
 import attrs
 import pydantic
@@ -265,7 +266,6 @@ def test_secrets_never_reach_the_file(file, typed, beside):
     shown = file.json("show", "@1")
     for kept in (
         shown["envelope"]["payload"],
-        shown["envelope"]["context"]["baggage"],
         shown["response"]["error"]["cause"]["details"],
         shown["response"]["metadata"]["extra"],
     ):
@@ -273,21 +273,30 @@ def test_secrets_never_reach_the_file(file, typed, beside):
         assert kept["API-Key"] == kept["logins"][0]["password"] == "[redacted]"
 
 
-def test_the_list_of_words_can_be_replaced_but_sensitive_baggage_stays_out(file):
-    data = {"cardNumber": 4111, "max_tokens": 9}
+@pytest.mark.parametrize("name", ["password", "passwd", "passphrase", "jwt", "auth", "cvv"])
+def test_the_hosts_words_add_to_the_routers_in_payloads_and_baggage(file, name):
+    data = {"cardNumber": 4111, "max_tokens": 9, "rows": [{name: SECRET, "author": "ada"}]}
     with Router([echo], plugins=[Journal(file, redact=["card_number"])]) as router:
         router.send("echo", data, context=IntentContext(baggage=data))
     envelope = file.json("show", "@1")["envelope"]
-    assert envelope["payload"] == {"cardNumber": "[redacted]", "max_tokens": 9}
-    assert set(envelope["context"]["baggage"].values()) == {"[redacted]"}
+    rows = [{name: "[redacted]", "author": "ada"}]
+    expected = {"cardNumber": "[redacted]", "max_tokens": 9, "rows": rows}
+    assert envelope["payload"] == envelope["context"]["baggage"] == expected
+
+
+def test_an_instance_with_a_secret_leaves_a_mark_in_the_baggage(file):
+    login = make_dataclass("Login", ["password"])(SECRET)
+    with Router([echo], plugins=[Journal(file)]) as router:
+        router.send("echo", context=IntentContext(baggage={"one": login, "all": [1, login]}))
+    baggage = file.json("show", "@1")["envelope"]["context"]["baggage"]
+    assert baggage == {"one": "[redacted]", "all": [1, "[redacted]"]}
 
 
 @pytest.mark.parametrize(
     ("settings", "kept"),
     [
         ({}, {"maxTokens", "keys_url", "idempotency_key"}),
-        ({"keep": ["CACHE-KEY"]}, {"cache_key", "idempotency_key"}),
-        ({"keep": []}, {"idempotency_key"}),
+        ({"keep": ["CACHE-KEY"]}, {"maxTokens", "keys_url", "cache_key", "idempotency_key"}),
         ({"redact": ["key", "token", "password", "url", "idempotency"]}, {"maxTokens"}),
     ],
 )

@@ -10,7 +10,7 @@ import orjson
 
 from intentrouter import AgentResponse, IntentEnvelope, Router, wire
 
-from .redaction import REDACTED, Redactor
+from .redaction import Redactor, mark_left_out
 from .salvage import Salvage
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Documents:
         ):
             if given:  # the wire has left out its own secrets, and a replay must know of them
                 kept = self._redact(document[part].get(name, {}))
-                document[part][name] = {key: kept.get(key, REDACTED) for key in given}
+                document[part][name] = mark_left_out(given, kept)
         return document
 
     def payload(self, envelope: IntentEnvelope) -> Any:

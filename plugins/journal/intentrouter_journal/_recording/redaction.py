@@ -1,17 +1,10 @@
 """Keeping secrets out of the file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from intentrouter.plugin_kit import IDEMPOTENCY_KEY, SENSITIVE_WORDS, fold_key
+from intentrouter.plugin_kit import SENSITIVE_WORDS, fold_key, is_sensitive
 
-# Common names that hold a sensitive word and no secret.
-HARMLESS = (
-    *("keys_url", "access_tokens_url", "analysis_key", "secret_type", "token_type"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "total_tokens"),
-    *("input_tokens", "output_tokens", "cached_tokens", "prompt_tokens", "completion_tokens"),
-    *("keyword", "keywords", "public_key", "issue_key", "project_key"),
-)
 REDACTED = "[redacted]"
 NOT_RECORDED = "[not recorded]"  # a reason may follow it
 
@@ -20,19 +13,16 @@ _MAX_REMEMBERED_LENGTH = 100
 
 
 class Redactor:
-    def __init__(
-        self, words: Iterable[str] = SENSITIVE_WORDS, keep: Iterable[str] | None = None
-    ) -> None:
-        self._words = [fold_key(word) for word in words]
-        # The names that we keep unasked never overrule a word that the host has added.
-        added = set(self._words).difference(SENSITIVE_WORDS)
-        unasked = map(fold_key, [IDEMPOTENCY_KEY, *(HARMLESS if keep is None else ())])
-        self._kept = {name for name in unasked if not any(word in name for word in added)}
-        self._kept.update(map(fold_key, keep or ()))
+    """The router's rule for secrets, with more `words` for them, and more keys to `keep`."""
+
+    def __init__(self, words: Iterable[str] = (), keep: Iterable[str] = ()) -> None:
+        # Naming one of the router's own words must not overrule its harmless names.
+        self._added = set(map(fold_key, words)).difference(SENSITIVE_WORDS)
+        self._kept = set(map(fold_key, keep))
         self._harmless: set[str] = set()
 
     def redact(self, data: Any) -> Any:
-        """Overwrite the value of each key that contains one of the words, in plain JSON data."""
+        """Overwrite the value of each sensitive key, in plain JSON data."""
         if type(data) is dict:
             harmless = self._harmless
             for key, value in data.items():
@@ -47,10 +37,28 @@ class Redactor:
 
     def _is_sensitive(self, key: str) -> bool:
         folded = fold_key(key)
-        if folded not in self._kept and any(word in folded for word in self._words):
+        is_secret = is_sensitive(key) or any(word in folded for word in self._added)
+        if is_secret and folded not in self._kept:
             return True
         if len(key) <= _MAX_REMEMBERED_LENGTH:
             if len(self._harmless) >= _MAX_REMEMBERED:
                 self._harmless.clear()
             self._harmless.add(key)
         return False
+
+
+def mark_left_out(given: Any, written: Any) -> Any:
+    """`written`, with a mark where the wire has left a secret out of `given`."""
+    if isinstance(given, Mapping) and type(written) is dict:
+        for key, value in given.items():
+            if key in written:
+                mark_left_out(value, written[key])
+            elif isinstance(key, str):
+                written[key] = REDACTED
+    elif isinstance(given, list | tuple) and type(written) is list:
+        if len(written) < len(given):
+            written += [REDACTED] * (len(given) - len(written))
+        else:
+            for pair in zip(given, written, strict=False):
+                mark_left_out(*pair)
+    return written
