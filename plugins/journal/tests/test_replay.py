@@ -268,12 +268,22 @@ def test_execute_does_not_run_an_agent_on_a_default_in_place_of_what_was_sent(fi
 
 
 @pytest.mark.parametrize("header", ["Idempotency-Key", "idempotency_key"])
-def test_an_idempotency_key_is_recorded_and_execute_strips_only_the_header(file, header):
+def test_an_idempotency_key_is_recorded_and_ignore_keys_strips_only_the_header(file, header):
     record_envelope(file, {"idempotencyKey": "p-1"}, headers={header: "r-1", "Via": "web"})
     assert file.json("show", "@1")["envelope"]["metadata"]["headers"][header] == "r-1"
     ran = []
-    replay(file, [agent("job", name="a")(ran.append)], "--execute")
+    replay(file, [agent("job", name="a")(ran.append)], "--execute", "--ignore-keys")
     assert (ran[0].payload, ran[0].metadata.headers) == ({"idempotencyKey": "p-1"}, {"Via": "web"})
+
+
+@pytest.mark.parametrize("header", ["Idempotency-Key", "idempotency_key"])
+@pytest.mark.parametrize("options", [[], ["@1"], ["--send-redacted"]], ids=str)
+def test_execute_does_not_run_a_keyed_request_again(file, header, options):
+    record_envelope(file, {}, headers={header: "r-1"})
+    ran = []
+    report = replay(file, [agent("job", name="a")(ran.append)], "--execute", *options)
+    assert (ran, report["replayed"], report["skipped"]) == ([], 0, 1)
+    assert "--ignore-keys" in report["requests"][0]["skipped"]
 
 
 def test_without_payloads_a_dry_replay_works_and_execute_skips(file):

@@ -10,8 +10,6 @@ from typing import Any
 
 import click
 
-from intentrouter import Router
-
 from .._journal import journals_of, mute, redactor_of
 from .._record import Record, read
 from .._recording.redaction import Redactor
@@ -35,6 +33,11 @@ _WRONG_ROUTER = "This router has none of the recorded agents. Choose with --conf
 @click.option(
     "--send-redacted", is_flag=True, help='With --execute, send "[redacted]" where a value was.'
 )
+@click.option(
+    "--ignore-keys",
+    is_flag=True,
+    help="With --execute, also repeat the requests that have an Idempotency-Key.",
+)
 @filter_options
 @file_options
 @click.pass_obj
@@ -46,6 +49,7 @@ def replay(
     ids: tuple[str, ...],
     execute: bool,
     send_redacted: bool,
+    ignore_keys: bool,
     **filters: Any,
 ) -> None:
     """Compare recorded requests with today's router.
@@ -56,13 +60,15 @@ def replay(
     wanted, router = Filter(**filters), get_router()
     if ids and wanted != Filter():
         raise click.UsageError("Ids and filters both choose the requests. Give one or the other.")
-    if send_redacted and not execute:
-        raise click.UsageError("--send-redacted needs --execute. Without it, nothing is sent.")
+    if (send_redacted or ignore_keys) and not execute:
+        option = "--send-redacted" if send_redacted else "--ignore-keys"
+        raise click.UsageError(f"{option} needs --execute. Without it, nothing is sent.")
     mute(router)
     judge: Callable[[Record], Verdict] = partial(compare_definitions, router)
     if execute:
-        unfinished = bool(ids) or wanted.unfinished
-        judge = _executor(router, unfinished=unfinished, send_redacted=send_redacted)
+        redactor = next(map(redactor_of, journals_of(router)), None) or Redactor()
+        executor = Executor(router, redactor, send_redacted=send_redacted, ignore_keys=ignore_keys)
+        judge = _executing(executor, unfinished=bool(ids) or wanted.unfinished)
     report = _Report(as_json)
     with opened(db, get_router) as database:
         for record in _records(database, ids, wanted):
@@ -81,12 +87,7 @@ def _records(database: Database, ids: Iterable[str], wanted: Filter) -> Iterator
             yield record
 
 
-def _executor(
-    router: Router, *, unfinished: bool, send_redacted: bool
-) -> Callable[[Record], Verdict]:
-    redactor = next(map(redactor_of, journals_of(router)), None) or Redactor()
-    executor = Executor(router, redactor, send_redacted)
-
+def _executing(executor: Executor, *, unfinished: bool) -> Callable[[Record], Verdict]:
     def judge(record: Record) -> Verdict:
         if record.response_json is None and not unfinished:  # it may be running at this moment
             return Verdict(skipped="unfinished")

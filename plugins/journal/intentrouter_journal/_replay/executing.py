@@ -17,15 +17,19 @@ from .._recording.redaction import NOT_RECORDED, Redactor
 from .verdicts import ABSENT, Difference, Verdict, agents_of, below, gaps, is_gap
 
 _HAS_GAPS = 'agents would get "[redacted]" for a value. --send-redacted sends it all the same'
+_KEYED = f"its {IDEMPOTENCY_KEY} asks that it run once. --ignore-keys runs it again"
 _MISREAD = "its class would read another value than it wrote. --send-redacted sends it all the same"
 
 
 class Executor:
     """Routes recorded requests again. As a plugin of the router, it hears what they emit."""
 
-    def __init__(self, router: Router, redactor: Redactor, send_redacted: bool) -> None:
+    def __init__(
+        self, router: Router, redactor: Redactor, *, send_redacted: bool, ignore_keys: bool
+    ) -> None:
         self._router = router
         self._send_redacted = send_redacted
+        self._ignore_keys = ignore_keys
         # What is new gets the journal's treatment, so that like is compared with like.
         self._documents = Documents(router, redactor, True, lambda reason, envelope: None)
         self._recorded: Routes = {}
@@ -50,6 +54,8 @@ class Executor:
         if any(gaps(sent["payload"], "$", NOT_RECORDED)):
             return Verdict(skipped="its payload was not recorded whole")
         envelope = _without_key(record.envelope)
+        if envelope.metadata.headers != record.envelope.metadata.headers and not self._ignore_keys:
+            return Verdict(skipped=_KEYED)
         inexact = [
             *gaps(sent["payload"], "payload"),
             *gaps(sent["context"].get("baggage"), "baggage"),
