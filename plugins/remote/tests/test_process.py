@@ -126,6 +126,23 @@ def test_an_agent_that_cannot_pause_keeps_serving(counter, diary):
     assert counter.send("count").payload == 1
 
 
+@pytest.mark.parametrize(
+    "target", ["remote_specimens:Counter", "remote_specimens:make_counter", "remote_async:Sleeper"]
+)
+def test_an_agent_with_on_pause_is_refused_several_workers(target):
+    with pytest.raises(ValueError, match=r"would overwrite the others'\. Use workers=1"):
+        ProcessAgent(target, workers=2)
+
+
+def test_one_of_several_workers_cannot_overwrite_the_checkpoint(caplog):
+    with Router([moved("saver", workers=2)]) as router:
+        router.checkpoints.save("saver", {"count": 7})
+        assert not router.send("save").ok
+        eventually(lambda: "Use workers=1" in caplog.text)
+
+    assert router.checkpoints.load("saver") == {"count": 7}
+
+
 def test_after_a_crash_it_restarts_from_its_last_checkpoint(counter):
     assert [counter.send("count", each).payload for each in ("", "save", "")] == [1, 2, 3]
 

@@ -60,10 +60,17 @@ class ProcessAgent(Proxy):
         self._workers = check_integer("workers", workers, 1)
         if services is not None:
             arguments.imported("services", services)
-        definition = loading.load_definition(agent)
+        blueprint = loading.load_blueprint(agent)
+        definition = blueprint.definition
+        if workers > 1 and loading.saves_state(blueprint):
+            raise ValueError(
+                f"{loading.one_checkpoint(definition.name, workers)} "
+                "If its on_pause only cleans up, do that in on_stop."
+            )
         super().__init__(definition, include_secrets, loading.load_converter(converter))
         self._setup: dict[str, Any] = {
             "agent": agent,
+            "workers": workers,
             "services": services,
             "converter": converter,
             "include_secrets": include_secrets,

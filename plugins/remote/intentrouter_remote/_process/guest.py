@@ -81,6 +81,7 @@ class Guest:
         self._order: Frame | None = None
         self._context: IntentContext | None = None
         self._include_secrets: bool = setup["include_secrets"]
+        self._workers: int = setup["workers"]
         self._wrapping_up = False
 
         loading.importing_in_child = True
@@ -242,6 +243,8 @@ class Guest:
         return self._order
 
     def save(self, name: str, state: dict[str, Any]) -> None:
+        if self._workers > 1:
+            raise LifecycleError(loading.one_checkpoint(name, self._workers))
         if fault := json.loads(self._ask("save", json.dumps(state)).body):
             raise LifecycleError(f"The parent's checkpoint store raised {fault}.")
 

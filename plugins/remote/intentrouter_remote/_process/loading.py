@@ -12,10 +12,25 @@ if TYPE_CHECKING:
 importing_in_child = False
 
 
-def load_definition(target: str) -> AgentDefinition:
-    """Without building the agent, if its class has the definition."""
-    definition = getattr(arguments.imported("The agent", target), "definition", None)
-    return definition if isinstance(definition, AgentDefinition) else load_agent(target).definition
+def load_blueprint(target: str) -> Any:
+    """The agent. If its class has the definition, that class, so that nothing is built."""
+    found = arguments.imported("The agent", target)
+    has_definition = isinstance(getattr(found, "definition", None), AgentDefinition)
+    return found if has_definition else load_agent(target)
+
+
+def saves_state(blueprint: object) -> bool:
+    """Has the agent, or its class, an `on_pause` of its own?"""
+    hook = getattr(blueprint, "on_pause", None)
+    # By its module, since naming `aio.BaseAgent` would make every child import asyncio.
+    return hook is not None and not str(getattr(hook, "__module__", "")).startswith("intentrouter.")
+
+
+def one_checkpoint(name: str, workers: int) -> str:
+    return (
+        f"Agent {name!r} saves a checkpoint, and each of its workers={workers} would overwrite the "
+        "others'. Use workers=1, or keep its state in a database that the workers share."
+    )
 
 
 def load_agent(target: str) -> AgentProtocol:

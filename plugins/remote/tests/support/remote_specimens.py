@@ -81,6 +81,12 @@ def until_stopping(env, context):
     return "wrapped up"
 
 
+def wrap_up_slowly(env, context):
+    until_stopping(env, context)
+    time.sleep(0.05)  # so that a host which stops waiting at the deadline never hears it
+    return context.error("Out of time.", code="WRAPPED_UP")
+
+
 def bulk_at_stop(env, context):
     until_stopping(env, context)
     return "x" * 15_000_000
@@ -352,3 +358,12 @@ def make_router():
     )
     router.load_plugins(["repobot"])
     return router
+
+
+@agent("save")
+def saver(env, context):
+    context.checkpoint({"count": 1})
+
+
+def make_counter():
+    return Counter()
