@@ -12,7 +12,8 @@ from durable_kit import KEY, SUPPORT, Gate, Script, code, emits, exit_code, fork
 from durable_stores import PATIENCE, eventually, let_leases_end, sql
 
 from intentrouter import agent
-from intentrouter_durable._storage.lease import Lease
+from intentrouter_durable._running.run import Run
+from intentrouter_durable._storage.lease import Lease, LeaseLost
 
 # DURABLE_TREES=20 tries that many more seeds on each store, with every kind of node.
 MORE_TREES = [
@@ -129,14 +130,12 @@ def test_a_lease_is_renewed_in_the_parent_and_the_child_of_a_fork(start, store):
 
 
 def test_a_waiting_request_holds_no_thread(start):
-    def keepers():
-        return {each for each in threading.enumerate() if each.name == "intentrouter-durable"}
+    app = start(Script("order", emits("human.ask")), lease=4)
+    assert app.durable.questions() == []  # PostgreSQL's pool starts its own threads now
+    others = set(threading.enumerate())
 
-    others = keepers()
-    app = start(Script("order", emits("human.ask")), lease=2)
-    eventually(lambda: code(app.send()) == "REQUEST_WAITING")
-
-    eventually(lambda: keepers() <= others)
+    assert [code(app.send(key=key)) for key in "abc"] == ["REQUEST_WAITING"] * 3
+    eventually(lambda: set(threading.enumerate()) <= others)
 
 
 def test_a_running_agent_hears_of_a_cancellation_through_is_stopping(start, store, meanwhile):
@@ -222,23 +221,47 @@ def test_a_damaged_answer_stops_the_request_instead_of_running_its_step_again(st
     assert (code(app.answer(True)), pay.calls) == ("STORE_ERROR", 1)
 
 
+class WatchedLock:
+    """Sets `reached` when the thread that made it is about to take the lock."""
+
+    def __init__(self, lock, reached):
+        self._lock, self._reached, self._thread = lock, reached, threading.current_thread()
+
+    def __enter__(self):
+        if threading.current_thread() is self._thread:
+            self._reached.set()
+        return self._lock.__enter__()
+
+    def __exit__(self, *error):
+        return self._lock.__exit__(*error)
+
+    def __getattr__(self, name):
+        return getattr(self._lock, name)
+
+
 def test_a_renewal_that_meets_the_end_of_a_run_does_not_spoil_its_answer(start, monkeypatch):
-    def late_renew(lease):
+    def late_renew(run):
+        run.lock = WatchedLock(run.lock, gone_as_far_as_it_can)
         renewing.set()
         assert released.wait(PATIENCE)
-        renew(lease)
+        renew(run)
+        gone_as_far_as_it_can.set()
 
     def slow_end(lease, *arguments, **options):
         end(lease, *arguments, **options)
+        with pytest.raises(LeaseLost):  # as the renewal is about to find
+            lease.renew()
         released.set()
-        time.sleep(0.3)  # in which the renewal finds the lease gone
+        assert gone_as_far_as_it_can.wait(PATIENCE)
 
     def order(context):
         assert renewing.wait(PATIENCE)
         return "paid"
 
-    renewing, released, renew, end = threading.Event(), threading.Event(), Lease.renew, Lease.end
-    monkeypatch.setattr(Lease, "renew", late_renew)
+    renewing, released, gone_as_far_as_it_can = (threading.Event() for _ in range(3))
+    renew, end = Run.renew, Lease.end
+    monkeypatch.setattr(Run, "renew", late_renew)
     monkeypatch.setattr(Lease, "end", slow_end)
 
     assert start(Script("order", order), lease=3).send().payload == "paid"
+    assert gone_as_far_as_it_can.is_set()

@@ -228,8 +228,12 @@ def test_a_deadline_bounds_an_agent_that_ignores_it(host, tmp_path):
 
 
 def test_an_agent_that_wraps_up_at_the_deadline_is_heard(host):
-    # On a busy machine one answer may miss the grace.
-    eventually(lambda: host.send("do.until_stopping", "", deadline=0.1).payload == "wrapped up")
+    codes = []
+    for _ in range(6):
+        assert host.send("do.echo").ok  # a child that was killed has been replaced
+        codes.append(host.send("do.wrap_up_slowly", "", deadline=0.5).error.code)
+
+    assert codes.count("WRAPPED_UP") >= 5, codes  # on a busy machine one may miss the grace
 
 
 def test_sixteen_threads_get_their_own_replies_and_nothing_leaks(rig):
