@@ -141,5 +141,5 @@ def test_a_key_in_the_table_is_refused():
 
 
 def test_swapped_providers_are_refused(sdk):
-    with pytest.raises(TypeError, match="tracer_provider must be a TracerProvider"):
+    with pytest.raises(TypeError, match="tracer_provider must be of type TracerProvider"):
         Telemetry(sdk.meters, sdk.tracers)

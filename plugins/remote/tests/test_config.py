@@ -62,8 +62,8 @@ def test_a_celery_app_is_named(configured, celery_rig, tmp_path):
         ('process = {agent = "nowhere:b"}', "Cannot import 'nowhere:b'"),
         ('http = {url = "", token = "hunter2"}', "Did you mean 'token_env'"),
         ('http = {url = "", token_env = "hunter2"}', "is not set"),
-        ("http = {url = 5}", "url must be a str"),
-        ('celery = {app = "os:sep"}', "app must be a Celery"),
+        ("http = {url = 5}", "url must be of type str"),
+        ('celery = {app = "os:sep"}', "app must be of type Celery"),
     ],
 )
 def test_a_wrong_table_says_what_to_change(configured, table, text):

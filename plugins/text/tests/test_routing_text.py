@@ -310,7 +310,7 @@ def test_a_config_switches_it_on_with_paths_from_its_own_folder(tmp_path):
     ("table", "says"),
     [
         ("treshold = 0.5", "Did you mean 'threshold'"),
-        ("threshold = 5", r"In \[plugins.text\]: threshold must be from 0 to 1"),
+        ("threshold = 5", r"In \[plugins.text\]: threshold must be .* at most 1"),
         ('examples = "gone.csv"', "Cannot read .*gone.csv"),
         ('examples = { "a.*" = ["hello"] }', "has a '\\*'"),
         ("model = true", r"The model in \[plugins.text\]"),
