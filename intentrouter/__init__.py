@@ -16,6 +16,7 @@ from ._values.definition import AgentDefinition, Capability, Permission
 from ._values.enums import (
     AgentState,
     ContextScope,
+    Effects,
     ErrorCode,
     MessageRole,
     PermissionLevel,
@@ -64,6 +65,7 @@ __all__ = [
     "CheckpointStore",
     "ConfigError",
     "ContextScope",
+    "Effects",
     "ErrorCode",
     "ErrorInfo",
     "Event",

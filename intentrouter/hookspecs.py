@@ -34,6 +34,7 @@ __all__ = [
     "intentrouter_routed",
     "intentrouter_setup",
     "intentrouter_shutdown",
+    "intentrouter_started",
     "intentrouter_state_changed",
 ]
 
@@ -50,6 +51,11 @@ def intentrouter_agents(config: Mapping[str, Any], router: Router) -> Iterable[A
 @_hookspec
 def intentrouter_setup(router: Router, config: Mapping[str, Any]) -> None:
     """Set the plugin up for one router. `config` is the plugin's own table, or empty."""
+
+
+@_hookspec
+def intentrouter_started(router: Router) -> None:
+    """The agents have started. Raise `ConfigError` for a setting that does not fit them."""
 
 
 @_hookspec
@@ -128,7 +134,10 @@ def intentrouter_retry(
     request: Request,
     attempt: Attempt,
 ) -> float | None:
-    """After a failed attempt: the seconds to wait before its agent is tried again, or None."""
+    """After a failed attempt: the seconds to wait before its agent is tried again, or None.
+
+    After `may_have_run` the router does not, unless the hook calls `attempt.allow_repeat()`.
+    """
 
 
 @_hookspec

@@ -24,7 +24,7 @@ __all__ = ["Harness"]
 
 
 class Harness:
-    """A strict router around the agents under test. It takes the router's keyword arguments.
+    """A router around the agents under test. It takes the router's keyword arguments.
 
     An agent's exception is raised into the test, and a follow-up that neither a stub nor one of
     these agents serves fails it. `emitted` lists the follow-ups' envelopes, and `published` the
@@ -35,7 +35,7 @@ class Harness:
         self._stubs = _Stubs()
         self.emitted: list[IntentEnvelope] = self._stubs.emitted
         self.published: list[Event] = self._stubs.published
-        self.router = Router(agents, **{"strict": True, **router_arguments})
+        self.router = Router(agents, **router_arguments)
         self.router.add_plugin(self._stubs, name="intentrouter.testing")
 
     def stub(self, intent: IntentRef | str, answer: Any = None) -> None:

@@ -8,7 +8,9 @@ from typing import Any
 from .._values import checks
 from .._values.definition import AgentDefinition
 from .._values.text import type_name
+from .annotations import with_annotated_input
 from .base import HANDLERS, USE_ASYNC_BASE, BaseAgent
+from .functions import Decorated
 from .protocol import AgentProtocol, AnyAgent, AsyncAgent
 
 
@@ -77,3 +79,10 @@ def origin_of(given: AnyAgent) -> str:
     """Where the agent was written, for messages."""
     source: Any = given if hasattr(given, "__qualname__") else type(given)
     return f"{source.__module__}.{source.__qualname__}"
+
+
+def definition_of(given: AnyAgent, adapted: BaseAgent) -> AgentDefinition:
+    """With what its handler's annotation adds."""
+    written: Any = given
+    handler = written.__wrapped__ if isinstance(given, Decorated) else written.handle_intent
+    return with_annotated_input(adapted.definition, handler)

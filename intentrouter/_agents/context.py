@@ -35,19 +35,25 @@ def error_info(
     code: ErrorCode | str = ErrorCode.INTERNAL_AGENT_ERROR,
     retryable: bool | None = None,
     final: bool | None = None,
+    may_have_run: bool = False,
     details: Mapping[str, Any] | None = None,
     retry_after: float | None = None,
 ) -> ErrorInfo:
     """Describe a failure, for `AgentResponse.failure`.
 
+    It means that the agent did nothing, unless `may_have_run` says otherwise.
     `retry_after` says in how many seconds another try may succeed, and makes it retryable.
     """
+    if may_have_run and (retryable or retry_after is not None):
+        raise ValueError("What may have run is not retryable. Drop retryable= and retry_after=.")
     if retry_after is not None:
         if retryable is False:
             raise ValueError("retry_after makes an error retryable. Drop retryable=False.")
         seconds = checks.seconds("retry_after", retry_after, zero=True)
         retryable, details = True, {**checks.mapping("details", details), "retry_after": seconds}
-    return ErrorInfo(code, message, retryable=retryable, final=final, details=details)
+    return ErrorInfo(
+        code, message, retryable=retryable, final=final, may_have_run=may_have_run, details=details
+    )
 
 
 class BaseContext:
@@ -141,12 +147,9 @@ class BaseContext:
         return guards.has_feature(self._registration, name, context)
 
     def can_access(self, resource_type: str, resource_id: str | None = None) -> bool:
-        """Does the agent hold `access:<resource_type>`, and does that cover the resource?"""
-        return any(
-            permission.name == f"access:{resource_type}"
-            and resource_id in permission.constraints.get("resources", [resource_id])
-            for permission in self._registration.definition.permissions
-        )
+        """Would `require("access:<resource_type>", resource=resource_id)` pass?"""
+        name, params = f"access:{resource_type}", {"resource": resource_id}
+        return guards.objection(self._registration, name, params) is None
 
     def require(self, permission: str, /, **params: Any) -> None:
         """Fail the call with UNAUTHORIZED, unless the agent may do this with these parameters."""
@@ -247,6 +250,8 @@ def _adopt(attempt: Attempt, follow_ups: Iterable[AgentResponse]) -> None:
     for each in follow_ups:
         if attempt.follow_ups.adopt(each):
             attempt.request.limits.charge(each)
+            for failure in each.failures:
+                attempt.note_loss(failure.error)
 
 
 def new_event(attempt: Attempt, data: Any) -> Event:

@@ -11,6 +11,7 @@ import attrs
 
 from .._values import checks
 from .._values.definition import AgentDefinition, Capability
+from .._values.enums import Effects
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo
 from .._values.intents import IntentRef
@@ -67,6 +68,7 @@ def agent(
     name: str | None = None,
     input: Any = None,
     output: Any = None,
+    effects: Effects | str | None = None,
     when: Mapping[str, Any] | None = None,
     examples: Iterable[str] | None = None,
     **definition_fields: Any,
@@ -75,9 +77,15 @@ def agent(
 
     What it returns is the success payload, unless that is an `AgentResponse` or an `ErrorInfo`.
     `input`, `output`, `forbid_extra`, `when` and `examples` apply to the capabilities that are
-    given as names.
+    given as names. `effects` applies to all that do not give their own.
     """
-    typing = {"input": input, "output": output, "when": when, "examples": examples}
+    typing = {
+        "input": input,
+        "output": output,
+        "effects": effects,
+        "when": when,
+        "examples": examples,
+    }
     define = definer(capabilities, name, typing, definition_fields)
 
     def decorate(function: Callable[Params, Result]) -> FunctionAgent[Params, Result]:
@@ -105,6 +113,7 @@ def definer(
     """Check the arguments of one `@agent` line. What it returns gives a function's definition."""
     if not capabilities or callable(capabilities[0]):
         raise TypeError('@agent needs the intents that it serves, as in @agent("greet").')
+    effects = typing.pop("effects")
     typing["forbid_extra"] = definition_fields.pop("forbid_extra", False)
     if any(typing.values()) and all(isinstance(each, Capability) for each in capabilities):
         given = " and ".join(f"{field}=" for field, value in typing.items() if value)
@@ -115,6 +124,8 @@ def definer(
         each if isinstance(each, Capability) else Capability(each, **typing)
         for each in capabilities
     ]
+    if effects is not None:
+        served = [attrs.evolve(each, effects=each.effects or effects) for each in served]
     known = inspect.signature(AgentDefinition).parameters
     for field in definition_fields:
         if field not in known:

@@ -59,7 +59,7 @@ class RouterSource:
                 return load_app(self._choice["app"])
             if "config" in self._choice or os.path.lexists(DEFAULT_CONFIG):
                 return Router.from_config(self._choice.get("config", DEFAULT_CONFIG), **overrides)
-            router = Router()
+            router = Router(**overrides)
             router.load_plugins()
             return router
 

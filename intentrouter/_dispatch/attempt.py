@@ -13,7 +13,7 @@ from .._hosting.registration import Registration
 from .._matching.bindings import Binding
 from .._values import checks
 from .._values.definition import AgentDefinition, Capability
-from .._values.enums import ErrorCode
+from .._values.enums import Effects, ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.errors import ErrorInfo, RequestAborted, causes
 from .._values.ids import new_id
@@ -21,6 +21,7 @@ from .._values.mappings import EMPTY, read_only, with_headers
 from .._values.request import evolve_metadata
 from .._values.response import BLANK_RESPONSE, AgentResponse, TokenUsage, evolve_response, sum_of
 from .cancellation import NOT_AWAITED
+from .effects import in_doubt, is_same_error, standing
 from .follow_ups import FollowUps
 from .hook_answers import own_usage, restamped
 from .limits import Owner, Timeout, seconds_until
@@ -34,13 +35,15 @@ class Attempt:
     cutoff = inf
     _id: str | None = None
     _recorded: AgentResponse | None = None
+    _may_repeat = False
 
     # What the agent has done so far.
     ran = False  # has `handle_intent` been called?
     saw_stopping = False
     extra = EMPTY
     usage: TokenUsage | None = None
-    refusal: ErrorInfo | None = None  # from `require`; it stands even if that is caught
+    refusal: ErrorInfo | None = None  # it fails with this, even if the agent has caught it
+    _in_doubt = False  # its own work may stand, whatever error it ends with
 
     def __init__(
         self,
@@ -61,7 +64,7 @@ class Attempt:
         self.headers: dict[str, str] = {}
         self.follow_ups: FollowUps[Request] = FollowUps()
         self._on_cancel: list[Callable[[], object]] = []
-        self._sides_done: list[str] = []  # of the caller and the thread that runs it
+        self._is_last = [True, False]  # one each for the caller and the thread that runs it
         # Two threads may end it at once. Each writes only its own of these, so they need no lock.
         self._answer: AgentResponse | None = None
         self._abandonment: AgentResponse | None = None
@@ -77,8 +80,12 @@ class Attempt:
 
     @property
     def is_running(self) -> bool:
-        """Has the agent yet to answer? It may have been abandoned, and be the caller still."""
         return self._answer is None
+
+    @property
+    def is_caller(self) -> bool:
+        """Is what its code sends a follow-up? An abandoned one's is, so as to be turned away."""
+        return self._answer is None or self._abandonment is not None
 
     @property
     def is_awaited(self) -> bool:
@@ -128,8 +135,32 @@ class Attempt:
         self.thread = threading.get_ident()
         return True
 
-    def note_running(self) -> None:
+    def enter_handler(self) -> bool:
+        """False if it has been abandoned, and so counted as one that never ran."""
         self.ran = True
+        if not self.follow_ups.is_open:  # read after the write, which `abandon` reads in turn
+            self.ran = False
+        return self.ran
+
+    def bars_effects(self) -> str | None:
+        """Why no `once` agent may run beneath it, if none may."""
+        plan, agent = self.request.plan, self.binding.agent
+        if self.binding.effects is Effects.NONE:
+            return f'agent {agent!r} above it has effects="none"'
+        if plan and plan.strategy is RoutingStrategy.PARALLEL and len(plan.steps) > 1:
+            return f"agent {agent!r} above it is in a race, where the others may do the same"
+        return None
+
+    def note_doubt(self) -> None:
+        """The agent has not ended by returning an error, so nobody knows what it has done."""
+        self._in_doubt |= self.ran and self.binding.is_once
+
+    def note_loss(self, error: ErrorInfo | None) -> None:
+        """Work that the router's own limit has cut fails all who asked for it."""
+        attempt = self if error and self.request.limits.is_routers_own(error) else None
+        while attempt is not None:
+            attempt.refusal = attempt.refusal or error
+            attempt = attempt.request.emitter
 
     def note_stopping(self) -> None:
         # A thread that the agent left behind says nothing about the answer that it gave.
@@ -171,12 +202,21 @@ class Attempt:
         """End with the agent's answer. If that comes too late, the outcome is the timeout."""
         if self.timeout is not None and perf_counter() >= self.cutoff:
             self.time_out()
+        if error is not None and error.may_have_run:
+            self._in_doubt = True
         self._answer = answer = self._respond(payload, error)
         return answer if self._abandonment is None else self._abandonment
+
+    def fail(self, error: ErrorInfo) -> AgentResponse:
+        """End by an exception, an unfit answer or the like."""
+        self.note_doubt()
+        return self.finish(None, error)
 
     def abandon(self, error: ErrorInfo) -> AgentResponse:
         """End without waiting for the agent. The first reason stands."""
         if self._abandonment is None:
+            self.follow_ups.shut()
+            self.note_doubt()
             self._abandonment = self._respond(None, error)
             self.registration.in_flight.recount()
             self.tell_cancelled()
@@ -193,10 +233,19 @@ class Attempt:
 
     def _respond(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
         follow_ups, binding = self.follow_ups.close(), self.binding
-        stamp = self.request.stamp(binding.agent, binding.path, self.extra, self, binding.output)
+        if error is not None and self._has_work_standing(follow_ups):
+            error = in_doubt(error)
+        stamp = self.request.stamp(
+            binding.agent, binding.path, self.extra, self, binding.effects, binding.output
+        )
         return evolve_response(
             BLANK_RESPONSE, payload, error, self.usage, stamp, (), follow_ups, self.retried
         )
+
+    def _has_work_standing(self, follow_ups: tuple[AgentResponse, ...]) -> bool:
+        if self.restored:  # its error stays as it was, so that a resumed request takes the same way
+            return False
+        return self._in_doubt or standing([*self.retried, *follow_ups]) is not None
 
     def take_recorded(self) -> AgentResponse:
         """End with what a hook has restored."""
@@ -219,6 +268,7 @@ class Attempt:
         """End with what a wrapper has made of `inner`."""
         if inner is self._abandonment:  # no edit can count
             return inner
+        self._in_doubt |= inner.ok and self.binding.is_once
         if answer.metadata is inner.metadata:
             return self._from_hook(answer, answer.usage)
         # The agent's tokens are spent, whoever answers.
@@ -235,17 +285,27 @@ class Attempt:
         if hooks.attempted:
             observe(hooks.attempted, self.hook_arguments(response))
         if hooks.late_outcome:
-            self.report_if_late("caller")
+            self.report_if_late()
         return response
 
-    def report_if_late(self, side: str) -> None:
-        """The side that is done second reports, so a late outcome never comes before the end."""
-        self._sides_done.append(side)
-        if self._sides_done[0] != side and self.abandoned:
+    def expect_another_report(self) -> None:
+        """For a coroutine that is left behind, which calls `report_if_late` too when it ends."""
+        self._is_last.append(False)
+
+    def report_if_late(self) -> None:
+        """The side that is done last reports, so a late outcome never comes before the end."""
+        if self._is_last.pop() and self.abandoned:
             if self._answer is None:  # it never ran, or an exception left it
                 self.finish(None, NOT_AWAITED)
+            assert self._answer is not None
+            late = evolve_response(self._answer, usage=self.usage)
             hooks = self.request.runtime.hooks  # none, once the plugins have been shut down
-            observe(hooks.late_outcome, self.hook_arguments(self._answer))
+            observe(hooks.late_outcome, self.hook_arguments(late))
+
+    def may_be_repeated(self, failure: AgentResponse) -> bool:
+        if self._in_doubt and not self._may_repeat:
+            return False
+        return standing(failure.follow_ups) is None
 
     def waits_for(self) -> list[Request]:
         return self.follow_ups.running()
@@ -304,7 +364,8 @@ class Attempt:
             return False
         below = [each.error for each in outcome.follow_ups]
         return any(
-            error.code is ErrorCode.FOLLOW_UP_FAILED or error in below
+            error.code is ErrorCode.FOLLOW_UP_FAILED
+            or any(is_same_error(each, error) for each in below)
             for error in causes(outcome.error)
         )
 
@@ -315,3 +376,6 @@ class Attempt:
     def restore(self, response: AgentResponse) -> AgentResponse:
         self._recorded = checks.instance("response", response, AgentResponse)
         return response
+
+    def allow_repeat(self) -> None:
+        self._may_repeat = True

@@ -9,7 +9,7 @@ from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.ids import new_id
 from .._values.intents import IntentRef, as_intent
-from .._values.mappings import is_idempotency_key, read_only
+from .._values.mappings import read_only, with_headers
 from .._values.request import (
     NO_CONTEXT,
     RoutingMetadata,
@@ -18,6 +18,7 @@ from .._values.request import (
     evolve_path,
 )
 from .attempt import Attempt
+from .keys import fingerprint, key_of, with_key_from
 from .scopes import cut_context, cut_metadata
 
 
@@ -35,9 +36,10 @@ def new_follow_up(
         created_at=datetime.now(UTC),
     )
     payload = {} if payload is None else payload
-    return evolve_envelope(
+    envelope = evolve_envelope(
         above, as_intent(intent), payload, above.context, metadata, routing, _one_deeper(attempt)
     )
+    return _with_own_key(attempt, envelope)
 
 
 def as_follow_up(attempt: Attempt, envelope: IntentEnvelope) -> IntentEnvelope:
@@ -58,13 +60,23 @@ def as_follow_up(attempt: Attempt, envelope: IntentEnvelope) -> IntentEnvelope:
         correlation_id=parent.correlation_id,
         causation_id=parent.request_id,
         source=attempt.binding.agent,
-        headers=read_only({**parent.headers, **headers}),
+        headers=with_headers(parent.headers, headers),
     )
     context, scope = envelope.context, attempt.registration.scope
     if context is NO_CONTEXT or context == cut_context(above.context, scope):
         context = above.context  # it gave none, or what it was handed
     path = _one_deeper(attempt)
-    return evolve_envelope(envelope, context=context, metadata=metadata, routing_metadata=path)
+    made = evolve_envelope(envelope, context=context, metadata=metadata, routing_metadata=path)
+    has_own_key = key_of(envelope) not in (None, key_of(above), key_of(attempt.envelope))
+    return made if has_own_key else _with_own_key(attempt, made)
+
+
+def _with_own_key(attempt: Attempt, step: IntentEnvelope) -> IntentEnvelope:
+    """With its emitter's key, a provider would take two steps for one."""
+    if (key := key_of(attempt.envelope)) is None:
+        return step
+    asked = fingerprint(step, attempt.request.runtime.settings.converter)
+    return with_key_from(step, key, asked, attempt.follow_ups.count_equal(asked))
 
 
 def _one_deeper(attempt: Attempt) -> RoutingMetadata:
@@ -80,12 +92,7 @@ def forwarded(attempt: Attempt) -> IntentEnvelope:
         deadline=attempt.time_left(),
         max_hops=request.limits.hops_left() + 1,  # the remote attempt is this one, already paid for
     )
-    # The caller's key names the whole request, so a peer would take two steps for one.
-    headers = {
-        key: value
-        for key, value in own.metadata.headers.items()
-        if key in attempt.headers or not is_idempotency_key(key)
-    }
+    headers = dict(own.metadata.headers)
 
     def add(answer: object) -> None:
         headers.update(checks.mapping("the headers that it returned", answer, of=str))

@@ -58,6 +58,15 @@ def unrun(attempt: Attempt, work: Any) -> ErrorInfo:
     return ErrorInfo(ErrorCode.INVALID_RESPONSE, message)
 
 
+def cut_short(attempt: Attempt) -> ErrorInfo:
+    is_late = attempt.time_left() == 0
+    return ErrorInfo(
+        ErrorCode.DEADLINE_EXCEEDED if is_late else ErrorCode.CANCELLED,
+        f"Agent {attempt.binding.agent!r} returned after is_stopping() was true, so its answer may "
+        'be for a part of the work. If it is whole all the same, give the agent effects="once".',
+    )
+
+
 def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> ErrorInfo:
     """Run `on_error` and log the exception, unless it is one that has to pass."""
     if (error := as_fault(thrown)) is None:
@@ -113,6 +122,8 @@ def _passed_up(attempt: Attempt, cause: ErrorInfo, error: IntentError) -> ErrorI
         ErrorCode.FOLLOW_UP_FAILED,
         cause.message,
         retryable=cause.retryable,
+        final=cause.final,
+        may_have_run=cause.may_have_run,
         cause=cause,
         exception=error,
     )

@@ -1,6 +1,7 @@
 """The requests that one attempt has sent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Generic, Protocol, TypeVar
 
 from .._values.envelope import IntentEnvelope
@@ -24,11 +25,12 @@ R = TypeVar("R", bound=Sent)
 class FollowUps(Generic[R]):
     """Each is a request while it runs, and then its response. Any thread may add one."""
 
-    __slots__ = ("_by_id", "_in_order", "is_open")
+    __slots__ = ("_by_id", "_in_order", "_steps", "is_open")
 
     def __init__(self) -> None:
         self._by_id: dict[str, R | AgentResponse] = {}  # oldest first
         self._in_order = 0
+        self._steps: dict[str, Iterator[int]] = {}
         self.is_open = True  # until the attempt ends
 
     def __contains__(self, request_id: str) -> bool:
@@ -38,6 +40,10 @@ class FollowUps(Generic[R]):
         """For a follow-up from the handler's own thread or task."""
         self._in_order += 1
         return self._in_order - 1
+
+    def count_equal(self, fingerprint: str) -> int:
+        """How many that ask for the same have come before this one."""
+        return next(self._steps.setdefault(fingerprint, count()))
 
     def add(self, request: R) -> bool:
         """False if the attempt has ended."""
@@ -78,6 +84,9 @@ class FollowUps(Generic[R]):
             if isinstance(follow_up, AgentResponse)
             for each in follow_up.walk()
         )
+
+    def shut(self) -> None:
+        self.is_open = False
 
     def close(self) -> tuple[AgentResponse, ...]:
         """Take no more, give up those that still run, and return the responses of all."""

@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from .._hosting.registration import Call, Registration
+from .._values.definition import Permission
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
 from .._values.exception_groups import as_fault, raise_if_propagated
 from .._values.intents import IntentRef
 from .._values.request import IntentContext
+from .._values.slips import one_slip
+from .._values.text import quoted
 
 T = TypeVar("T")
 F = TypeVar("F")
@@ -73,6 +76,14 @@ def _locked(registration: Registration, feature: str) -> ErrorInfo:
     return ErrorInfo(ErrorCode.LICENSE_REQUIRED, message, details={"feature": feature})
 
 
+def effects_barred(registration: Registration, reason: str) -> ErrorInfo:
+    return ErrorInfo(
+        ErrorCode.UNAUTHORIZED,
+        f"Agent {registration.name!r} does work that must be done only once, and {reason}. If it "
+        'changes nothing or may be repeated, give it effects="none" or "repeatable".',
+    )
+
+
 def refuse_emit(emitter: Registration, intent: IntentRef) -> ErrorInfo | None:
     if emitter.definition.emits is None or any(each.matches(intent) for each in emitter.emits):
         return None
@@ -86,15 +97,27 @@ def objection(registration: Registration, name: str, params: Mapping[str, Any]) 
     """Why the agent may not use that permission with these parameters."""
     reason = "it does not hold that permission. Add it to the agent's `permissions`."
     for held in registration.definition.permissions:
-        if held.name != name:
-            continue
-        if held.validate is None:
-            return None
-        verdict = _guarded(registration, "validate", "its validate raised.", held.validate, params)
-        if verdict is None:
-            return None
-        reason = verdict if isinstance(verdict, str) else "its validate did not return None."
+        if held.name == name:
+            if (why_not := _why_not(registration, held, params)) is None:
+                return None
+            reason = why_not
     return reason
+
+
+def _why_not(registration: Registration, held: Permission, params: Mapping[str, Any]) -> str | None:
+    resources = held.constraints.get("resources")
+    if resources is not None and params.get("resource") not in resources:
+        return "its `resources` do not list the parameter `resource`."
+    for key in sorted(held.constraints.keys() - {"resources"}):
+        if held.validate is None or one_slip(key, ["resources"]):
+            return (
+                f"nothing enforces its constraint {quoted(key)}. The router knows `resources`; "
+                "test any other in the permission's `validate`."
+            )
+    if held.validate is None:
+        return None
+    verdict = _guarded(registration, "validate", "its validate raised.", held.validate, params)
+    return verdict if isinstance(verdict, str | None) else "its validate did not return None."
 
 
 def _guarded(

@@ -12,7 +12,7 @@ from .._hooks.wrappers import around
 from .._matching.bindings import Binding
 from .._matching.plans import Plan, lesser
 from .._payloads.faults import PayloadError
-from .._values.enums import RoutingStrategy
+from .._values.enums import Effects, RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope
 from .._values.errors import ErrorInfo
 from .._values.mappings import EMPTY
@@ -22,6 +22,7 @@ from . import failures, guards
 from .attempt import Attempt
 from .cancellation import NOT_AWAITED
 from .isolation import copy_containers
+from .keys import key_of, with_key_from
 from .request import Request
 from .scopes import NONE, cut_context, cut_metadata
 
@@ -39,6 +40,8 @@ def begin_attempt(
     # Only an attempt that no other can follow or outlive may have the sender's own payload.
     if plan.strategy is not _DIRECT or len(plan.steps) > 1 or timeout is not None or hooks.retry:
         envelope = _own_copy(request, plan, binding)
+    if plan.strategy is not _DIRECT and (key := key_of(envelope)):
+        envelope = with_key_from(envelope, key, binding.agent)
     retried = () if after is None else (*after.retried, evolve_response(after, retried=()))
     attempt = Attempt(request, binding, envelope, retried)
     if hooks.admit_attempt:
@@ -60,7 +63,7 @@ def run_attempt(attempt: Attempt) -> None:
             _call_agent(attempt)
     finally:
         if hooks.late_outcome:
-            attempt.report_if_late("runner")
+            attempt.report_if_late()
 
 
 def _call_agent(attempt: Attempt) -> AgentResponse:
@@ -77,7 +80,7 @@ def _call_agent(attempt: Attempt) -> AgentResponse:
         return Handler.handle(attempt.registration.agent, attempt.envelope)  # type: ignore[arg-type]
     except BaseException as error:
         attempt.registration.in_flight.leave(attempt)  # it may have come in `handle`'s `finally`
-        return attempt.finish(None, failures.aborted_by(attempt, error))
+        return attempt.fail(failures.aborted_by(attempt, error))
     finally:
         current.set(outer)
 
@@ -93,16 +96,19 @@ class Handler:
             return self._handle_without_router(env)  # it sets up an attempt, and comes back here
         registration = attempt.registration
         try:
+            if attempt.binding.is_once and (reason := attempt.request.limits.no_effects):
+                return attempt.finish(None, guards.effects_barred(registration, reason))
             if refusal := guards.enter(registration, attempt, env.context):
                 return attempt.finish(None, refusal)  # the agent is paused, busy or not licensed
             seen = _envelope_for_agent(attempt)
             if not isinstance(seen, IntentEnvelope):
                 return attempt.finish(None, seen)
-            attempt.note_running()
+            if not attempt.enter_handler():
+                return attempt.abandon(NOT_AWAITED)
             try:
                 answer = self.handle_intent(seen)
             except BaseException as error:
-                return attempt.finish(None, failures.raised(attempt, error, seen))
+                return attempt.fail(failures.raised(attempt, error, seen))
             return _finish_with(attempt, answer)
         finally:
             registration.in_flight.leave(attempt)
@@ -124,6 +130,9 @@ def _envelope_for_agent(attempt: Attempt) -> IntentEnvelope | ErrorInfo:
             payload = binding.build_input(payload)
         except PayloadError as error:
             return failures.wrong_input(attempt, error)
+        plan, table = attempt.request.plan, attempt.request.runtime.table
+        if plan and plan.ruled_out and (fault := table.misrouted(binding, plan.ruled_out, payload)):
+            return fault
     if context is not NO_CONTEXT:
         context = cut_context(context, scope)
     if ids.headers is not EMPTY or scope is NONE:
@@ -138,20 +147,28 @@ def _envelope_for_agent(attempt: Attempt) -> IntentEnvelope | ErrorInfo:
 def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
     """Take what the handler returned: count its tokens, and build its payload by `output=`."""
     if not isinstance(answer, AgentResponse):
-        return attempt.finish(None, attempt.refusal or failures.not_a_response(attempt, answer))
+        return attempt.fail(attempt.refusal or failures.not_a_response(attempt, answer))
     if answer.usage is not None and not attempt.follow_ups.include(answer):
         attempt.add_usage(answer.usage)
-    if attempt.refusal is not None:  # by `context.require`, even if the agent caught it
-        return attempt.finish(None, attempt.refusal)
-    if type(answer.payload) in failures.UNRUN:  # a generator or a coroutine
-        return attempt.finish(None, answer.error or failures.unrun(attempt, answer.payload))
-    payload = answer.payload
-    if answer.error is None and attempt.binding.build_output is not None:
+    payload, binding = answer.payload, attempt.binding
+    if type(payload) in failures.UNRUN:  # a generator or a coroutine
+        unrun = failures.unrun(attempt, payload)
+        if answer.error is None:
+            return attempt.fail(attempt.refusal or unrun)
+        payload = None
+    if answer.error is not None:
+        return attempt.finish(None if attempt.refusal else payload, attempt.refusal or answer.error)
+    if attempt.refusal is not None:
+        return attempt.fail(attempt.refusal)
+    # The answer of an agent that says `once` may be a receipt, which must not be lost.
+    if attempt.saw_stopping and binding.capability.effects is not Effects.ONCE:
+        return attempt.fail(failures.cut_short(attempt))
+    if binding.build_output is not None:
         try:
-            payload = attempt.binding.build_output(payload)
+            payload = binding.build_output(payload)
         except PayloadError as error:
-            return attempt.finish(None, failures.wrong_output(attempt, error))
-    return attempt.finish(payload, answer.error)
+            return attempt.fail(failures.wrong_output(attempt, error))
+    return attempt.finish(payload, None)
 
 
 def _own_copy(request: Request, plan: Plan, binding: Binding) -> IntentEnvelope:

@@ -1,11 +1,13 @@
-"""Keeping one attempt's edits to the payload from the others."""
+"""Keeping one attempt's edits to the payload, and its reading, from the others."""
 
 import copy
 import dataclasses
 import inspect
 from array import array
 from collections import ChainMap, OrderedDict, UserDict, UserList, deque
+from collections.abc import AsyncIterator, Iterator
 from functools import lru_cache
+from io import IOBase
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
@@ -26,7 +28,27 @@ def copy_containers(payload: Any) -> Any:
 
     Other objects are shared.
     """
+    return _copy(payload, {})
+
+
+def readable_once(payload: Any) -> str | None:
+    """The type of a file or an iterator in the payload, which one reader uses up, if it has one."""
     copies: Copies = {}
+    _copy(payload, copies)
+    for value, _ in copies.values():
+        if isinstance(value, IOBase) and not (value.closed or value.readable()):
+            continue
+        if isinstance(value, Iterator | AsyncIterator) or _is_file_like(value):
+            return type(value).__name__
+    return None
+
+
+def _is_file_like(value: Any) -> bool:
+    """As the uploads of web frameworks are, and not a client that has a method `read`."""
+    return hasattr(type(value), "read") and hasattr(type(value), "seek")
+
+
+def _copy(payload: Any, copies: Copies) -> Any:
     unfilled: list[Any] = []
     top = _shallow(payload, copies, unfilled)
     while unfilled:
@@ -56,9 +78,8 @@ def _shallow(value: Any, copies: Copies, unfilled: list[Any], depth: int = 0) ->
         twin = MappingProxyType(contents)
     else:
         twin = value.copy() if cls is dict or cls is list else _copy_if_possible(value)
-        if twin is value:
-            return value
-        unfilled.append(twin)
+        if twin is not value:
+            unfilled.append(twin)
     copies[id(value)] = value, twin
     return twin
 

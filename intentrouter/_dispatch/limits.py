@@ -1,4 +1,4 @@
-"""What bounds a request (depth, hops and time), what bounds an attempt, and their errors.
+"""What bounds a request (depth, hops, time and effects), what bounds an attempt, and their errors.
 
 Times are `perf_counter` readings, with `inf` for never.
 """
@@ -30,7 +30,16 @@ DEADLINE_PASSED = ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, "The request's deadline
 
 
 class Limits:
-    __slots__ = ("_call_chain", "_hops", "deadline", "depth", "expires", "max_depth", "nesting")
+    __slots__ = (
+        "_call_chain",
+        "_hops",
+        "deadline",
+        "depth",
+        "expires",
+        "max_depth",
+        "nesting",
+        "no_effects",
+    )
 
     def __init__(self, settings: Settings, call_chain: Sequence[str], hops: "Hops") -> None:
         self._call_chain = call_chain
@@ -40,8 +49,11 @@ class Limits:
         self.nesting = 0  # how many hooks, one inside another, have sent a request to get here
         self.deadline = inf
         self.expires = inf  # the deadline, or the timeout of an attempt above if that is sooner
+        self.no_effects: str | None = None  # why no `once` agent may run here
 
-    def below(self, settings: Settings, call_chain: Sequence[str], cutoff: float) -> "Limits":
+    def below(
+        self, settings: Settings, call_chain: Sequence[str], cutoff: float, no_effects: str | None
+    ) -> "Limits":
         """Those of a request that an agent sends, whose own time ends at `cutoff`."""
         limits = Limits(settings, call_chain, self._hops.lowered_to(settings.max_hops))
         limits.depth = max(limits.depth, self.depth + 1)
@@ -49,6 +61,7 @@ class Limits:
         limits.nesting = self.nesting
         limits.deadline = self.deadline
         limits.expires = min(self.expires, cutoff)
+        limits.no_effects = no_effects or self.no_effects
         return limits
 
     def nest_in(self, outer: "Limits") -> None:
@@ -79,6 +92,12 @@ class Limits:
             if attempt.metadata.agent is not None:
                 self._hops.spend(self._call_chain)
 
+    def is_routers_own(self, error: ErrorInfo | None) -> bool:
+        """Is it from the router's `max_depth` or `max_hops`, and not a caller's lower limit?"""
+        if error is None or error.code is not ErrorCode.HOP_LIMIT_EXCEEDED:
+            return False
+        return error.details.get("setting") == "max_depth" or self._hops.is_all_spent()
+
     def hops_left(self) -> int:
         return self._hops.left()
 
@@ -104,6 +123,9 @@ class Hops:
     def left(self) -> int:
         own = length_hint(self._left)
         return own if self._outer is None else min(own, self._outer.left())
+
+    def is_all_spent(self) -> bool:
+        return self.left() == 0 if self._outer is None else self._outer.is_all_spent()
 
     def lowered_to(self, limit: int) -> "Hops":
         return Hops(limit, self) if limit < self._limit and limit < self.left() else self

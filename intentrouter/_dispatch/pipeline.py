@@ -16,7 +16,7 @@ from .._hosting.runtime import Runtime
 from .._logs import FieldLogger, request_fields, router_log
 from .._matching.plans import Plan
 from .._values.envelope import IntentEnvelope
-from .._values.errors import ErrorInfo, RequestAborted
+from .._values.errors import ErrorInfo, LifecycleError, RequestAborted
 from .._values.mappings import EMPTY
 from .._values.response import AgentResponse
 from .attempt import Attempt
@@ -38,7 +38,7 @@ def route(
     """Route a request. From inside one of this router's agents, that is a follow-up."""
     sender = here()  # None, unless an agent or a hook is calling
     # A task can outlive its attempt with a copy of the variables. Then it has no caller.
-    caller = sender if isinstance(sender, Attempt) and sender.is_running else None
+    caller = sender if isinstance(sender, Attempt) and sender.is_caller else None
     if caller is not None and caller.request.runtime is runtime:
         envelope = envelope if only else as_follow_up(caller, envelope)
         return _follow_up(caller, envelope, services, listener, only)
@@ -60,6 +60,12 @@ def emit(
 ) -> AgentResponse:
     """Route a follow-up. An abort is raised, so that no emitter can go on by mistake."""
     above = emitter.request
+    if not emitter.is_caller:
+        raise LifecycleError(
+            f"Agent {emitter.binding.agent!r} emits {str(envelope.intent)!r} from a call that has "
+            "returned. Join its threads and await its tasks first, or use router.send() to start "
+            "a new request."
+        )
     if above.cancellation.aborted is None:
         response = _follow_up(emitter, envelope, above.services, listener, None)
     if aborted := above.cancellation.aborted:
@@ -88,7 +94,7 @@ def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
     try:
         current.set(request)  # inside the `try`, since a signal's exception can come at any call
         refusal = refusal or request.admit()
-        plan = request.plan()
+        plan = request.make_plan()
         if refusal is None and not request.restored:
             refusal = request.obstacle()
             if refusal is None and hooks.after_admit:

@@ -6,7 +6,7 @@ plugins may use.
 """
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Protocol
@@ -16,7 +16,7 @@ from .._hosting.registration import Registration
 from .._hosting.runtime import Runtime
 from .._matching.plans import Plan
 from .._values import checks
-from .._values.enums import RoutingStrategy
+from .._values.enums import Effects, RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope, traced
 from .._values.errors import ErrorInfo
 from .._values.event import Event
@@ -33,6 +33,7 @@ from .._values.response import (
     sum_of,
 )
 from .cancellation import NOT_AWAITED, Cancellation
+from .effects import in_doubt, is_same_error, standing
 from .guards import refuse_emit
 from .hook_answers import is_same_outcome, own_usage, restamped
 from .limits import Hops, Limits, seconds_until
@@ -81,7 +82,7 @@ class Request:
         self.thread = threading.get_ident()
         self.started = perf_counter()
         self.state: dict[Any, Any] = {}
-        self.strategy: RoutingStrategy | None = None  # once it is planned
+        self.plan: Plan | None = None
         # Each candidate's entry is its attempt while that runs, and then its response.
         self.entries: dict[str, Attempt | AgentResponse] = {}
         self.response: AgentResponse | None = None
@@ -106,7 +107,9 @@ class Request:
         """Hang the request under the attempt that waits for it, whose limits hold here too."""
         above, chain = caller.request, self.envelope.routing_metadata.call_chain
         self.caller = caller
-        self.limits = above.limits.below(self.runtime.settings, chain, caller.cutoff)
+        self.limits = above.limits.below(
+            self.runtime.settings, chain, caller.cutoff, caller.bars_effects()
+        )
         if above.runtime is self.runtime:
             self.emitter, self._root, self.reader = caller, above.root, above.reader
             if self.services is not above.services:
@@ -168,14 +171,14 @@ class Request:
         path = self.envelope.routing_metadata
         return evolve_envelope(changed, metadata=metadata, routing_metadata=path)
 
-    def plan(self) -> Plan:
+    def make_plan(self) -> Plan:
         """Which agents to try and how. The plan's deadline and hop limit hold from here on."""
         envelope, table = self.envelope, self.runtime.table
         if self._only is None:
             plan = table.candidates(envelope.intent, envelope.payload).plan(envelope.routing)
         else:
             plan = table.plan_for(self._only.name, self._only.bindings, envelope)
-        self.strategy = plan.strategy
+        self.plan = plan
         if plan.options is not NO_ROUTING:
             self.limits.narrow(plan.options, self.started)
         return plan
@@ -201,6 +204,7 @@ class Request:
         path: tuple[str, ...],
         extra: Mapping[str, Any] = EMPTY,
         attempt: "Attempt | None" = None,
+        effects: Effects | None = None,
         output: OutputType | None = None,
     ) -> ResponseMetadata:
         """This request's ids, with the times of the attempt or else its own."""
@@ -217,6 +221,7 @@ class Request:
             attempt.started_at if attempt else datetime.now(UTC) - timedelta(seconds=duration),
             duration,
             extra,
+            effects,
             output,
         )
 
@@ -225,20 +230,39 @@ class Request:
     ) -> AgentResponse:
         """The request's response: what `chosen` says, with every attempt. None may still run."""
         entries = self.entries if entries is None else entries
-        attempts, stamp = tuple(entries.values()), chosen.metadata
+        attempts: tuple[Any, ...] = tuple(entries.values())
+        stamp = chosen.metadata
         if len(attempts) != 1 or attempts[0] is not chosen:
-            stamp = self.stamp(stamp.agent, tuple(entries), stamp.extra, None, stamp._output)
+            path = tuple(entries)
+            stamp = self.stamp(stamp.agent, path, stamp.extra, None, stamp.effects, stamp._output)
+            chosen = evolve_response(chosen, error=self._judged(chosen.error, attempts))
         return evolve_response(chosen, metadata=stamp, attempts=attempts)
+
+    def _judged(
+        self, error: ErrorInfo | None, attempts: Iterable[AgentResponse]
+    ) -> ErrorInfo | None:
+        # A plugin that aborts with a retryable error knows how to go on from here.
+        if (
+            error is None
+            or (error.retryable and error is self.aborted)
+            or standing(attempts) is None
+        ):
+            return error
+        return in_doubt(error)
 
     def refuse(self, error: ErrorInfo) -> AgentResponse:
         """A failure that no agent gave. The work done so far stays in it."""
         self._recorded = None
+        if self.emitter is not None:
+            self.emitter.note_loss(error)
         return self.answer(AgentResponse.failure(error))
 
     def with_abort(self, response: AgentResponse) -> AgentResponse:
         """An aborted root answers with the abort's error, whatever its agents returned."""
         aborted = self.cancellation.aborted
         if aborted is None or self._root is not None or response.error is aborted:
+            return response
+        if not aborted.retryable and is_same_error(response.error, aborted):
             return response
         by_hooks = response.usage if response.metadata.agent is None else None  # in no attempt
         return self.answer(AgentResponse.failure(aborted, usage=by_hooks))
@@ -265,7 +289,8 @@ class Request:
         if usage is None and is_same_outcome(answer, inner):
             extra = read_only({**inner.metadata.extra, **answer.metadata.extra})
             stamp = evolve_stamp(inner.metadata, extra=extra)
-            return evolve_response(inner, answer.payload, answer.error, metadata=stamp)
+            error = self._judged(answer.error, [inner])
+            return evolve_response(inner, answer.payload, error, metadata=stamp)
         if inner.metadata.agent is None:  # no attempt holds another hook's tokens
             usage = sum_of(inner.usage, usage)
         return self._from_hook(answer, usage)
@@ -284,7 +309,7 @@ class Request:
             name: each if isinstance(each, AgentResponse) else each.cut_off(error)
             for name, each in self.entries.copy().items()
         }
-        cancelled = (each for each in entries.values() if each.error is error)
+        cancelled = (each for each in entries.values() if is_same_error(each.error, error))
         return self.answer(next(cancelled, AgentResponse.failure(error)), entries)
 
     def end(self, response: AgentResponse) -> None:
@@ -328,6 +353,10 @@ class Request:
     @property
     def root(self) -> "Request":
         return self._root or self
+
+    @property
+    def strategy(self) -> RoutingStrategy | None:
+        return None if self.plan is None else self.plan.strategy
 
     @property
     def aborted(self) -> ErrorInfo | None:

@@ -14,12 +14,16 @@ from time import perf_counter
 
 from .._hooks.calling import HOOK_FAULTS
 from .._matching.bindings import Binding
-from .._matching.plans import Plan
+from .._matching.plans import Plan, undeclared_in_words
 from .._values import checks
 from .._values.enums import RoutingStrategy
+from .._values.errors import ErrorInfo
+from .._values.request import FAN_OUT
 from .._values.response import AgentResponse, evolve_stamp
 from .attempt import Attempt
+from .effects import cannot_share, stopped_by_effects, stopped_by_payload
 from .handler import begin_attempt, run_attempt
+from .isolation import readable_once
 from .request import Request
 from .waiting import Waiter
 
@@ -28,26 +32,39 @@ DIRECT, FALLBACK, BROADCAST, GATHER, PARALLEL = RoutingStrategy
 
 def run_plan(request: Request, plan: Plan) -> AgentResponse:
     """Direct takes the first step, fallback goes on until one succeeds, broadcast takes all."""
+    if len(plan.steps) > 1 and (refusal := _vet(request, plan)):
+        return request.refuse(refusal)
     if plan.is_concurrent:
         return _all_at_once(request, plan)
     strategy, steps = plan.strategy, iter(plan.steps)
     while step := _next_step(request, steps):
-        if isinstance(step, Binding):
-            if obstacle := request.spend_hop():
-                return request.refuse(obstacle)
-            response = _try(begin_attempt(request, plan, step), plan)
-        elif strategy is DIRECT:
+        if strategy is DIRECT and isinstance(step, str):
             return request.refuse(request.runtime.table.not_served(request.envelope, step))
-        elif obstacle := request.spend_hop():
+        if obstacle := request.spend_hop():
             return request.refuse(obstacle)
-        else:
-            response = _not_served(request, step)
-        if strategy is DIRECT or (strategy is FALLBACK and (response.ok or _is_final(response))):
+        if isinstance(step, str):
+            _not_served(request, step)
+            continue
+        attempt, response = _try(begin_attempt(request, plan, step), plan)
+        if strategy is DIRECT or (strategy is FALLBACK and _ends_a_fallback(response)):
             return request.answer(response)
+        if strategy is FALLBACK and (last := _if_irreplaceable(attempt, response)) is not None:
+            return request.answer(response if _next_step(request, steps) is None else last)
     return _conclude(request, strategy)
 
 
-def _try(attempt: Attempt, plan: Plan) -> AgentResponse:
+def _vet(request: Request, plan: Plan) -> ErrorInfo | None:
+    """Why several candidates cannot be run as planned."""
+    for binding in plan.undeclared:  # now, and not in the first outage
+        request.runtime.warn_once(undeclared_in_words(binding))
+    if plan.refusal is not None and not request.pinned:
+        return plan.refusal
+    if plan.strategy in FAN_OUT and (kind := readable_once(request.envelope.payload)):
+        return cannot_share(kind)
+    return None
+
+
+def _try(attempt: Attempt, plan: Plan) -> tuple[Attempt, AgentResponse]:
     """Run the attempt, and its agent again for as long as a plugin asks for that."""
     request = attempt.request
     while True:
@@ -57,11 +74,38 @@ def _try(attempt: Attempt, plan: Plan) -> AgentResponse:
             Waiter(request).run(attempt)
         response = attempt.end()
         if response.error is None or (delay := _retry_delay(attempt, response)) is None:
-            return response
+            return attempt, response
+        if (last := _if_unrepeatable(attempt, response)) is not None:
+            return attempt, last
         Waiter(request).pause(delay)
         if not _may_retry(attempt):
-            return response
+            return attempt, response
         attempt = begin_attempt(request, plan, attempt.binding, after=response)
+
+
+def _ends_a_fallback(response: AgentResponse) -> bool:
+    return response.error is None or response.error.final
+
+
+def _if_irreplaceable(attempt: Attempt, failure: AgentResponse) -> AgentResponse | None:
+    """The failure with the reason, if no other agent may take the attempt's place."""
+    if failure is not attempt.outcome:  # it was refused a second try, and says why
+        return failure
+    if failure.error is not None and failure.error.may_have_run:
+        return stopped_by_effects(failure, "no other agent was tried")
+    return _if_used_up(attempt, failure, "no other agent was tried")
+
+
+def _if_unrepeatable(attempt: Attempt, failure: AgentResponse) -> AgentResponse | None:
+    if not attempt.may_be_repeated(failure):
+        return stopped_by_effects(failure, "there was no second try")
+    return _if_used_up(attempt, failure, "there was no second try")
+
+
+def _if_used_up(attempt: Attempt, failure: AgentResponse, instead: str) -> AgentResponse | None:
+    has_read = attempt.ran or attempt.abandoned
+    kind = readable_once(attempt.request.envelope.payload) if has_read else None
+    return None if kind is None else stopped_by_payload(failure, kind, instead)
 
 
 def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
@@ -84,7 +128,8 @@ def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
                 waiter.give_up()
             elif winner is None and (delay := _retry_delay(attempt, response)) is not None:
                 due = min(perf_counter() + delay, request.limits.expires)
-                heappush(retries, (due, attempt.binding.agent, attempt, response))
+                if _if_unrepeatable(attempt, response) is None:
+                    heappush(retries, (due, attempt.binding.agent, attempt, response))
         if retries and (winner is not None or not request.may_wait()):
             retries.clear()
         while retries and retries[0][0] <= perf_counter():
@@ -130,17 +175,11 @@ def _may_retry(attempt: Attempt) -> bool:
     return attempt.registration.registered and request.may_wait() and request.spend_hop() is None
 
 
-def _is_final(response: AgentResponse) -> bool:
-    return response.error is not None and response.error.final
-
-
-def _not_served(request: Request, name: str) -> AgentResponse:
+def _not_served(request: Request, name: str) -> None:
     """The failed attempt of an agent that was asked for by name, and does not serve the intent."""
     error = request.runtime.table.not_served(request.envelope, name)
     stamp = evolve_stamp(request.stamp(name, (name,)), started_at=datetime.now(UTC), duration=0.0)
-    response = AgentResponse(error=error, metadata=stamp)
-    request.enter(name, response)
-    return response
+    request.enter(name, AgentResponse(error=error, metadata=stamp))
 
 
 def _conclude(request: Request, strategy: RoutingStrategy) -> AgentResponse:

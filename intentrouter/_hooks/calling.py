@@ -79,6 +79,7 @@ class Hooks:
         self.routed = named("routed")
         self.forward = named("forward")
         self.state_changed = named("state_changed")
+        self.started = named("started")
         self.check = named("check")
         self.shutdown = named("shutdown")
 

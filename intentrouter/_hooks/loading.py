@@ -68,6 +68,12 @@ class Plugins:
     def loading(self) -> str | None:
         return self._loading[0].name if self._loading else None
 
+    @property
+    def names(self) -> set[str]:
+        """Of all that were asked to load, those that failed too."""
+        loaded = {name for name, _ in self._manager.list_name_plugin()}
+        return loaded | {report.name for report in self.reports}
+
     def note_agent(self, name: str) -> None:
         if self._loading:
             self._loading[0].agents.append(name)

@@ -122,3 +122,6 @@ class Attempt(Protocol):
 
     def restore(self, response: AgentResponse) -> AgentResponse:
         """As a request's, with one entry of a recorded response's `attempts`."""
+
+    def allow_repeat(self) -> None:
+        """In `retry`: the host accepts that the agent's own work may be done twice."""

@@ -70,7 +70,7 @@ class Registration:
         self.scope = min(definition.context_scope, settings.max_scope, key=_NARROWEST_FIRST.index)
         self.emits = [Pattern.parse(text) for text in definition.emits or ()]
         self.bindings = [
-            Binding(self, definition, each, settings.converter) for each in definition.capabilities
+            Binding(self, definition, each, settings) for each in definition.capabilities
         ]
 
         self.registered = True

@@ -11,7 +11,12 @@ from .._current import held_up_here
 from .._locks import Lock
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ShutdownReason
-from .._values.errors import AgentInitializationError, LifecycleError, RegistrationError
+from .._values.errors import (
+    AgentInitializationError,
+    ConfigError,
+    LifecycleError,
+    RegistrationError,
+)
 from .._values.mappings import read_only
 from .._values.text import did_you_mean, quoted
 from .hosted import Agent
@@ -139,7 +144,8 @@ class Registry:
         self._snapshot = []
         self._runtime.table.remove(registration.bindings)
 
-    def start(self) -> None:
+    def start(self, before: Callable[[], None], after: Callable[[], None]) -> None:
+        """Either function may refuse the start with `ConfigError`."""
         if self._runtime in held_up_here():
             return  # an `on_start` sent this request, and holds the lock while it waits for it
         with self.lock:
@@ -148,12 +154,14 @@ class Registry:
                 return
             self.begun = True
             try:
+                before()
                 for registration in list(self.registrations.values()):
                     self._start(registration)
                     self.expect_open("start")
+                after()
             except BaseException as error:
                 self.begun = False  # the next start takes up the rest
-                if isinstance(error, AgentInitializationError):
+                if isinstance(error, AgentInitializationError | ConfigError):
                     self._refuse_requests()  # before a thread that waits here can go on
                 raise
             self.started = True

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from .._hooks.calling import NO_HOOKS, Hooks
+from .._logs import router_log
 from .._matching.table import Table
 from .._values.ids import new_id
 from .._values.settings import Settings
@@ -47,6 +48,7 @@ class Runtime:
         self.waiting_threads = Workers(sys.maxsize)
         self.loop: Loop | None = None
         self.in_flight: InFlight[Root] = InFlight(open=True)
+        self._warnings: dict[str, object] = {}
         own = {name: getattr(settings, name) for name in ("node_id", "environment", "studio_id")}
         self.own_context = [(name, value) for name, value in own.items() if value is not None]
 
@@ -58,6 +60,11 @@ class Runtime:
 
     def use_loop(self, loop: Loop) -> None:
         self.loop = loop
+
+    def warn_once(self, message: str) -> None:
+        mark = object()
+        if self._warnings.setdefault(message, mark) is mark:
+            router_log.warning("%s", message)
 
     def refuse_requests(self) -> None:
         self.in_flight.set_open(False)

@@ -26,9 +26,10 @@ class Candidate:
 
 @attrs.frozen(kw_only=True)
 class Explanation:
-    """`policy` is the pattern in `routes` that applies, and `routing` the options that result.
+    """`policy` is the most specific pattern in `routes` that applies; `routing` is the result.
 
-    `ruled_out` has the capabilities whose conditions the payload fails.
+    `ruled_out` has the capabilities whose conditions the payload fails. `refusal` says why no
+    agent would be tried, as for a tie.
     """
 
     intent: IntentRef
@@ -38,6 +39,7 @@ class Explanation:
     policy: str | None
     routing: RoutingOptions
     ruled_out: tuple[Candidate, ...] = ()
+    refusal: str | None = None
 
 
 def explain(table: Table, intent: IntentRef, payload: Any, asked: RoutingOptions) -> Explanation:
@@ -56,22 +58,29 @@ def explain(table: Table, intent: IntentRef, payload: Any, asked: RoutingOptions
         if step.agent in named:
             reason = f"{_match(step)}; {named[step.agent]}"
         else:
-            reason, above = _match(step) + _why_below(table, step, above), step
+            reason, above = _match(step) + _why_below(step, above), step
         if (own := step.definition.timeout) is not None:
             reason += f"; its own timeout is {own:g} s"
         candidates.append(
             Candidate(agent=step.agent, reason=reason, serves=True, capability=step.capability)
         )
-    policy = table.policies.find(intent)
+    policies = table.policies.matching(intent)
     return Explanation(
         intent=intent,
         strategy=plan.strategy,
         candidates=tuple(candidates),
         suggestions=tuple(_suggestions(table, intent)),
-        policy=policy.text if policy else None,
+        policy=policies[0].text if policies else None,
         routing=plan.options,
         ruled_out=tuple(ruled_out),
+        refusal=_refusal(found, asked),
     )
+
+
+def _refusal(found: Candidates, asked: RoutingOptions) -> str | None:
+    """With no payload, that of one which meets no condition."""
+    error = (found if found.conditions is None else found.meeting(frozenset())).plan(asked).refusal
+    return None if error is None else error.message
 
 
 def _possible_steps(found: Candidates, asked: RoutingOptions) -> list[Binding | str]:
@@ -118,7 +127,7 @@ def _match(binding: Binding) -> str:
     return f"{kind} {binding.capability.intent}{when}"
 
 
-def _why_below(table: Table, binding: Binding, above: Binding | None) -> str:
+def _why_below(binding: Binding, above: Binding | None) -> str:
     if above is None:
         return ""
     own, other = binding.definition, above.definition
@@ -131,6 +140,6 @@ def _why_below(table: Table, binding: Binding, above: Binding | None) -> str:
         f"node_priority {own.node_priority} comes after {other.node_priority}",
         f"ties with {other.name}, so the name decides",
     )
-    ranks = zip(reasons, table.rank(binding), table.rank(above), strict=True)
+    ranks = zip(reasons, binding.rank, above.rank, strict=True)
     differences = (reason for reason, mine, theirs in ranks if mine != theirs)
     return "; " + next(differences, "declared after the one above")

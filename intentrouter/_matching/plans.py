@@ -1,10 +1,15 @@
 """From ranked candidates and routing options to the steps that a route takes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from itertools import takewhile
+from math import inf
+from typing import Any, NamedTuple, TypeVar
+
+import attrs
 
 from .._values.conditions import Condition
-from .._values.enums import RoutingStrategy
+from .._values.enums import ErrorCode, RoutingStrategy
+from .._values.errors import ErrorInfo
 from .._values.intents import ANY, IntentRef, Pattern, pattern_names
 from .._values.request import FAN_OUT, NO_ROUTING, RoutingOptions
 from .bindings import Binding
@@ -14,6 +19,7 @@ Number = TypeVar("Number", int, float)
 
 
 _CONCURRENT = frozenset({RoutingStrategy.GATHER, RoutingStrategy.PARALLEL})
+_LIMITS = ("timeout", "deadline", "max_hops")
 _NARROWINGS_PER_BINDING = 4  # payloads can meet conditions in more ways than could be kept
 
 
@@ -21,12 +27,59 @@ class Plan:
     """A step is a binding, or the name of an agent that was asked for and does not serve."""
 
     def __init__(
-        self, strategy: RoutingStrategy, steps: tuple[Binding | str, ...], options: RoutingOptions
+        self,
+        strategy: RoutingStrategy,
+        steps: tuple[Binding | str, ...],
+        options: RoutingOptions,
+        ruled_out: Sequence[Binding] = (),
     ) -> None:
         self.strategy = strategy
-        self.is_concurrent = strategy in _CONCURRENT
         self.steps = steps
         self.options = options
+        self.ruled_out = ruled_out  # by their conditions
+        self.is_concurrent = strategy in _CONCURRENT
+        self.refusal: ErrorInfo | None = None
+        self.undeclared: Sequence[Binding] = ()  # a fallback would stop at their first mishap
+        if len(steps) > 1:
+            self._weigh_effects([each for each in steps if isinstance(each, Binding)])
+
+    def _weigh_effects(self, bindings: list[Binding]) -> None:
+        once = [repr(each.agent) for each in bindings if each.is_once]
+        if self.strategy is RoutingStrategy.FALLBACK:
+            self.undeclared = [each for each in bindings[:-1] if each.capability.effects is None]
+        elif self.strategy is RoutingStrategy.DIRECT and (tie := first_tie(bindings)):
+            self.refusal = ErrorInfo(ErrorCode.ROUTING_ERROR, tie_in_words(*tie))
+        elif self.strategy is RoutingStrategy.PARALLEL and once:
+            self.refusal = ErrorInfo(
+                ErrorCode.ROUTING_ERROR,
+                f"A race runs every agent, and the work of {' and '.join(once)} must be done only "
+                'once. If it may be done twice, give each effects="repeatable" or "none". Else use '
+                'the strategy "fallback".',
+            )
+
+
+def first_tie(ranked: Sequence[Binding]) -> tuple[Binding, Binding] | None:
+    """The first and one that ranks the same, where it matters which of them runs."""
+    for other in takewhile(ranked[0].ties_with, ranked[1:]):
+        if ranked[0].is_once or other.is_once:
+            return ranked[0], other
+    return None
+
+
+def tie_in_words(one: Binding, other: Binding) -> str:
+    return (
+        f"Agents {one.agent!r} and {other.agent!r} serve {one.capability.intent!r} equally well, "
+        "and only their names would choose. Give one a lower node_priority, or name it as "
+        'target_agent. To run both, use the strategy "broadcast" or "gather".'
+    )
+
+
+def undeclared_in_words(binding: Binding) -> str:
+    return (
+        f"Agent {binding.agent!r} declares no effects for {binding.capability.intent!r}, so after "
+        "its timeout or exception the fallback tries no other agent. If another may do the same "
+        'work, give it effects="repeatable". If not, say so with effects="once".'
+    )
 
 
 class Candidates:
@@ -48,8 +101,9 @@ class Candidates:
         self.by_name: dict[str, Binding] = {}
         for binding in self.ranked:
             self.by_name.setdefault(binding.agent, binding)
-        self._all = tuple(self.by_name.values())
-        self._regular = tuple(each for each in self._all if each.pattern.name != ANY) or self._all
+        best = tuple(self.by_name.values())
+        # A catch-all serves only what nobody else does, unless it is named.
+        self.regular = tuple(each for each in best if each.pattern.name != ANY) or best
         self._policy = policy
         self._usual_plan = self._plan(policy)
         self._narrowed: dict[frozenset[Condition], Candidates] = {}
@@ -71,20 +125,23 @@ class Candidates:
         return self._plan(asked if self._policy is NO_ROUTING else _merged(asked, self._policy))
 
     def _plan(self, options: RoutingOptions) -> Plan:
+        if inf in (options.timeout, options.deadline, options.max_hops):
+            lifted: dict[str, Any] = {
+                each: None for each in _LIMITS if getattr(options, each) == inf
+            }
+            options = attrs.evolve(options, **lifted)
         strategy = options.strategy or RoutingStrategy.DIRECT
         target = options.target_agent
-        if not (self._all or self.ruled_out):
+        if not (self.ranked or self.ruled_out):
             return Plan(strategy, (), options)
-        if options.fallback_agents:
-            first = [target] if target else [each.agent for each in self._all[:1]]
-            names = [*first, *options.fallback_agents]
-        elif target is not None:
-            names = [target, *self.by_name] if strategy is RoutingStrategy.FALLBACK else [target]
-        else:
-            steps = self._all if strategy is RoutingStrategy.FALLBACK else self._regular
-            return Plan(strategy, steps, options)
-        named = tuple(self.by_name.get(name, name) for name in dict.fromkeys(names))
-        return Plan(strategy, named, options)
+        if target is None and not options.fallback_agents:
+            return Plan(strategy, self.regular, options, self.ruled_out)
+        regular = [each.agent for each in self.regular]
+        names = [target] if target else regular[:1]
+        if strategy is RoutingStrategy.FALLBACK:
+            names += options.fallback_agents or regular
+        steps = tuple(self.by_name.get(name, name) for name in dict.fromkeys(names))
+        return Plan(strategy, steps, options, () if target else self.ruled_out)
 
 
 def _merged(asked: RoutingOptions, policy: RoutingOptions) -> RoutingOptions:
@@ -122,9 +179,20 @@ class Policies:
         for policy in sorted(self.all, key=lambda each: (each.pattern.vagueness, each.text)):
             self._by_name.setdefault(policy.pattern.name, []).append(policy)
 
-    def find(self, intent: IntentRef) -> Policy | None:
-        for name in pattern_names(intent.name) if self.all else ():
-            for policy in self._by_name.get(name, ()):
-                if policy.pattern.matches(intent):
-                    return policy
-        return None
+    def matching(self, intent: IntentRef) -> list[Policy]:
+        """The most specific first."""
+        names = pattern_names(intent.name) if self.all else ()
+        named = (policy for name in names for policy in self._by_name.get(name, ()))
+        return [policy for policy in named if policy.pattern.matches(intent)]
+
+    def options_for(self, intent: IntentRef) -> RoutingOptions:
+        """Each limit, and the choice of agents, from the most specific policy that has it."""
+        merged = NO_ROUTING
+        for _, _, options in reversed(self.matching(intent)):
+            chooses = options.strategy or options.target_agent
+            limits = {
+                name: getattr(merged if getattr(options, name) is None else options, name)
+                for name in _LIMITS
+            }
+            merged = attrs.evolve(options if chooses else merged, **limits)
+        return merged

@@ -2,6 +2,7 @@
 
 from bisect import bisect, bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from cattrs import Converter
@@ -12,19 +13,18 @@ from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo
 from .._values.intents import ANY, IntentRef, Pattern, covers, pattern_names
-from .._values.request import NO_ROUTING
 from .._values.text import did_you_mean, nearest, quoted
 from .bindings import Binding
 from .conditions import NO_PAYLOAD, ConditionIndex
 from .plans import Candidates, Plan, Policies
 
 _SPARE_CACHE_ENTRIES = 1024
+_RANK = attrgetter("rank")
 
 
 class Table:
-    def __init__(self, policies: Policies, node_id: str | None, converter: Converter) -> None:
+    def __init__(self, policies: Policies, converter: Converter) -> None:
         self.policies = policies
-        self._node_id = node_id
         self._converter = converter
         self._bindings: dict[str, dict[Binding, None]] = {}  # by pattern name; each an ordered set
         self._forget_answers()
@@ -60,12 +60,12 @@ class Table:
         return found.meeting(found.conditions.met_by(payload))
 
     def _match(self, intent: IntentRef) -> Candidates:
-        policy = self.policies.find(intent)
+        policy = self.policies.options_for(intent)
         with self._lock:
             serving = [each for each in self._named(intent) if each.pattern.matches(intent)]
             candidates = Candidates(
-                sorted(serving, key=self.rank),
-                policy.options if policy else NO_ROUTING,
+                sorted(serving, key=_RANK),
+                policy,
                 self._index(serving) if any(each.conditions for each in serving) else None,
             )
             if serving:  # callers can invent unknown names without end
@@ -80,18 +80,12 @@ class Table:
             names = pattern_names(intent.name)
             return [binding for name in names for binding in self._bindings.get(name, ())]
 
-    def rank(self, binding: Binding) -> tuple[int, int, int, bool, int, str]:
-        definition = binding.definition
-        remote = definition.node_id not in (None, self._node_id)
-        specificity = *binding.pattern.vagueness, -len(binding.conditions)
-        return *specificity, remote, definition.node_priority, definition.name
-
     def plan_for(self, agent: str, bindings: Iterable[Binding], envelope: IntentEnvelope) -> Plan:
         """The plan for a direct call of one agent, which no policy changes."""
         matching = [each for each in bindings if each.pattern.matches(envelope.intent)]
         met = self.conditions_met(matching, envelope.payload)
         matching = [each for each in matching if each.conditions <= met]
-        step = min(matching, key=self.rank) if matching else agent
+        step = min(matching, key=_RANK) if matching else agent
         return Plan(RoutingStrategy.DIRECT, (step,), envelope.routing)
 
     def conditions_met(self, bindings: Iterable[Binding], payload: Any) -> frozenset[Condition]:
@@ -101,6 +95,33 @@ class Table:
         return ConditionIndex(
             (one for each in bindings for one in each.conditions), self._converter
         )
+
+    def misrouted(
+        self, chosen: Binding, ruled_out: Sequence[Binding], built: Any
+    ) -> ErrorInfo | None:
+        """Has `input=` made a value that an agent of higher rank asks for, as True from "true"?"""
+        rivals = [each for each in ruled_out if each.rank < chosen.rank]
+        met = self.conditions_met(rivals, built)
+        for rival in rivals:
+            if rival.conditions <= met:
+                paths = ", ".join(sorted(quoted(each.path) for each in rival.conditions))
+                return ErrorInfo(
+                    ErrorCode.VALIDATION_ERROR,
+                    f"As agent {chosen.agent!r} reads it, the payload meets the condition of agent "
+                    f"{rival.agent!r}, but not as it was sent. Send {paths} in the very form that "
+                    "the condition names, and do not leave it to a default.",
+                )
+        return None
+
+    def patterns(self) -> set[Pattern]:
+        with self._lock:
+            return {each.pattern for bindings in self._bindings.values() for each in bindings}
+
+    def hint(self, pattern: Pattern) -> str:
+        """A sentence to end a message about a pattern that nothing serves."""
+        versions = {each.capability.intent for each in self.overlapping(Pattern(pattern.name, ANY))}
+        close = sorted(versions) or self.misspelling_of(pattern.name)
+        return f" Did you mean {close[0]!r}?" if close else ""
 
     def overlapping(self, pattern: Pattern) -> Iterator[Binding]:
         """The bindings that serve some intent which `pattern` matches."""

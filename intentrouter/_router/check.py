@@ -7,29 +7,30 @@ from .._hooks.loading import PluginReport
 from .._hosting.registration import Registration
 from .._hosting.runtime import Runtime
 from .._logs import describe, log_exception, router_log
+from .._matching.plans import Candidates, first_tie, tie_in_words, undeclared_in_words
 from .._matching.table import Table
 from .._payloads import json_schema
 from .._values import checks
 from .._values.conditions import in_words
-from .._values.intents import ANY, Pattern
+from .._values.enums import RoutingStrategy
 from .._values.problem import Problem
+from .._values.request import NO_ROUTING
 from .._values.text import did_you_mean, quoted
-from .config import Config, unknown_agents
+from .idle_settings import Idle
 
 
 def find_problems(
     router: object,
     runtime: Runtime,
-    config: Config,
     registrations: Mapping[str, Registration],
     reports: Collection[PluginReport],
-    disabled: Collection[str],
+    idle: Iterable[Idle],
 ) -> list[Problem]:
-    agents, plugins = {*registrations, *disabled}, {report.name for report in reports}
     return [
         *plugin_problems(reports),
         *agent_problems(registrations, runtime.table),
-        *setting_problems(config, runtime.table, agents, plugins),
+        *dict.fromkeys(effect_problems(runtime.table)),
+        *(Problem(kind="unknown_setting", message=message) for message, _ in idle),
         *problems_found_by(runtime.hooks.check, router),
     ]
 
@@ -60,7 +61,7 @@ def agent_problems(registrations: Mapping[str, Registration], table: Table) -> I
         ):
             if not any(table.overlapping(pattern)):
                 message = f"Agent {name!r} emits {text!r}, which no agent serves."
-                yield Problem(kind="unserved_emit", message=message + _hint(table, pattern))
+                yield Problem(kind="unserved_emit", message=message + table.hint(pattern))
         for message in _dead_conditions(registration):
             yield Problem(kind="dead_condition", message=message)
 
@@ -84,35 +85,27 @@ def _dead_conditions(registration: Registration) -> Iterator[str]:
                     yield f"{lead} on a condition about {key!r}, which its input forbids.{hint}"
 
 
-def setting_problems(
-    config: Config, table: Table, agents: Collection[str], plugins: Collection[str]
-) -> Iterator[Problem]:
-    for message in _idle_settings(config, table, agents, plugins):
-        yield Problem(kind="unknown_setting", message=message)
+def effect_problems(table: Table) -> Iterator[Problem]:
+    """The ties, races and fallbacks that a request with no options of its own would meet."""
+    for candidates in _cases(table):
+        plan = candidates.plan(NO_ROUTING)
+        if plan.refusal is not None:
+            is_race = plan.strategy is RoutingStrategy.PARALLEL
+            yield Problem(kind="refused_race" if is_race else "tie", message=plan.refusal.message)
+        for binding in plan.undeclared:
+            yield Problem(kind="undeclared_effects", message=undeclared_in_words(binding))
+        if plan.strategy is RoutingStrategy.FALLBACK:
+            named = (plan.options.target_agent, *plan.options.fallback_agents)
+            ranked = [each for each in candidates.regular if each.agent not in named]
+            first = [] if plan.options.target_agent else ranked[:1]
+            for at, _ in enumerate(first if plan.options.fallback_agents else ranked):
+                if tie := first_tie(ranked[at:]):
+                    yield Problem(kind="tie", message=tie_in_words(*tie))
 
 
-def _idle_settings(
-    config: Config, table: Table, agents: Collection[str], plugins: Collection[str]
-) -> Iterator[str]:
-    yield from unknown_agents(config, agents)
-    for name in dict.fromkeys([*config.plugins, *config.router.get("plugins", ())]):
-        if name not in plugins:
-            hint = did_you_mean(name, plugins)
-            yield f"The plugin {quoted(name)} is configured, but not loaded.{hint}"
-    for text, pattern, options in table.policies.all:
-        serving = {binding.agent for binding in table.overlapping(pattern)}
-        if not serving:
-            yield f"The route {text!r} matches nothing that is served.{_hint(table, pattern)}"
-            continue
-        for name in filter(None, (options.target_agent, *options.fallback_agents)):
-            if name not in serving:
-                hint = did_you_mean(name, serving)
-                yield f"The route {text!r} names {name!r}, which does not serve it.{hint}"
-
-
-def _hint(table: Table, pattern: Pattern) -> str:
-    others = sorted(
-        {binding.capability.intent for binding in table.overlapping(Pattern(pattern.name, ANY))}
-    )
-    close = others or table.misspelling_of(pattern.name)
-    return f" Did you mean {close[0]!r}?" if close else ""
+def _cases(table: Table) -> Iterator[Candidates]:
+    """Those for one intent under each pattern, and a payload for each condition or for none."""
+    for pattern in sorted({*table.patterns(), *(each.pattern for each in table.policies.all)}):
+        found = table.candidates(pattern.example())
+        for met in dict.fromkeys([frozenset(), *(each.conditions for each in found.ranked)]):
+            yield found if found.conditions is None else found.meeting(met)

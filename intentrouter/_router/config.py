@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import attrs
 
 from .._values import checks
-from .._values.enums import ContextScope
+from .._values.definition import AgentDefinition
+from .._values.enums import ContextScope, Effects
 from .._values.errors import ConfigError
 from .._values.intents import Pattern
 from .._values.mappings import read_only
@@ -49,6 +50,7 @@ _ROUTER_KEYS: dict[str, Check] = {
 }
 _AGENT_KEYS: dict[str, Check] = {
     "enabled": _flag,
+    "effects": lambda what, value: Effects(_text(what, value)),
     "node_priority": checks.integer,
     "timeout": checks.seconds,
     "max_concurrency": _count(1),
@@ -71,10 +73,13 @@ def explicit_settings(**given: object) -> dict[str, Any]:
     return {key: _ROUTER_KEYS[key](key, value) for key, value in given.items() if value is not None}
 
 
-def unknown_agents(config: Config, agents: Collection[str]) -> Iterator[str]:
-    for name in config.agents:
-        if name not in agents:
-            yield f"[agents] has {quoted(name)}, which is no agent.{did_you_mean(name, agents)}"
+def with_overrides(definition: AgentDefinition, table: Mapping[str, Any]) -> AgentDefinition:
+    """The definition as an `[agents.<name>]` table changes it."""
+    changes = {key: value for key, value in table.items() if key not in ("enabled", "config")}
+    if effects := changes.pop("effects", None):
+        capabilities = definition.capabilities
+        changes["capabilities"] = [attrs.evolve(each, effects=effects) for each in capabilities]
+    return attrs.evolve(definition, **changes) if changes else definition
 
 
 def parse_config(data: object) -> Config:

@@ -6,13 +6,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
-import attrs
 from cattrs import Converter
 
 from .. import hookspecs
-from .._agents.adapters import as_base_agent, origin_of
+from .._agents.adapters import as_base_agent, definition_of, origin_of
 from .._agents.base import BaseAgent
 from .._agents.protocol import AnyAgent
+from .._current import outside_any_attempt
 from .._dispatch.listener import Listener
 from .._dispatch.pipeline import route
 from .._dispatch.request import Request
@@ -20,7 +20,7 @@ from .._hooks.loading import PluginReport, Plugins
 from .._hosting.checkpoints import CheckpointStore
 from .._hosting.registry import Registry
 from .._hosting.runtime import Runtime
-from .._logs import router_log
+from .._logs import describe, router_log
 from .._matching.conditions import NO_PAYLOAD
 from .._matching.explain import Explanation, explain
 from .._matching.plans import Policies
@@ -29,7 +29,7 @@ from .._payloads import check_converter, default_converter
 from .._values import checks
 from .._values.enums import ContextScope, ErrorCode, ShutdownReason
 from .._values.envelope import IntentEnvelope
-from .._values.errors import AgentInitializationError, ErrorInfo, LifecycleError
+from .._values.errors import AgentInitializationError, ConfigError, ErrorInfo, LifecycleError
 from .._values.intents import IntentRef, as_intent
 from .._values.mappings import EMPTY, read_only
 from .._values.problem import Problem
@@ -38,8 +38,9 @@ from .._values.response import AgentResponse
 from .._values.settings import Settings
 from .._values.text import type_name
 from .check import find_problems
-from .config import Config, explicit_settings, parse_config, unknown_agents
+from .config import Config, explicit_settings, parse_config, with_overrides
 from .config_file import read_config
+from .idle_settings import Idle, idle_policies, unknown_agents, unloaded_plugins
 from .sending import SendArguments, checked_services, new_envelope
 from .stream import Stream
 
@@ -50,7 +51,7 @@ class Router:
     """Matches intents to agents and calls them. Any number of threads may share one.
 
     A setting left as None comes from `config`, or else is its default: `max_depth=32`,
-    `max_hops=1000`, `max_workers=256`, `max_scope="full"`, `strict=False`, `debug=False`.
+    `max_hops=1000`, `max_workers=256`, `max_scope="full"`, `strict=True`, `debug=False`.
     """
 
     def __init__(
@@ -100,7 +101,7 @@ class Router:
         for pattern, options in checks.mapping("routes", routes).items():
             policies[pattern] = checks.instance(f"routes[{pattern!r}]", options, RoutingOptions)
 
-        self._table = Table(Policies(policies), settings.node_id, settings.converter)
+        self._table = Table(Policies(policies), settings.converter)
         self._runtime = Runtime(settings, self._table, checked_services(services), self.register)
         self._registry = Registry(self._runtime)
         self._plugins = Plugins(
@@ -178,9 +179,8 @@ class Router:
     def check(self) -> list[Problem]:
         """The faults in the wiring. Starts nothing, so only a started router has FAILED agents."""
         registrations, reports = self._registry.registrations.copy(), list(self._plugins.reports)
-        return find_problems(
-            self, self._runtime, self._config, registrations, reports, self._disabled
-        )
+        idle = [*unloaded_plugins(self._config, self._plugins.names), *self._idle_settings()]
+        return find_problems(self, self._runtime, registrations, reports, idle)
 
     @property
     def agents(self) -> Mapping[str, BaseAgent]:
@@ -190,20 +190,19 @@ class Router:
     def register(self, agent: AnyAgent, *, parent: AnyAgent | str | None = None) -> None:
         """Add an agent, and start it if the router has started. It stops when its parent does."""
         adapted = as_base_agent(agent)
-        definition = adapted.definition
-        overrides = dict(self._config.agents.get(definition.name, EMPTY))
-        config = overrides.pop("config", EMPTY)
-        if not overrides.pop("enabled", True):
-            self._disabled.add(definition.name)
+        name = adapted.definition.name
+        table = self._config.agents.get(name, EMPTY)
+        if not table.get("enabled", True):
+            self._disabled.add(name)
             return
         with self._registry.lock:
             plugin = self._plugins.loading
             registration = self._registry.register(
                 adapted,
-                attrs.evolve(definition, **overrides) if overrides else definition,
+                with_overrides(definition_of(agent, adapted), table),
                 origin=origin_of(agent) + (f" (plugin {plugin})" if plugin else ""),
                 parent=None if parent is None else _name_of(parent),
-                config=config,
+                config=table.get("config", EMPTY),
             )
             self._plugins.note_agent(registration.name)
             self._plugins.on_failure(self._registry.undo, registration)
@@ -240,12 +239,9 @@ class Router:
 
     def start(self) -> None:
         """Start the agents, in the order of registration. The first `route()` does it too."""
-        if not self._registry.begun:
-            for message in unknown_agents(self._config, {*self.agents, *self._disabled}):
-                router_log.warning("%s", message)
         try:
-            self._registry.start()
-        except AgentInitializationError as error:
+            self._registry.start(before=self._check_plugin_tables, after=self._check_settings)
+        except (AgentInitializationError, ConfigError) as error:
             self._start_failure = ErrorInfo(ErrorCode.AGENT_NOT_READY, str(error), exception=error)
             self.close()
             raise
@@ -329,9 +325,33 @@ class Router:
 
     def _start_for_a_request(self) -> ErrorInfo | None:
         if not self._registry.closed:
-            with suppress(LifecycleError):  # the router is then closed, and says so
+            with suppress(LifecycleError, ConfigError):  # the router is then closed, and says so
                 self.start()
         return self._start_failure
+
+    def _idle_settings(self) -> list[Idle]:
+        agents = {*self.agents, *self._disabled}
+        return [*unknown_agents(self._config, agents), *idle_policies(self._table, agents)]
+
+    def _check_plugin_tables(self) -> None:
+        self._refuse(unloaded_plugins(self._config, self._plugins.names))
+
+    def _check_settings(self) -> None:
+        """Only now, since an agent's `on_start` may register the agents that they are for."""
+        self._refuse(self._idle_settings())
+        for hook in self._runtime.hooks.started:
+            try:
+                outside_any_attempt(hook.call, {"router": self})
+            except ConfigError as error:
+                self._refuse([(str(error), True)])
+            except Exception as error:
+                self._refuse([(f"{hook} raised {describe(error, True)}", True)])
+
+    def _refuse(self, idle: Iterable[Idle]) -> None:
+        for message, is_mistake in idle:
+            if is_mistake and self._runtime.settings.strict:
+                raise ConfigError(message)
+            router_log.warning("%s", message)
 
     def _discard(self) -> None:
         """Give up a half-built router, leaving its agents free for the next try."""

@@ -9,7 +9,7 @@ from attrs import field
 
 from . import checks
 from .conditions import checked_when, conditions_of
-from .enums import ContextScope, PermissionLevel
+from .enums import MAY_REPEAT, ContextScope, Effects, PermissionLevel, as_effects
 from .intents import ANY, IntentRef, pattern_text
 from .mappings import EMPTY, read_only
 from .validators import TEXT, TEXT_OR_NONE, is_a, whole_number
@@ -32,6 +32,7 @@ def _examples(value: Iterable[str] | None) -> tuple[str, ...]:
 class Capability:
     """An intent or pattern that an agent serves, with the types of what it takes and gives.
 
+    `effects` says whether its work may be done twice. Left out, it counts as `once`.
     `when` maps dotted paths in the payload to the value, or list of values, that each must have.
     `examples` are things that a person might say to mean the intent.
     """
@@ -39,6 +40,7 @@ class Capability:
     intent: str = field(converter=_pattern)
     input: Any = field(default=None, kw_only=True)
     output: Any = field(default=None, kw_only=True)
+    effects: Effects | None = field(default=None, kw_only=True, converter=as_effects)
     forbid_extra: bool = field(default=False, kw_only=True, validator=is_a(bool))
     description: str = field(default="", kw_only=True, validator=TEXT)
     when: Mapping[str, Any] = field(
@@ -54,6 +56,10 @@ class Capability:
             )
         if self.forbid_extra and self.input is self.output is None:
             raise ValueError("forbid_extra needs a type to check against. Give input= or output=.")
+
+    @property
+    def may_repeat(self) -> bool:
+        return self.effects in MAY_REPEAT
 
 
 def _permission_name(value: str) -> str:

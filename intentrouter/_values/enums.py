@@ -30,6 +30,21 @@ class RoutingStrategy(_Choice):
     PARALLEL = auto()
 
 
+class Effects(_Choice):
+    """What serving an intent changes, and so whether the router may have it done again."""
+
+    NONE = auto()
+    REPEATABLE = auto()
+    ONCE = auto()
+
+
+MAY_REPEAT = frozenset({Effects.NONE, Effects.REPEATABLE})
+
+
+def as_effects(value: Effects | str | None) -> Effects | None:
+    return None if value is None else Effects(value)
+
+
 class Priority(_Choice):
     """A request's urgency, for agents and hooks to read. The router has no queue to sort."""
 

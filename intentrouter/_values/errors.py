@@ -66,12 +66,16 @@ _EXCEPTION = is_a(BaseException, or_none=True)
 
 @attrs.frozen
 class ErrorInfo:
-    """Why a request failed. `retryable` and `final` default to what is usual for the code."""
+    """Why a request failed. `retryable` and `final` default to what is usual for the code.
+
+    With `may_have_run`, work that must not be done twice may stand, so it is not retryable.
+    """
 
     code: ErrorCode | str = field(converter=_code)
     message: str = field(converter=_message)
     retryable: bool = field(default=None, kw_only=True, converter=_flag_or_usual, validator=_FLAG)
     final: bool = field(default=None, kw_only=True, converter=_flag_or_usual, validator=_FLAG)
+    may_have_run: bool = field(default=False, kw_only=True, validator=is_a(bool))
     details: Mapping[str, Any] = field(default=EMPTY, kw_only=True, converter=_details)
     cause: "ErrorInfo | None" = field(default=None, kw_only=True, converter=_cause)
     exception: BaseException | None = field(
@@ -79,8 +83,8 @@ class ErrorInfo:
     )
 
     def __attrs_post_init__(self) -> None:
-        if self.retryable is None:
-            object.__setattr__(self, "retryable", self.code in _RETRYABLE)
+        if self.retryable is None or self.may_have_run:
+            object.__setattr__(self, "retryable", self.code in _RETRYABLE and not self.may_have_run)
         if self.final is None:
             object.__setattr__(self, "final", self.code in _FINAL)
 
@@ -93,6 +97,7 @@ class ErrorInfo:
             ErrorInfo,
             retryable=self.retryable,
             final=self.final,
+            may_have_run=self.may_have_run,
             details=self.details,
             cause=self.cause,
         )
@@ -134,11 +139,11 @@ class LifecycleError(IntentRouterError):
 
 
 class AgentInitializationError(LifecycleError):
-    """An agent failed to start, on a strict router. Raised by `on_start`, its text is shown."""
+    """An agent failed to start. Raised by `on_start`, its text is shown."""
 
 
 class PluginError(IntentRouterError):
-    """A plugin is not installed, or failed to load on a strict router."""
+    """A plugin is not installed, or failed to load."""
 
 
 class ConfigError(IntentRouterError):

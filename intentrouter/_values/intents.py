@@ -1,13 +1,14 @@
 """Intent names, and the patterns that match them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import attrs
 
 from . import checks
+from .slips import one_slip
 from .text import quoted
 
 DEFAULT_VERSION = "1.0"
@@ -98,6 +99,11 @@ class Pattern(NamedTuple):
         """Is there an intent that both match?"""
         return all(covers(a, b) or covers(b, a) for a, b in zip(self, other, strict=True))
 
+    def example(self) -> IntentRef:
+        """An intent that it matches, and that hardly any other pattern names."""
+        version = DEFAULT_VERSION if self.version == ANY else self.version.replace(ANY, "0")
+        return IntentRef(self.name.replace(ANY, "~"), version)
+
     @property
     def vagueness(self) -> tuple[int, int]:
         """Sorts the patterns that match one intent, the most specific first."""
@@ -121,6 +127,18 @@ def pattern_names(name: str) -> Iterator[str]:
     while (end := name.rfind(".", 0, end)) > 0:
         yield name[:end] + ".*"
     yield ANY
+
+
+def likely_meant(pattern: Pattern, served: Collection[Pattern]) -> str | None:
+    """For a pattern that matches nothing but a catch-all: the served name that is one slip away."""
+    served = [each for each in served if each.name != ANY]
+    if any(map(pattern.overlaps, served)):
+        return None
+    names = {name for each in served for name in pattern_names(each.name)} - {ANY}
+    if pattern.name in names:  # in another version
+        return None
+    respelt = (f"{pattern.name}.*", pattern.name.removesuffix(".*"))
+    return next((each for each in respelt if each in names), None) or one_slip(pattern.name, names)
 
 
 def pattern_text(what: str, value: object) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from math import inf
 from typing import Any, SupportsIndex, TypedDict
 
 import attrs
@@ -13,7 +14,7 @@ from .ids import new_id
 from .mappings import EMPTY, masked_repr
 from .text import did_you_mean
 from .unchecked import unchecked_evolve
-from .validators import TEXT, TEXT_OR_NONE, whole_number
+from .validators import TEXT, TEXT_OR_NONE
 
 FAN_OUT = frozenset({RoutingStrategy.BROADCAST, RoutingStrategy.GATHER, RoutingStrategy.PARALLEL})
 
@@ -61,6 +62,8 @@ class IntentContext:
 
     tenant_id: str | None = field(default=None, validator=TEXT_OR_NONE)
     project_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    user_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    session_id: str | None = field(default=None, validator=TEXT_OR_NONE)
     studio_id: str | None = field(default=None, validator=TEXT_OR_NONE)
     environment: str | None = field(default=None, validator=TEXT_OR_NONE)
     node_id: str | None = field(default=None, validator=TEXT_OR_NONE)
@@ -119,20 +122,31 @@ def _fallback_agents(values: Iterable[str]) -> tuple[str, ...]:
     return checks.sequence("fallback_agents", values, checks.name)
 
 
+def _timeout(value: float | None) -> float | None:
+    return value if value is None or value == inf else checks.seconds("timeout", value)
+
+
 def _deadline(value: float | None) -> float | None:
-    return None if value is None else checks.seconds("deadline", value, zero=True)
+    return value if value is None or value == inf else checks.seconds("deadline", value, zero=True)
+
+
+def _max_hops(value: float | None) -> Any:
+    return value if value is None or value == inf else checks.integer("max_hops", value, 1)
 
 
 @attrs.frozen(kw_only=True)
 class RoutingOptions:
-    """How to route one intent. What is left out comes from the router's `routes`."""
+    """How to route one intent. What is left out comes from the router's `routes`.
+
+    In a policy, a limit of `inf` lifts that of a more general one.
+    """
 
     strategy: RoutingStrategy | None = field(default=None, converter=_strategy)
     target_agent: str | None = field(default=None, converter=_target_agent)
     fallback_agents: tuple[str, ...] = field(default=(), converter=_fallback_agents)
-    timeout: float | None = field(default=None, converter=checks.timeout)
+    timeout: float | None = field(default=None, converter=_timeout)
     deadline: float | None = field(default=None, converter=_deadline)
-    max_hops: int | None = field(default=None, validator=whole_number(1, or_none=True))
+    max_hops: int | None = field(default=None, converter=_max_hops)
 
     def __attrs_post_init__(self) -> None:
         chosen = self.strategy

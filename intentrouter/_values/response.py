@@ -9,6 +9,7 @@ import attrs
 from attrs import field
 
 from . import checks
+from .enums import Effects, as_effects
 from .errors import ErrorInfo, IntentRouterError
 from .intents import IntentRef, as_intent
 from .mappings import EMPTY
@@ -96,6 +97,7 @@ class ResponseMetadata:
     started_at: datetime | None = field(default=None, converter=_started_at)
     duration: float = field(default=0.0, converter=_duration)
     extra: Mapping[str, Any] = field(default=EMPTY, converter=_extra)
+    effects: Effects | None = field(default=None, converter=as_effects)
     _output: OutputType | None = field(default=None, init=False, eq=False, repr=False)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
@@ -141,6 +143,9 @@ class AgentResponse:
     def ok(self) -> bool:
         return self.error is None
 
+    def __bool__(self) -> bool:
+        return self.error is None
+
     @property
     def failures(self) -> tuple["AgentResponse", ...]:
         """Every failed attempt in the tree, those that a fallback or an emitter got over too."""
@@ -168,7 +173,7 @@ class AgentResponse:
     def unwrap(self) -> Any:
         """The payload. Raises `IntentError` if the request failed."""
         if self.error is not None:
-            raise IntentError(self)
+            raise IntentError(self) from self.error.exception
         return self.payload
 
     # A response shares its follow-ups with its answering attempt. The generated methods would

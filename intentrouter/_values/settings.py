@@ -21,5 +21,5 @@ class Settings:
     max_hops: int = 1000
     max_workers: int = 256
     max_scope: ContextScope = ContextScope.FULL
-    strict: bool = False
+    strict: bool = True
     debug: bool = False

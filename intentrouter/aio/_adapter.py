@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
 from .._agents.base import BaseAgent
 from .._agents.context import current_attempt
+from .._dispatch.attempt import Attempt
 from .._dispatch.cancellation import NOT_AWAITED
 from .._hosting.registration import Registration
 from .._values.definition import AgentDefinition
@@ -100,11 +102,26 @@ class Adapter(BaseAgent):
             attempt.note_stopping()
         if outcome is None:
             attempt.abandon(why)
+            attempt.expect_another_report()  # it may yet count tokens as it unwinds
+            threads = self._registration.runtime.waiting_threads
+            call.when_ended(partial(threads.submit, None, partial(_report, attempt), _nothing))
         if outcome is None or (
             call.cancelled and isinstance(outcome.error, asyncio.CancelledError)
         ):
+            attempt.note_doubt()
             return AgentResponse.failure(why)
-        return outcome.unwrap()
+        answer = outcome.unwrap()
+        if call.unawaited is not None and isinstance(answer, AgentResponse) and answer.ok:
+            attempt.note_refusal(self._unawaited(call.unawaited))
+        return answer
+
+    def _unawaited(self, intent: str) -> ErrorInfo:
+        return ErrorInfo(
+            ErrorCode.INVALID_RESPONSE,
+            f"Agent {self._registration.name!r} returned without waiting for its follow-up "
+            f"{intent!r}. Put `await` before emit_intent(), or await or cancel its task.",
+            final=True,
+        )
 
     def _run_after_start(self, name: str, *args: Any) -> Any:
         if name in self._handlers:
@@ -149,3 +166,12 @@ class Adapter(BaseAgent):
             "the event loop that it needs. There, await aio.AsyncRouter's methods or the "
             "agent's own context instead."
         )
+
+
+def _report(attempt: Attempt) -> None:
+    with suppress(BaseException):  # a `propagate` type has no caller left to reach
+        attempt.report_if_late()
+
+
+def _nothing(result: None) -> None:
+    pass

@@ -12,7 +12,7 @@ from .._agents.functions import Decorated, as_response, definer
 from .._agents.protocol import AsyncAgent
 from .._values import checks
 from .._values.definition import AgentDefinition, Capability
-from .._values.enums import AgentState, ShutdownReason
+from .._values.enums import AgentState, Effects, ShutdownReason
 from .._values.envelope import IntentEnvelope
 from .._values.ids import AgentId
 from .._values.intents import IntentRef
@@ -49,12 +49,19 @@ def agent(
     name: str | None = None,
     input: Any = None,
     output: Any = None,
+    effects: Effects | str | None = None,
     when: Mapping[str, Any] | None = None,
     examples: Iterable[str] | None = None,
     **definition_fields: Any,
 ) -> Callable[[Callable[Params, Coroutine[Any, Any, Result]]], FunctionAgent[Params, Result]]:
     """As `intentrouter.agent`, for an `async def` of `(env)` or `(env, context)`."""
-    typing = {"input": input, "output": output, "when": when, "examples": examples}
+    typing = {
+        "input": input,
+        "output": output,
+        "effects": effects,
+        "when": when,
+        "examples": examples,
+    }
     define = definer(capabilities, name, typing, definition_fields)
 
     def decorate(
@@ -127,14 +134,14 @@ class BaseAgent(AsyncAgent):
             self._adapter.definition = self.definition  # for the refusal to name
         return AgentContext(self._adapter.context)
 
-    async def emit_intent(
+    def emit_intent(
         self,
         intent: IntentRef | str,
         payload: Any = None,
         **routing: Unpack[RoutingArguments],
-    ) -> AgentResponse:
+    ) -> Coroutine[Any, Any, AgentResponse]:
         """Route a follow-up from the top, and return its response."""
-        return await self.context.emit_intent(intent, payload, **routing)
+        return self.context.emit_intent(intent, payload, **routing)
 
     error = staticmethod(error_info)
 

@@ -1,9 +1,9 @@
 """What an async agent can ask of its router. All that may block is awaited."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
 from .._agents import context as plain
 from .._agents.protocol import AnyAgent
@@ -20,6 +20,8 @@ from .._values.request import RoutingArguments, routing_options
 from .._values.response import AgentResponse
 from ._crossing import TIME_TO_UNWIND, current_call, on_a_thread, start_on_a_thread
 
+T = TypeVar("T")
+
 
 class AgentContext(plain.BaseContext):
     """As `intentrouter.AgentContext`, but that the methods below are awaited."""
@@ -31,16 +33,20 @@ class AgentContext(plain.BaseContext):
         self._plain = context
         self._call = current_call.get()
 
-    async def emit_intent(
-        self,
-        intent: IntentRef | str,
-        payload: Any = None,
-        **routing: Unpack[RoutingArguments],
-    ) -> AgentResponse:
+    def emit_intent(
+        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+    ) -> Coroutine[Any, Any, AgentResponse]:
         """Route a follow-up from the top. Cancelling the wait gives the follow-up up."""
         attempt = self._attempt_for("emit_intent")
         envelope = envelopes.new_follow_up(attempt, intent, payload, routing_options(routing))
-        return await follow_up(attempt, partial(emit, attempt, envelope))
+        return self._owed(envelope, follow_up(attempt, partial(emit, attempt, envelope)))
+
+    def _owed(
+        self, envelope: IntentEnvelope, wait: Coroutine[Any, Any, T]
+    ) -> Coroutine[Any, Any, T]:
+        if self._call is not None and self._call.attempt is self._attempt:
+            self._call.owe(str(envelope.intent), wait)
+        return wait
 
     async def publish(self, data: Any) -> None:
         """Send an event to whoever streams the request, if anyone does. A slow reader slows it."""
@@ -57,12 +63,12 @@ class AgentContext(plain.BaseContext):
         """Add an agent to the router as this one's child, so that it stops when this one does."""
         await on_a_thread(self._registration.runtime, partial(self._plain.register, agent))
 
-    async def route(self, envelope: IntentEnvelope) -> AgentResponse:
+    def route(self, envelope: IntentEnvelope) -> Coroutine[Any, Any, AgentResponse]:
         """For a proxy: route a follow-up that was built elsewhere."""
         attempt = self._attempt_for("route")
         checks.instance("envelope", envelope, IntentEnvelope)
         envelope = envelopes.as_follow_up(attempt, envelope)
-        return await follow_up(attempt, partial(emit, attempt, envelope))
+        return self._owed(envelope, follow_up(attempt, partial(emit, attempt, envelope)))
 
     async def relay(self, event: Event) -> None:
         """For a proxy: publish an event that was made elsewhere, under its own names."""

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextvars import Context, ContextVar, copy_context
 from functools import cached_property, partial
 from math import inf
@@ -45,6 +45,8 @@ class Call:
         self.outcome: Outcome[Any] | None = None
         self.cancelled = False
         self.saw_cancel = False  # the coroutine had not ended by then
+        self.unawaited: str | None = None  # the intent of a follow-up that it did not wait for
+        self._owed: list[tuple[str, Coroutine[Any, Any, Any]]] = []
         self._loop = loop
         self._function = function
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -80,6 +82,29 @@ class Call:
             call_soon(self._loop.asyncio, self._cancel_task)
             self._inbox.put(None)
 
+    def owe(self, intent: str, wait: Coroutine[Any, Any, Any]) -> None:
+        self._owed.append((intent, wait))
+
+    async def _look_for_unawaited(self) -> None:
+        state = inspect.getcoroutinestate
+        if any(state(wait) != inspect.CORO_CLOSED for _, wait in self._owed):
+            await asyncio.sleep(0)  # so that the tasks which the agent has cancelled can end
+        for intent, wait in self._owed:
+            if state(wait) != inspect.CORO_CLOSED:
+                self.unawaited = self.unawaited or intent
+            if state(wait) == inspect.CORO_CREATED:
+                wait.close()
+        self._owed = []
+
+    def when_ended(self, callback: Callable[[], object]) -> None:
+        def add() -> None:
+            if self.task is None:
+                callback()
+            else:
+                self.task.add_done_callback(lambda _: callback())
+
+        call_soon(self._loop.asyncio, add)
+
     def lend_thread(self, job: Callable[[], None]) -> None:
         self._inbox.put(job)
 
@@ -109,7 +134,9 @@ class Call:
                 self.saw_cancel = True
                 raise asyncio.CancelledError
             result = self._function()
-            self.outcome = Outcome(await result if inspect.isawaitable(result) else result)
+            result = await result if inspect.isawaitable(result) else result
+            await self._look_for_unawaited()
+            self.outcome = Outcome(result)
         except BaseException as error:  # to be raised on the waiting thread
             self.outcome = Outcome(error=error)
         self.task = None

@@ -125,7 +125,7 @@ class AsyncRouter:
         attempt = current_attempt()
         if attempt is None or attempt.request.runtime is not self._runtime:
             return None
-        return attempt if attempt.is_running else None
+        return attempt if attempt.is_caller else None
 
     async def _start(
         self, envelope: IntentEnvelope, run: Callable[[IntentEnvelope], T]

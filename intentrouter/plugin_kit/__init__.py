@@ -1,11 +1,13 @@
 """What plugins have in common: argument checks, config tables, patterns, secrets and safe text."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import attrs
 
 from .._hooks.views import Attempt, Request
+from .._locks import Lock
 from .._router.config import read_table
 from .._values.checks import instance as check_type
 from .._values.checks import instances as check_list
@@ -13,7 +15,7 @@ from .._values.checks import integer as check_integer
 from .._values.checks import number as check_number
 from .._values.checks import seconds as check_seconds
 from .._values.errors import ConfigError
-from .._values.intents import ANY, IntentRef, Pattern, as_intent
+from .._values.intents import ANY, IntentRef, Pattern, as_intent, likely_meant
 from .._values.mappings import HARMLESS_NAMES, IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
 from .._values.text import did_you_mean, fold_key, printable, type_name
 from ._http_access import HttpAccess, HttpRefusal, check_token, read_token
@@ -26,6 +28,7 @@ __all__ = [
     "HttpAccess",
     "HttpRefusal",
     "IntentPattern",
+    "Lock",
     "Request",
     "check_integer",
     "check_list",
@@ -67,6 +70,10 @@ class IntentPattern:
     def overlaps(self, capability: str) -> bool:
         """Does a capability's intent or pattern serve some intent that this matches?"""
         return self._parsed.overlaps(Pattern.parse(capability))
+
+    def likely_meant(self, capabilities: Iterable[str]) -> str | None:
+        """If it matches none of these intents and patterns: the one that is a slip away, if any."""
+        return likely_meant(self._parsed, [Pattern.parse(each) for each in capabilities])
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._values.conditions import checked_when
 from .._values.definition import AgentDefinition, Capability, Permission
-from .._values.enums import ContextScope, PermissionLevel
+from .._values.enums import ContextScope, Effects, PermissionLevel
 from . import _fields as fields
 from ._fields import VERSION, Record, present
 
@@ -31,7 +31,8 @@ def definition_form(definition: AgentDefinition) -> dict[str, Any]:
 
 
 def capability_form(capability: Capability) -> dict[str, Any]:
-    added = present({"when": capability.when, "examples": capability.examples})
+    effects = capability.effects and str(capability.effects)
+    added = present({"effects": effects, "when": capability.when, "examples": capability.examples})
     return {"intent": capability.intent, "description": capability.description, **added}
 
 
@@ -63,6 +64,7 @@ _CAPABILITY = Record(
     required=["intent"],
     intent=fields.text,
     description=fields.text,
+    effects=fields.parsed(Effects),
     when=lambda value, message: checked_when(fields.mapping(value, message)),
     examples=fields.array(fields.text),
 )

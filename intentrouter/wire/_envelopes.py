@@ -1,6 +1,7 @@
 """An envelope and its parts on the wire."""
 
 from collections.abc import Callable, Mapping
+from math import inf
 from typing import Any, TypeVar
 
 from .._values.enums import MessageRole, Priority, RoutingStrategy
@@ -47,6 +48,8 @@ def _context_fields(context: IntentContext, secrets: bool) -> dict[str, Any]:
         {
             "tenantId": context.tenant_id,
             "projectId": context.project_id,
+            "userId": context.user_id,
+            "sessionId": context.session_id,
             "studioId": context.studio_id,
             "environment": context.environment,
             "nodeId": context.node_id,
@@ -85,11 +88,15 @@ def routing_form(routing: RoutingOptions) -> dict[str, Any]:
             "strategy": routing.strategy and str(routing.strategy),
             "targetAgent": routing.target_agent,
             "fallbackAgents": routing.fallback_agents,
-            "timeout": routing.timeout,
-            "deadline": routing.deadline,
-            "maxHops": routing.max_hops,
+            "timeout": _finite(routing.timeout),
+            "deadline": _finite(routing.deadline),
+            "maxHops": _finite(routing.max_hops),
         }
     )
+
+
+def _finite(limit: float | None) -> float | None:
+    return None if limit == inf else limit
 
 
 def path_form(path: RoutingMetadata) -> dict[str, Any]:
@@ -140,6 +147,8 @@ CONTEXT = Record(
     dropped=["version", "source_agent", "timestamp"],
     tenant_id=fields.text,
     project_id=fields.text,
+    user_id=fields.text,
+    session_id=fields.text,
     studio_id=fields.text,
     environment=fields.text,
     node_id=fields.text,

@@ -16,7 +16,7 @@ from ._parsing import spellings
 
 T = TypeVar("T")
 
-VERSION = "1.1"
+VERSION = "1.2"
 _MINOR = int(VERSION.removeprefix("1."))
 _VERSION_1 = re.compile(r"1(?:\.([0-9]{1,9}))?")
 _JSON_NAMES: dict[type, str] = {

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._values.enums import Effects
 from .._values.errors import ErrorInfo
 from .._values.response import (
     UNSTAMPED,
@@ -77,6 +78,7 @@ def stamp_form(stamp: ResponseMetadata) -> dict[str, Any]:
             "startedAt": stamp.started_at and stamp.started_at.isoformat(),
             "duration": stamp.duration,
             "extra": stamp.extra,
+            "effects": stamp.effects and str(stamp.effects),
         }
     )
 
@@ -88,6 +90,7 @@ def error_form(error: ErrorInfo) -> dict[str, Any]:
             "message": error.message,
             "retryable": error.retryable,
             "final": error.final,
+            "mayHaveRun": error.may_have_run or None,
             "details": error.details,
             "cause": error.cause,
         }
@@ -159,6 +162,7 @@ _ERROR: Record[ErrorInfo] = Record(
     message=fields.text,
     retryable=fields.flag,
     final=fields.flag,
+    may_have_run=fields.flag,
     details=fields.mapping,
     cause=lambda value, message: _ERROR.read(value, message),
 )
@@ -181,6 +185,7 @@ _STAMP = Record(
     started_at=fields.moment,
     duration=fields.number,
     extra=fields.mapping,
+    effects=fields.parsed(Effects),
 )
 _OUTCOME: dict[str, Any] = {
     "status": _either("success", "error"),

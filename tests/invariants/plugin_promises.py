@@ -30,10 +30,12 @@ class Circuits:
     def __init__(self, failures, *, resets_at_once):
         self.limit, self.resets_at_once = failures, resets_at_once
         self.counts = defaultdict(lambda: {0})
+        self.recent = defaultdict(list)  # whether each counted call failed
 
     def forget(self, agent):
         for circuit in [each for each in self.counts if each[0] == agent]:
             del self.counts[circuit]
+            self.recent.pop(circuit, None)
 
     def open_after_failures_in_a_row_and_let_nothing_through(self, run, states):
         tries = defaultdict(list)
@@ -41,10 +43,18 @@ class Circuits:
             tries[each.agent, each.pattern].append(each)
         for circuit, ended in tries.items():
             self.counts[circuit] = self.after(self.counts[circuit], ended, run)
+            if self.half_may_have_failed(circuit, ended):
+                self.counts[circuit] |= set(range(self.limit + 1))
         for circuit, counts in self.counts.items():
             state = states.get(circuit, "closed")
             counts.intersection_update([each for each in counts if self.state(each) == state])
             assert counts, f"The circuit of {circuit} cannot be {state}."
+
+    def half_may_have_failed(self, circuit, ended):
+        """Ten failures among twenty calls open it too, whatever the count in a row."""
+        ran = [each for each in ended if each.spec and (each.response.ok or is_unwell(each))]
+        self.recent[circuit] = self.recent[circuit][-20:] + [is_unwell(each) for each in ran]
+        return bool(ran) and sum(self.recent[circuit]) >= 10
 
     def state(self, count):
         if count < self.limit:

@@ -106,7 +106,7 @@ DEFINITION = AgentDefinition(
     metadata={"owning_team": "core"},
 )
 VALUES = {"envelope": ENVELOPE, "context": CONTEXT, "response": RESPONSE, "definition": DEFINITION}
-TODAY = "1.1"
+TODAY = "1.2"
 
 
 def in_todays_version(text):

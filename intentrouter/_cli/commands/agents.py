@@ -25,10 +25,10 @@ def agents(get_router: RouterSource, as_json: bool) -> None:
         out.json(to_dict(entries))
     elif entries:
         rows = [
-            (name, _serves(registration), _source(entry))
+            (name, _serves(registration), _effects(registration), _source(entry))
             for (name, registration), entry in zip(registrations, entries, strict=True)
         ]
-        out.table(["Agent", "Serves", "From"], rows)
+        out.table(["Agent", "Serves", "Effects", "From"], rows)
     else:
         out.paragraph(
             "There are no agents. Install a plugin, write one with 'intentrouter new NAME', "
@@ -45,6 +45,7 @@ def _entry(registration: Registration, plugin: str | None) -> dict[str, Any]:
         "description": definition.description,
         "serves": [each.intent for each in definition.capabilities],
         **({"capabilities": definition.capabilities} if detailed else {}),
+        "effects": _effects(registration),
         "emits": definition.emits,
         "nodePriority": definition.node_priority,
         "plugin": plugin,
@@ -57,6 +58,10 @@ def _serves(registration: Registration) -> list[str]:
         f"{each.intent} when {in_words(each.when)}" if each.when else each.intent
         for each in registration.definition.capabilities
     ]
+
+
+def _effects(registration: Registration) -> list[str]:
+    return [str(each.effects) for each in registration.bindings]
 
 
 def _source(entry: dict[str, Any]) -> str:

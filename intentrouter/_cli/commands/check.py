@@ -14,8 +14,8 @@ from ..terminal import Output, counted, json_option
 def check(source: RouterSource, as_json: bool) -> None:
     """Find faults in the wiring, and exit with 1 if there is one.
 
-    They are plugins that failed to load, declared follow-ups that nobody serves, and settings
-    that name nothing. No agent is started.
+    They are plugins that failed to load, declared follow-ups that nobody serves, ties, fallbacks
+    over agents that declare no effects, and settings that name nothing. No agent is started.
     """
     out = Output()
     router = source.faults_and_all()

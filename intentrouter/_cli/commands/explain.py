@@ -53,7 +53,7 @@ def explain(
         out.json(_as_data(explanation))
     else:
         _write(out, explanation, _serving(router, explanation))
-    served = any(each.serves for each in explanation.candidates)
+    served = any(each.serves for each in explanation.candidates) and not explanation.refusal
     raise click.exceptions.Exit(Status.OK if served else Status.FAILED)
 
 
@@ -71,13 +71,20 @@ def _as_data(explanation: Explanation) -> dict[str, Any]:
         "candidates": [_candidate_data(each) for each in explanation.candidates],
         "ruledOut": [_candidate_data(each) for each in explanation.ruled_out],
         "suggestions": explanation.suggestions,
+        "refusal": explanation.refusal,
     }
 
 
 def _candidate_data(candidate: Candidate) -> dict[str, Any]:
     data = {"agent": candidate.agent, "reason": candidate.reason, "serves": candidate.serves}
+    if candidate.capability is not None:
+        data["effects"] = _effects(candidate)
     when = candidate.capability and candidate.capability.when
     return {**data, "when": to_dict(when)} if when else data
+
+
+def _effects(candidate: Candidate) -> str:
+    return "" if candidate.capability is None else str(candidate.capability.effects or "once")
 
 
 def _write(out: Output, explanation: Explanation, serving: list[str]) -> None:
@@ -97,14 +104,19 @@ def _write(out: Output, explanation: Explanation, serving: list[str]) -> None:
         if fact:
             out.paragraph(f"{label:<10}{fact}", hang=" " * 10)
     out.write("")
-    rows = [(str(n), each.agent, each.reason) for n, each in enumerate(explanation.candidates, 1)]
-    rows += [("-", each.agent, each.reason) for each in explanation.ruled_out]
+    rows = [
+        (str(n), each.agent, _effects(each), each.reason)
+        for n, each in enumerate(explanation.candidates, 1)
+    ]
+    rows += [("-", each.agent, _effects(each), each.reason) for each in explanation.ruled_out]
     if rows:
-        out.table(["#", "Agent", "Why"], rows)
+        out.table(["#", "Agent", "Effects", "Why"], rows)
     else:
         out.write("No agent serves it. 'intentrouter agents' lists what is served.")
     for name in (each.agent for each in explanation.candidates if not each.serves):
         if name not in serving:
             out.paragraph(f"No agent named {name!r} serves it.{did_you_mean(name, serving)}")
+    if explanation.refusal:
+        out.paragraph(f"None would run. {explanation.refusal}")
     if explanation.suggestions:
         out.paragraph(f"Did you mean {' or '.join(map(repr, explanation.suggestions))}?")
