@@ -62,6 +62,7 @@ class Request:
     # What plugins have asked for.
     pinned: tuple[str, ...] = ()
     _skips_admit = False
+    _admitted_as_root = False
     _recorded: AgentResponse | None = None
 
     def __init__(
@@ -142,8 +143,11 @@ class Request:
             if refusal is not None or self.restored:
                 return refusal
         for hook in () if self._skips_admit else hooks.admit:
+            arguments = self.hook_arguments()
+            if self._admitted_as_root:
+                arguments = {**arguments, "is_root": True}
             try:
-                verdict = hook.call(arguments := self.hook_arguments())
+                verdict = hook.call(arguments)
             except HOOK_FAULTS as error:
                 return hook.raised(error, arguments)
             if verdict is None:
@@ -393,3 +397,6 @@ class Request:
 
     def skip_admit(self) -> None:
         self._skips_admit = True
+
+    def admit_as_root(self) -> None:
+        self._admitted_as_root = True

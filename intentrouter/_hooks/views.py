@@ -63,6 +63,12 @@ class Request(Protocol):
     def skip_admit(self) -> None:
         """In `before_admit`: keep it from the `admit` hooks, which it has passed earlier."""
 
+    def admit_as_root(self) -> None:
+        """In `before_admit`, for a follow-up that a stranger's words have chosen.
+
+        The `admit` hooks get `is_root=True`, so that it meets the gates that a root would.
+        """
+
 
 class Attempt(Protocol):
     """One try at a request by one agent."""

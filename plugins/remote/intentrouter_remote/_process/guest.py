@@ -218,7 +218,7 @@ class Guest:
         response = wire.load_response(reply.body)
         if reply.kind == "abort" and response.error is not None:
             request.abort(response.error)
-        return response
+        return request.restore(response)  # with its tree, so that its hops count here too
 
     def _has_feature(self, name: str, context: IntentContext) -> bool:
         if name == self._feature:  # the parent would not have sent the call otherwise
