@@ -21,6 +21,7 @@ from intentrouter import (
 
 from ._classifying.classifier import Classification
 from ._follower import Follower
+from ._gates import NEEDS_CONFIRMATION, ONLY_A_GUESS, ROUTING_AGENT
 from ._settings import CLASSIFY, ROUTE
 
 _FIRST = -1000
@@ -56,7 +57,7 @@ class _TextAgent(BaseAgent):
 class ClassifyText(_TextAgent):
     definition = AgentDefinition(
         "text_classifier",
-        [CLASSIFY],
+        [Capability(CLASSIFY, effects="none")],
         description='Says which intent the payload\'s "text" means, and runs nothing.',
         node_priority=_FIRST,
         emits=[],
@@ -68,8 +69,8 @@ class ClassifyText(_TextAgent):
 
 class RouteText(_TextAgent):
     definition = AgentDefinition(
-        "text_router",
-        [ROUTE],
+        ROUTING_AGENT,
+        [Capability(ROUTE, effects="none")],
         description='Sends the payload to the intent that its "text" means.',
         node_priority=_FIRST,
     )
@@ -79,10 +80,12 @@ class RouteText(_TextAgent):
             message = "The text matches no intent well enough. Ask for other words."
             details = {"candidates": _candidates(result)}
             return AgentResponse.failure(self.error(message, code="NO_MATCH", details=details))
-        self.context.add_metadata("intent", result.intent)
-        self.context.add_metadata("score", result.candidates[0].score)
         response = self._send(result.intent, payload)
-        if (error := response.error) is None:
+        error = response.error
+        if error is None or error.code != ErrorCode.UNAUTHORIZED:
+            self.context.add_metadata("intent", result.intent)
+            self.context.add_metadata("score", result.candidates[0].score)
+        if error is None:
             return response
         if faults := _input_faults(response):
             message = f"The text means {result.intent!r}, which needs other input. {error.message}"
@@ -100,10 +103,23 @@ class RouteText(_TextAgent):
         candidates = self._router.explain(intent, payload=payload).candidates
         if candidates and self._refuses_text(candidates[0].capability):
             return self._send_without_text(intent, payload)
-        response = self.emit_intent(intent, payload)
+        response = self._emit(intent, payload)
         if _UNWANTED_TEXT in _input_faults(response):  # a proxy's types are known only over there
             return self._send_without_text(intent, payload)
         return response
+
+    def _emit(self, intent: str, payload: Any) -> AgentResponse:
+        response = self.emit_intent(intent, payload)
+        if response.error != ONLY_A_GUESS:
+            return response
+        message = (
+            f"The text seems to mean {intent!r}, which may change something. Ask the person, and "
+            'then send that intent. If it changes nothing, give it effects="none".'
+        )
+        details = {"intent": intent, "payload": payload}
+        return AgentResponse.failure(
+            ErrorInfo(NEEDS_CONFIRMATION, message, details=details, final=True)
+        )
 
     def _refuses_text(self, capability: Capability | None) -> bool:
         if capability is None or capability.input is None or not capability.forbid_extra:
@@ -124,7 +140,7 @@ class RouteText(_TextAgent):
                 return AgentResponse.failure(
                     ErrorInfo(ErrorCode.VALIDATION_ERROR, message, exception=error)
                 )
-        return self.emit_intent(intent, {key: payload[key] for key in payload if key != "text"})
+        return self._emit(intent, {key: payload[key] for key in payload if key != "text"})
 
 
 def _candidates(result: Classification) -> list[dict[str, Any]]:

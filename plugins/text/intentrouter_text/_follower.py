@@ -1,10 +1,10 @@
 """A classifier that follows one router's agents as they come and go."""
 
 import logging
-import threading
 from collections.abc import Mapping
 
 from intentrouter import AgentInitializationError, Router
+from intentrouter.plugin_kit import Lock
 
 from ._arguments import Examples
 from ._classifying.classifier import Classification, Classifier
@@ -33,7 +33,7 @@ class Follower:
         self._router = router
         self._seen: tuple[Mapping[str, object] | None, Examples] = (None, {})
         self._fitted: Examples | None = None
-        self._fitting = threading.Lock()
+        self._fitting = Lock()
         self._failure: TextError | None = None
 
     def start(self) -> None:
@@ -49,11 +49,8 @@ class Follower:
             raise AgentInitializationError(str(self._failure).removesuffix(".")) from self._failure
 
     def classify(self, text: str) -> Classification:
-        if self._examples_now() is not self._fitted and self._fitting.acquire(blocking=False):
-            try:
-                self._refit(self._examples_now())
-            finally:
-                self._fitting.release()
+        if self._examples_now() is not self._fitted:
+            self._fitting.run_if_free(lambda: self._refit(self._examples_now()))
         result, reachable = self._classifier.classify(text), self._examples_now()
         # The last fit may know an intent that has gone since.
         return Classification(

@@ -8,19 +8,17 @@ from typing import Any
 from intentrouter import (
     BaseAgent,
     ConfigError,
-    ErrorCode,
-    ErrorInfo,
-    IntentEnvelope,
     Problem,
     Router,
     hookimpl,
 )
-from intentrouter.plugin_kit import IntentPattern, Request, did_you_mean, read_path, read_table
+from intentrouter.plugin_kit import IntentPattern, did_you_mean, read_path, read_table
 
 from . import _arguments
 from ._agents import ClassifyText, RouteText
 from ._arguments import DEFAULT_MODEL, Model
 from ._follower import Follower
+from ._gates import Gates
 from ._settings import CLASSIFY, ROUTE, GivenExamples, Settings, read_examples
 
 _TABLE = "[plugins.text]"
@@ -56,22 +54,8 @@ class TextRouter:
         return [ClassifyText(follower, router), RouteText(follower, router)]
 
     @hookimpl
-    def intentrouter_admit(self, envelope: IntentEnvelope, request: Request) -> ErrorInfo | None:
-        """An agent may not reach by text what its `emits` keeps it from naming."""
-        ours = request.emitter
-        if ours is None or ours.definition.name != RouteText.definition.name:
-            return None
-        asker = ours.request.emitter
-        if asker is None or asker.definition.emits is None:
-            return None
-        chosen = IntentPattern(f"{envelope.intent.name}@{envelope.intent.version}")
-        if any(map(chosen.overlaps, asker.definition.emits)):
-            return None
-        return ErrorInfo(
-            ErrorCode.UNAUTHORIZED,
-            f"The text means {str(envelope.intent)!r}, which agent {asker.definition.name!r} may "
-            "not emit. Add it to the agent's `emits`.",
-        )
+    def intentrouter_setup(self, router: Router) -> None:
+        router.add_plugin(Gates(router))
 
     @hookimpl
     def intentrouter_check(self, router: Router) -> list[Problem]:

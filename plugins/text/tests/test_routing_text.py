@@ -39,15 +39,16 @@ class ClosedOrder(pydantic.BaseModel, extra="forbid"):
 
 
 def tracker(answer=lambda env, context: env.payload, **fields):
-    return agent("order.track", name="track", examples=["where is my parcel"], **fields)(answer)
+    fields = {"name": "track", "effects": "none", **fields}
+    return agent("order.track", examples=["where is my parcel"], **fields)(answer)
 
 
-@agent("order.cancel", examples=["cancel my order"])
+@agent("order.cancel", examples=["cancel my order"], effects="none")
 def cancel(env):
-    return "cancelled"
+    return "how to cancel"
 
 
-@agent("text.route", node_priority=0)
+@agent("text.route", node_priority=0, effects="none")
 def person(env):
     return "a person"
 
@@ -122,7 +123,7 @@ def test_an_intent_whose_conditions_all_fail_is_a_final_failure(text_router):
     ],
 )
 def test_any_other_failure_is_final(text_router, answer, code):
-    typed = agent("typed", name="typed", input=Order)(lambda env: None)
+    typed = agent("typed", name="typed", input=Order, effects="none")(lambda env: None)
     router = text_router(tracker(answer), typed, person)
     error = router.send("text.route", PARCEL, strategy="fallback").error
     assert (error.code, error.final) == (code, True)
@@ -218,7 +219,8 @@ def test_an_agent_reaches_by_text_only_what_it_may_emit(text_router, emits, allo
         return context.emit_intent("text.route", env.payload, strategy="fallback")
 
     response = text_router(chat, cancel, person).send("chat", {"text": "cancel my order"})
-    assert (response.payload or response.error.code) == ("cancelled" if allowed else "UNAUTHORIZED")
+    answer = response.payload if response.ok else response.error.code
+    assert answer == ("how to cancel" if allowed else "UNAUTHORIZED")
 
 
 def test_the_classifier_follows_agents_as_they_come_and_go(text_router):
@@ -264,7 +266,7 @@ def test_too_many_examples_later_on_leave_the_last_fit_in_use(text_router, caplo
 def test_a_model_that_cannot_be_had_fails_the_start_with_the_remedy(text_router, model):
     with pytest.raises(AgentInitializationError, match=r"no folder with tokenizer\.json"):
         text_router(cancel, model="./nowhere")
-    with Router([cancel], plugins=[TextRouter("./nowhere")]) as lenient:
+    with Router([cancel], plugins=[TextRouter("./nowhere")], strict=False) as lenient:
         error = lenient.send("text.route", PARCEL).error
     assert error.code == "AGENT_NOT_READY"
     assert "no folder with tokenizer.json" in error.message

@@ -155,7 +155,7 @@ def test_toml_may_leave_dotted_names_unquoted(text, tmp_path):
         ("said.toml", b"a: [hi]", "not valid TOML"),
         ("said.json", b"[" * 100_000, "nested too deeply"),
         ("said.json", b" " * (16 * 2**20 + 1), "larger than 16 MiB"),
-        ("said.toml", b'a = "hi"', "must be a list of texts"),
+        ("said.toml", b'a = "hi"', "must be a list, not a string"),
     ],
     ids=lambda value: str(value)[:30],
 )
