@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+import attrs
+
 from intentrouter import ErrorCode, ErrorInfo, IntentRouterError
 
 if TYPE_CHECKING:
@@ -54,6 +56,7 @@ def waiting(request_id: str, questions: Iterable["Question"]) -> ErrorInfo:
         "REQUEST_WAITING",
         "The request waits for a person's answer. Send it again later to see how it ended.",
         final=True,
+        may_have_run=True,
         details={
             "request_id": request_id,
             "questions": [{"id": each.id, "payload": each.payload} for each in questions],
@@ -87,11 +90,26 @@ def lease_lost() -> ErrorInfo:
     return interrupted("The run lost its lease: its process or its store stood still for too long.")
 
 
+def is_transient(error: ErrorInfo | None) -> bool:
+    """Was it retryable, before the router marked it for the work that may stand behind it?"""
+    if error is None:
+        return False
+    if error.retryable or error.details.get("transient") is True:
+        return True
+    return error.code is ErrorCode.FOLLOW_UP_FAILED and is_transient(error.cause)
+
+
+def in_doubt(error: ErrorInfo) -> ErrorInfo:
+    details = {**error.details, "transient": True} if error.retryable else error.details
+    return attrs.evolve(error, may_have_run=True, details=details)
+
+
 def still_running(agent: str) -> ErrorInfo:
     return ErrorInfo(
         ErrorCode.AGENT_BUSY,
         f"Agent {agent!r} is still at an earlier try of this step, and is not started twice.",
-        details={"may_have_run": True},
+        may_have_run=True,
+        details={"transient": True},
     )
 
 
@@ -148,6 +166,7 @@ def unstorable_answer(fault: Exception) -> ErrorInfo:
         ErrorCode.INVALID_RESPONSE,
         f"The step has run, but its answer cannot be stored. {fault}",
         final=True,
+        may_have_run=True,
         details={"unstorable": True},
     )
 

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from durable_kit import CutOff, Gate, Script, code, emits
@@ -18,6 +19,7 @@ class Retry:
     def intentrouter_retry(self, attempt):
         if attempt.definition.name == self.agent and attempt.number < self.tries:
             self.before()
+            attempt.allow_repeat()
             return 0
         return None
 
@@ -37,6 +39,12 @@ def card_or_invoice(context):
         paid.payload if paid.ok else context.emit_intent("invoice").unwrap(),
         *emits("ship")(context),
     ]
+
+
+def lost(sent):
+    """What a proxy answers."""
+    error = ErrorInfo("TRANSPORT_ERROR", "No answer.", may_have_run=sent, details={"sent": sent})
+    return AgentResponse.failure(error)
 
 
 def has_late_answer(store):
@@ -167,12 +175,34 @@ def test_an_agent_with_work_beneath_it_keeps_its_failed_request(start):
 
 
 def test_a_retried_agent_does_not_repeat_its_finished_steps(start):
-    pay, ship = Script("pay", "paid"), Script("ship", "DOWN", "sent")
-    order = Script("order", emits("pay", "ship"))
+    pay, ship = Script("pay", "paid", effects="repeatable"), Script("ship", "DOWN", "sent")
+    order = Script("order", emits("pay", "ship"), effects="repeatable")
     response = start(order, pay, ship, plugins=[Retry("order")]).send()
 
     assert (response.payload, pay.calls, ship.calls) == (["paid", "sent"], 1, 2)
     assert order.keys[0] == order.keys[1]
+
+
+def test_after_a_once_step_only_a_resend_runs_its_emitter_again(start):
+    pay, ship = Script("pay", "paid"), Script("ship", "DOWN", "sent")
+    app = start(Script("order", emits("pay", "ship")), pay, ship, plugins=[Retry("order")])
+
+    assert (app.send().error.may_have_run, ship.calls) == (True, 1)
+    assert (app.send().payload, pay.calls) == (["paid", "sent"], 1)
+
+
+@pytest.mark.parametrize("first", [CutOff, ConnectionError])
+@pytest.mark.parametrize("then", ["down", "paused"])
+def test_a_request_stays_with_an_agent_that_may_have_run(start, first, then):
+    a, b = Script("pay", first, "DOWN", name="a"), Script("pay", "by b", name="b")
+    app = start(a, b)
+    with suppress(CutOff):
+        app.send("pay", strategy="fallback")
+    if then == "paused":
+        app.router.pause("a")
+
+    assert [app.send("pay", strategy="fallback").ok for _ in range(2)] == [False, False]
+    assert b.calls == 0
 
 
 def test_a_retry_that_a_crash_cut_short_is_made_up_for(start):
@@ -213,7 +243,7 @@ def test_a_retry_does_not_start_an_attempt_that_still_runs(start):
     gate.wait()
     gate.open()
 
-    assert (error.code, error.details["may_have_run"], pay.calls) == ("AGENT_BUSY", True, 1)
+    assert (error.code, error.may_have_run, pay.calls) == ("AGENT_BUSY", True, 1)
 
 
 def test_a_retry_takes_the_late_success_of_the_try_before(start, store):
@@ -228,7 +258,7 @@ def test_a_retry_takes_the_late_success_of_the_try_before(start, store):
 
 
 def test_a_late_success_does_not_turn_a_fallback_back(start, store):
-    a = Script("pay", gate := Gate(), name="a", timeout=0.2)
+    a = Script("pay", gate := Gate(), name="a", timeout=0.2, effects="repeatable")
     app = start(a, Script("pay", CutOff, "by b", name="b"))
     app.send_and_be_cut_off("pay", strategy="fallback")
     gate.open()
@@ -278,10 +308,6 @@ def test_a_broadcast_that_is_cut_off_keeps_its_failures(start):
 
 
 def test_a_call_that_may_have_run_is_in_doubt_until_its_agent_answers(start):
-    def lost(may_have_run):
-        details = {"may_have_run": may_have_run}
-        return AgentResponse.failure(ErrorInfo("TRANSPORT_ERROR", "No answer.", details=details))
-
     card = Script("card", "DOWN", "by card")
     invoice = Script("invoice", lost(True), lost(False), "REFUSED")
     app = start(Script("order", card_or_invoice), card, invoice, Script("ship", "sent"))
@@ -290,7 +316,7 @@ def test_a_call_that_may_have_run_is_in_doubt_until_its_agent_answers(start):
     assert (card.calls, app.send().payload) == (1, ["by card", "sent"])
 
 
-def test_a_late_failure_ends_the_doubt(start):
+def test_the_agents_own_no_ends_the_doubt_after_a_timeout(start):
     gate = Gate(AgentResponse.failure(ErrorInfo("REFUSED", "No.")))
     card, invoice = Script("card", "DOWN", "by card"), Script("invoice", gate, timeout=0.2)
     app = start(Script("order", card_or_invoice), card, invoice, Script("ship", "sent"))
@@ -298,7 +324,7 @@ def test_a_late_failure_ends_the_doubt(start):
     gate.wait()
     gate.open()
 
-    assert settled(app).payload == ["by card", "sent"]
+    assert (settled(app).payload or app.send().payload) == ["by card", "sent"]
 
 
 def test_a_step_that_was_abandoned_far_below_a_timeout_is_not_taken_for_failed(start):
@@ -311,7 +337,7 @@ def test_a_step_that_was_abandoned_far_below_a_timeout_is_not_taken_for_failed(s
 
 
 @pytest.mark.parametrize("outage", [ConnectionError, "DOWN"])
-@pytest.mark.parametrize("first", [CutOff, "AGENT_TIMEOUT"])
+@pytest.mark.parametrize("first", [CutOff, lost(True)], ids=["cut off", "lost"])
 def test_an_outage_does_not_end_the_doubt_about_an_earlier_try(start, first, outage):
     card, invoice = Script("card", "DOWN", "by card"), Script("invoice", first, outage, "invoiced")
     app = start(Script("order", card_or_invoice), card, invoice, Script("ship", "sent"))

@@ -39,9 +39,7 @@ class Breaker:
         return ErrorInfo("CIRCUIT_OPEN", "Later.") if definition.name == "a" else None
 
 
-UNREACHABLE = AgentResponse.failure(
-    ErrorInfo("TRANSPORT_ERROR", "No.", details={"may_have_run": False})
-)
+UNREACHABLE = AgentResponse.failure(ErrorInfo("TRANSPORT_ERROR", "No.", details={"sent": False}))
 
 
 @pytest.mark.parametrize(
@@ -159,9 +157,22 @@ def test_an_agent_that_wraps_up_for_a_timeout_above_does_not_stop_the_fallback(s
             pass
         return "half"
 
-    a, b = Script("pay", emits("spin"), name="a", timeout=0.1), Script("pay", "by b", name="b")
+    a = Script("pay", emits("spin"), name="a", timeout=0.1, effects="repeatable")
+    b = Script("pay", "by b", name="b")
 
-    assert start(ORDER, a, b, Script("spin", spin)).send().payload == ["by b"]
+    assert start(ORDER, a, b, Script("spin", spin, effects="none")).send().payload == ["by b"]
+
+
+def test_the_success_of_an_agent_that_says_once_stands_after_is_stopping(start, meanwhile):
+    pay = Script("pay", until_stopping(gate := Gate()), effects="once")
+    agents = Script("order", emits("pay", "ship")), pay, Script("ship", "sent")
+    app = start(*agents)
+    running = meanwhile(app.send)
+    gate.wait()
+    app.router.close()
+    running.result()
+
+    assert (start(*agents).send().payload, pay.calls) == (["half", "sent"], 1)
 
 
 def test_an_emitter_that_catches_a_propagated_exception_cannot_go_on(start):

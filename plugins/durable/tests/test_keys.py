@@ -76,13 +76,14 @@ def test_the_header_is_read_in_any_spelling(start, header):
     assert order.keys[0] not in (None, "k")
 
 
-def test_keys_are_scoped_by_tenant_project_and_the_hosts_function(start):
+def test_keys_are_scoped_by_tenant_project_user_and_the_hosts_function(start):
     order = Script("order", "paid")
     app = start(order, scope=lambda envelope: envelope.context.baggage.get("user"))
     contexts = [
         IntentContext(),
         IntentContext(tenant_id="a"),
         IntentContext(project_id="a"),
+        IntentContext(user_id="a"),
         IntentContext(tenant_id="a\0\ud800"),
         IntentContext(baggage={"user": "a"}),
     ]

@@ -8,7 +8,7 @@ from decimal import Decimal
 import attrs
 import pydantic
 import pytest
-from durable_kit import SUPPORT, CutOff, Script, code
+from durable_kit import SUPPORT, CutOff, Script, code, emits
 
 from intentrouter import make_converter
 
@@ -86,6 +86,18 @@ def test_a_request_whose_payload_would_come_back_changed_is_refused(start):
         "VALIDATION_ERROR",
         0,
     )
+
+
+def test_a_plain_dict_may_hold_what_the_agents_input_type_declares(start):
+    @attrs.frozen
+    class Refund:
+        total: Decimal
+
+    order = Script("order", emits("human.ask"), input=Refund)
+    app = start(order)
+    app.send(payload={"total": Decimal("9.90")})
+
+    assert (app.answer(True).ok, order.payloads) == (True, [Refund(Decimal("9.90"))] * 2)
 
 
 WITH_A_SET = """

@@ -162,7 +162,7 @@ def test_retry_repeats_an_attempt_with_its_key_and_none_of_its_steps(start):
         context.emit_intent("book")
         return context.error("Later.", retryable=True) if pay.calls < 3 else "paid"
 
-    pay, book = Script("pay", flaky), Script("book", "booked")
+    pay, book = Script("pay", flaky), Script("book", "booked", effects="repeatable")
     app = start(pay, book, plugins=[Retry("pay", delay=0.001)])
 
     assert app.send("pay").payload == "paid"
@@ -171,7 +171,7 @@ def test_retry_repeats_an_attempt_with_its_key_and_none_of_its_steps(start):
 
 
 def test_an_open_circuit_does_not_hand_begun_work_to_a_fallback(start):
-    a, b = Script("pay", CutOff, "DOWN", name="a"), Script("pay", "by b", name="b")
+    a, b = Script("pay", CutOff, "DOWN", name="a", node_priority=1), Script("pay", "by b", name="b")
     app = start(a, b, plugins=[CircuitBreaker("pay", failures=1, reset_after=600)])
     app.send_and_be_cut_off("pay", strategy="fallback")
     app.router.send("pay")

@@ -1,8 +1,6 @@
 """One try of this run: whether it may start, and what its end means for the record."""
 
-import json
-
-from intentrouter import AgentResponse, ErrorCode, ErrorInfo, RoutingStrategy
+from intentrouter import AgentResponse, Effects, ErrorCode, ErrorInfo, RoutingStrategy
 from intentrouter.plugin_kit import IDEMPOTENCY_KEY, Attempt, printable
 
 from .. import _errors as errors
@@ -28,6 +26,7 @@ class LiveAttempt:
         self.lost_a_follow_up = False
         self._was_cut_off = known is not None and known.state is State.STARTED
         self._was_in_doubt = self._was_cut_off or self.record.in_doubt
+        self._is_once = not attempt.capability.may_repeat
         self._started = False
 
     def admit(self, attempt: Attempt) -> ErrorInfo | None:
@@ -47,9 +46,15 @@ class LiveAttempt:
                 run.history.reopen_attempt(record)
         if record.answer is None:
             self._start(attempt)
-        elif recorded := run.load(record.answer):
+        elif (recorded := run.load(record.answer)) is not None:
             attempt.restore(recorded)
         return attempt.request.aborted
+
+    def with_earlier_doubt(self, attempt: Attempt, error: ErrorInfo) -> ErrorInfo:
+        """The router knows nothing of earlier runs, and would let another agent take over."""
+        if self._was_in_doubt and self._is_once and self._leaves_doubt(attempt, error):
+            return errors.in_doubt(error)
+        return error
 
     def end(self, attempt: Attempt, response: AgentResponse) -> None:
         run, error = self.run, response.error
@@ -62,15 +67,15 @@ class LiveAttempt:
             run.note_refusal(error)
         if attempt.abandoned:
             if not (attempt.request.aborted or attempt.request.abandoned):  # else it is cut off
-                self._commit(State.FAILED, response, in_doubt=True)
+                self._commit(State.FAILED, response, in_doubt=self._is_once)
             return
-        if self._was_told_to_stop(attempt):
+        if self._was_told_to_stop(attempt, response):
             self._leave_unfinished(attempt, error)
         elif error is None or errors.is_unstorable_answer(error):
             self._succeed(attempt, response)
         elif error.code in errors.UNFINISHED:
             run.stop(error)
-        elif self._was_cut_off and not _has_run(attempt, error):
+        elif self._is_bound() and not _has_run(attempt, error):
             run.stop(errors.cannot_resume(self.record.agent, error))
         elif run.router.closed:  # which may be all that is wrong
             run.stop(errors.closing(error), recover=True)
@@ -83,7 +88,7 @@ class LiveAttempt:
         run, record, error = self.run, self.record, response.error
         if not self._started:
             return
-        if not self._was_told_to_stop(attempt):
+        if not self._was_told_to_stop(attempt, response):
             if error is None and self.emitter.skipped() is None:
                 record.late_answer = self.step.dump(self.step.as_restored(response))
             elif error is not None and attempt.ran and record.state is State.FAILED:
@@ -103,7 +108,13 @@ class LiveAttempt:
         if attempt.number > 1:
             return False
         # Nothing has been built on the last failure in a chain, and a retry may have been due.
-        return not (strategy in _IN_TURN and json.loads(record.answer)["error"].get("retryable"))
+        failure = self.run.load(record.answer)
+        return not (
+            strategy in _IN_TURN and failure is not None and errors.is_transient(failure.error)
+        )
+
+    def _is_bound(self) -> bool:
+        return self._was_cut_off or (self._was_in_doubt and self._is_once)
 
     def _start(self, attempt: Attempt) -> None:
         run, step, record = self.run, self.step.record, self.record
@@ -118,13 +129,17 @@ class LiveAttempt:
         self.emitter = Emitter(run, record)
         attempt.headers[IDEMPOTENCY_KEY] = record.id
 
-    def _was_told_to_stop(self, attempt: Attempt) -> bool:
-        return attempt.saw_stopping or self.lost_a_follow_up
+    def _was_told_to_stop(self, attempt: Attempt, response: AgentResponse) -> bool:
+        # The success of an agent that says `once` may be a receipt, so the router keeps it.
+        keeps_success = attempt.capability.effects is Effects.ONCE and response.ok
+        return self.lost_a_follow_up or (attempt.saw_stopping and not keeps_success)
 
     def _leaves_doubt(self, attempt: Attempt, error: ErrorInfo) -> bool:
         """May the work be done, in spite of this failure, by this try or an earlier one?"""
         # An outage says nothing about an earlier try. Only the agent's own plain no does.
-        is_outage = error.retryable or "raised" in error.details or not _has_run(attempt, error)
+        is_outage = (
+            errors.is_transient(error) or "raised" in error.details or not _has_run(attempt, error)
+        )
         return _may_have_run(error) or (self._was_in_doubt and is_outage)
 
     def _leave_unfinished(self, attempt: Attempt, error: ErrorInfo | None) -> None:
@@ -157,10 +172,9 @@ class LiveAttempt:
 
 def _has_run(attempt: Attempt, error: ErrorInfo) -> bool:
     """A proxy's handler is entered even if its peer is down, or turns the call away."""
-    turned_away = error.code in _REFUSALS or error.details.get("may_have_run") is False
+    turned_away = error.code in _REFUSALS or error.details.get("sent") is False
     return attempt.ran and not turned_away
 
 
 def _may_have_run(error: ErrorInfo) -> bool:
-    is_open = error.code is ErrorCode.AGENT_TIMEOUT or error.code in errors.UNFINISHED
-    return bool(error.details.get("may_have_run", is_open))
+    return error.may_have_run or error.code in errors.UNFINISHED

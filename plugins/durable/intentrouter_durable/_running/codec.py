@@ -36,9 +36,13 @@ class Codec:
             )
         return data, text
 
-    def dump_envelope(self, envelope: IntentEnvelope, include_secrets: bool) -> str:
+    def dump_envelope(self, envelope: IntentEnvelope, include_secrets: bool, input: Any) -> str:
         return wire.dump_envelope(
-            envelope, include_secrets=include_secrets, converter=self._converter, exact=True
+            envelope,
+            include_secrets=include_secrets,
+            converter=self._converter,
+            exact=True,
+            input=input,
         )
 
     def as_restored(self, response: AgentResponse, outputs: Outputs) -> AgentResponse:

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from intentrouter import ErrorInfo, IntentEnvelope, Router, WireError
+from intentrouter import ErrorInfo, IntentEnvelope, Router, RoutingStrategy, WireError
 from intentrouter.plugin_kit import Request, printable
 
 from .. import _errors as errors
@@ -35,7 +35,7 @@ class Gate:
 
     def send(self, router: Router, request: Request, key: str) -> Verdict:
         try:
-            new = self._to_store(Codec(router.converter), request.envelope, key)
+            new = self._to_store(router, request.envelope, key)
         except WireError as fault:
             return errors.unstorable_payload(fault)
 
@@ -64,19 +64,35 @@ class Gate:
             return errors.PRUNED
         return self._go_on(router, request, found, owner if claimed else None)
 
-    def _to_store(self, codec: Codec, envelope: IntentEnvelope, key: str) -> StoredRequest:
-        context, intent = envelope.context, str(envelope.intent)
+    def _to_store(self, router: Router, envelope: IntentEnvelope, key: str) -> StoredRequest:
+        codec, context, intent = Codec(router.converter), envelope.context, str(envelope.intent)
         scope, _ = codec.dump_payload(self.scope and self.scope(envelope))
+        id = digest(context.tenant_id, context.project_id, scope, key)
         payload, _ = codec.dump_payload(envelope.payload)
         return StoredRequest(
-            id=digest(context.tenant_id, context.project_id, scope, key),
+            id=id if context.user_id is None else digest(id, context.user_id),
             request_id=printable(envelope.metadata.request_id)[:_MAX_ID_LENGTH],
             key=key,
             tenant=codec.dump_payload(context.tenant_id)[1],
             intent=intent,
             fingerprint=digest(intent, payload),
-            envelope=codec.dump_envelope(envelope, self.include_secrets),
+            envelope=self._dump(router, codec, envelope),
         )
+
+    def _dump(self, router: Router, codec: Codec, envelope: IntentEnvelope) -> str:
+        try:
+            return codec.dump_envelope(envelope, self.include_secrets, None)
+        except WireError:  # such as for a Decimal in a plain dict, which `input=` may build again
+            way = router.explain(
+                envelope.intent, payload=envelope.payload, routing=envelope.routing
+            )
+            inputs = [each.capability.input for each in way.candidates if each.capability]
+            if not inputs:
+                raise
+        if way.strategy is RoutingStrategy.DIRECT:
+            del inputs[1:]
+        # Each agent that may get it must be able to.
+        return [codec.dump_envelope(envelope, self.include_secrets, each) for each in inputs][0]  # noqa: RUF015
 
     def _may_resume(self, found: StoredRequest) -> bool:
         is_open = found.status in (Status.RUNNING, Status.INTERRUPTED, Status.FAILED)

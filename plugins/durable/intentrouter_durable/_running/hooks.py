@@ -37,7 +37,7 @@ class Human(BaseAgent):
     definition = AgentDefinition(
         name="durable-ask",
         description="Asks a person, and has the request wait for the answer.",
-        capabilities=[Capability("human.ask")],
+        capabilities=[Capability("human.ask", effects="repeatable")],
         node_priority=1_000_000,  # so that a test's stand-in ranks first
     )
 
@@ -135,10 +135,12 @@ class Hooks:
         if live is None:
             return (yield)
         response, request = live.step.as_restored((yield)), attempt.request
-        if response.error is None or request.emitter is None or request.aborted:
+        if response.error is None or request.aborted:
             return response
-        # Its emitter finds it in `attempts`. Logs and traces have yet to see the exception.
-        error = live.run.codec.error_as_restored(response.error, keep_exception=True)
+        error = live.with_earlier_doubt(attempt, response.error)
+        if request.emitter is not None:
+            # Its emitter finds it in `attempts`. Logs and traces have yet to see the exception.
+            error = live.run.codec.error_as_restored(error, keep_exception=True)
         return attrs.evolve(response, error=error)
 
     @hookimpl(specname="intentrouter_handle", trylast=True)

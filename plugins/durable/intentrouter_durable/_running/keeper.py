@@ -7,6 +7,8 @@ import weakref
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from intentrouter.plugin_kit import Lock
+
 from .._errors import StoreError
 from .._storage.store import PRUNE_BATCH, Store
 
@@ -28,7 +30,7 @@ class Keeper:
         _keepers.add(self)
 
     def _start_afresh(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = Lock()
         # Weak, so that a run which a signal has torn from its request loses its lease.
         self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
         self._thread: threading.Thread | None = None

@@ -1,11 +1,10 @@
 """One run of a durable request: from taking its lease to saying how it ended."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from intentrouter import AgentResponse, ErrorInfo, Router
-from intentrouter.plugin_kit import Request, printable
+from intentrouter.plugin_kit import Lock, Request, printable
 
 from .. import _errors as errors
 from .._errors import StoreError
@@ -33,7 +32,8 @@ class Run:
         self.codec = Codec(router.converter)
         self.lease = lease
         self.history = history
-        self.lock = threading.Condition()
+        self.lock = Lock()
+        self.changed = self.lock.condition()
         self.running: set[str] = set()  # ids of the attempts under way, abandoned ones too
         self.has_run = not is_first  # has an agent ever been at work under this key?
         self._root: Request | None = root  # None once the run has ended
@@ -125,7 +125,7 @@ class Run:
         counts = not any(each in self._refusals for each in _with_causes(error))
         if aborted:
             return Ending(Status.INTERRUPTED, code, self._cut_off or before.due or answered, counts)
-        return Ending(Status.FAILED, code, answered and error.retryable, counts)
+        return Ending(Status.FAILED, code, answered and errors.is_transient(error), counts)
 
     @contextmanager
     def _stopping_on_failure(self) -> Iterator[None]:

@@ -27,9 +27,9 @@ class LiveStep:
             for attempt in run.history.attempts_at(record):
                 if run.history.binds(attempt) or attempt.agent in run.router.agents:
                     request.pin(attempt.agent)
-                if attempt.state in (State.STARTED, State.SUCCEEDED):
+                if attempt.state in (State.STARTED, State.SUCCEEDED) or attempt.in_doubt:
                     self.owed.append(attempt)
-        elif recorded := run.load(record.answer):
+        elif (recorded := run.load(record.answer)) is not None:
             request.restore(recorded)
 
     def as_restored(self, response: AgentResponse) -> AgentResponse:
@@ -103,7 +103,7 @@ class Emitter:
             id = self._id_of(position, fingerprint)
             record = self._unclaimed.pop(id, None)
             if record is not None:
-                run.lock.notify_all()
+                run.changed.notify_all()
             elif self._is_new(request, position, intent):
                 started = run.history.tick()
                 record = Step(id, self._attempt.id, position, intent, fingerprint, payload, started)
@@ -137,7 +137,7 @@ class Emitter:
                 return False
             if monotonic() > give_up:
                 return self._diverge(f"it sent a new {intent}, and not the one on record")
-            self._run.lock.wait(_LOOK_FOR_ABORT_EVERY)
+            self._run.changed.wait(_LOOK_FOR_ABORT_EVERY)
         return True
 
     def _diverge(self, how: str) -> bool:

@@ -94,7 +94,7 @@ def first(env, context):
     return context.error("No.", code="PLANNED") if fails else "first"
 
 
-@agent("slow", node_priority=1, timeout=0.02)
+@agent("slow", node_priority=1, timeout=0.02, effects="none")
 def hung(env, context):
     while not context.is_stopping():
         time.sleep(0.005)
