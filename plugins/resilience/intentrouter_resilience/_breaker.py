@@ -7,7 +7,7 @@ from intentrouter import AgentResponse, ErrorCode, ErrorInfo, IntentEnvelope, ho
 from intentrouter.plugin_kit import Attempt, check_integer, check_seconds
 
 from ._circuit import Call, Circuit, State
-from ._failures import CIRCUIT_OPEN, is_agents_own, retry_after, was_cut_short
+from ._failures import CIRCUIT_OPEN, is_agents_own, is_transient, retry_after, was_cut_short
 from ._policy import LOCK, Group, Policy, log
 
 
@@ -98,7 +98,7 @@ def _counts(attempt: Attempt, error: ErrorInfo) -> bool:
         return False
     if error.code is ErrorCode.INTERNAL_AGENT_ERROR and "raised" in error.details:
         return True
-    return error.retryable or error.code is ErrorCode.TRANSPORT_ERROR
+    return is_transient(error) or error.code is ErrorCode.TRANSPORT_ERROR
 
 
 def _refusal(attempt: Attempt, wait: float) -> ErrorInfo:

@@ -21,6 +21,13 @@ def _is_refusal(error: ErrorInfo) -> bool:
     return error.code == CIRCUIT_OPEN or (error.cause is not None and _is_refusal(error.cause))
 
 
+def is_transient(error: ErrorInfo) -> bool:
+    """Might a later call succeed? `retryable` does not say, since `may_have_run` ends it."""
+    if error.may_have_run and error.code in (ErrorCode.AGENT_TIMEOUT, ErrorCode.TRANSPORT_ERROR):
+        return True
+    return error.retryable or error.details.get("transient") is True
+
+
 def was_cut_short(attempt: Attempt, error: ErrorInfo) -> bool:
     """Did the caller stop waiting? An SDK that was given `time_left()` then raises, too."""
     return (
@@ -35,7 +42,7 @@ def _is_callers_timeout(attempt: Attempt, error: ErrorInfo) -> bool:
     if attempt.abandoned:
         return attempt.timeout_from == "caller"
     # A proxy answered in time. Its peer's own timeout has passed, or it turned the call away early.
-    if error.details.get("may_have_run", True):
+    if error.details.get("sent", True):
         return False
     if attempt.timeout_from is None:
         return attempt.request.time_left() is not None

@@ -14,7 +14,11 @@ from intentrouter.plugin_kit import did_you_mean
 
 Per = Callable[[IntentEnvelope], object]
 
-_PER: dict[str, Per] = {"tenant": lambda env: env.context.tenant_id, "all": lambda env: None}
+_PER: dict[str, Per] = {
+    "tenant": lambda env: env.context.tenant_id,
+    "user": lambda env: (env.context.tenant_id, env.context.user_id),  # each tenant has its own ids
+    "all": lambda env: None,
+}
 
 
 def read_per(per: object) -> tuple[Per, str]:
@@ -22,10 +26,12 @@ def read_per(per: object) -> tuple[Per, str]:
     if isinstance(per, str):
         if (name := per.lower()) not in _PER:
             hint = did_you_mean(per, _PER)
-            raise ValueError(f'per must be "tenant", "all" or a function, not {per!r}.{hint}')
+            raise ValueError(
+                f'per must be "tenant", "user", "all" or a function, not {per!r}.{hint}'
+            )
         return _PER[name], name
     if not callable(per) or inspect.iscoroutinefunction(per):
-        raise TypeError('per must be "tenant", "all" or a plain function of the envelope.')
+        raise TypeError('per must be "tenant", "user", "all" or a plain function of the envelope.')
     marks = [each for each in _marks(per) if _is_plain(each)]
     return per, f"{_name(per)}:{digest(marks)}" if marks else _name(per)
 

@@ -2,29 +2,29 @@
 
 import logging
 import os
-import threading
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from intentrouter import (
     AgentDefinition,
     AgentState,
+    ConfigError,
     IntentRef,
     PluginError,
     Problem,
     Router,
     hookimpl,
 )
-from intentrouter.plugin_kit import IntentPattern, did_you_mean
+from intentrouter.plugin_kit import IntentPattern, Lock, did_you_mean
 
 log = logging.getLogger("intentrouter.resilience")
 
 # For all that is counted in memory. It is never held during a call, a wait or a log line.
-LOCK = threading.RLock()
+LOCK = Lock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit it from a thread that is gone
-    os.register_at_fork(
-        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
-    )
+    _release = partial(LOCK.__exit__, None, None, None)
+    os.register_at_fork(before=LOCK.__enter__, after_in_parent=_release, after_in_child=_release)
 
 
 class Policy:
@@ -54,14 +54,25 @@ class Policy:
         group.policies = sorted([*group.policies, self], key=lambda each: each._pattern.rank)
 
     @hookimpl
+    def intentrouter_started(self, router: Router) -> None:
+        """A pattern that is near nothing may be for an agent that is registered later."""
+        if slip := self._slip(_served(router)):
+            raise ConfigError(slip)
+
+    @hookimpl
     def intentrouter_check(self, router: Router) -> Iterator[Problem]:
-        agents = router.agents.values()
-        served = {each.intent for agent in agents for each in agent.definition.capabilities}
-        if not any(map(self._pattern.overlaps, served)):
+        served = _served(router)
+        if slip := self._slip(served):
+            yield Problem(kind="unknown_setting", message=slip)
+        elif not any(map(self._pattern.overlaps, served)):
             families = {f"{name.rpartition('.')[0]}.*" for name in served if "." in name}
             hint = did_you_mean(self._pattern.text, served | families)
             message = f"{self!r} matches nothing that is served.{hint}"
             yield Problem(kind="unknown_setting", message=message)
+
+    def _slip(self, served: set[str]) -> str | None:
+        meant = self._pattern.likely_meant(served)
+        return meant and f"{self!r} matches nothing that is served. Did you mean {meant!r}?"
 
     def _prepare(self, others: list[Any]) -> None:
         """Raise if it cannot work, alone or beside the router's other policies of its kind."""
@@ -84,6 +95,11 @@ class Policy:
         ours, theirs = self._pattern, other._pattern
         same_intents = ours.rank == theirs.rank and ours.overlaps(theirs.text)
         return same_intents and self._group_type is other._group_type
+
+
+def _served(router: Router) -> set[str]:
+    agents = router.agents.values()
+    return {each.intent for agent in agents for each in agent.definition.capabilities}
 
 
 P = TypeVar("P", bound=Policy)

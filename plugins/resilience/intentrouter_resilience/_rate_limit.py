@@ -14,9 +14,9 @@ from ._redis import Away, Redis
 class RateLimit(Limit[MovingWindows]):
     """Refuses requests, follow-ups too, beyond a rate such as "60/minute" in a moving window.
 
-    `per` is "tenant", "all" or a function of the envelope. A request waits up to `wait` seconds
-    for a place. A Redis URL as `storage` shares the count between processes. While that is down,
-    each process counts by itself, or refuses all requests if `fail_closed` is true.
+    `per` is "tenant", "user", "all" or a function of the envelope. A request waits up to `wait`
+    seconds for a place. A Redis URL as `storage` shares the count between processes. While that is
+    down, each process counts by itself, or refuses all requests if `fail_closed` is true.
     """
 
     _code = RATE_LIMITED

@@ -1,13 +1,13 @@
 """Trying the same agent again."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from intentrouter import AgentResponse, ErrorCode, ErrorInfo, IntentEnvelope, hookimpl
-from intentrouter.plugin_kit import Attempt, check_integer, check_seconds, check_type
+from intentrouter import AgentResponse, ErrorCode, ErrorInfo, IntentEnvelope, Problem, hookimpl
+from intentrouter.plugin_kit import Attempt, IntentPattern, check_integer, check_seconds, check_type
 
-from ._failures import is_agents_own, retry_after, was_cut_short
-from ._policy import Group, Policy
+from ._failures import is_agents_own, is_transient, retry_after, was_cut_short
+from ._policy import LOCK, Group, Policy, log
 from ._throttle import Throttle
 
 _jitter = random.SystemRandom().uniform  # it leaves a host's seeded sequence alone
@@ -20,20 +20,45 @@ class Retries(Group["Retry"]):
     ) -> None:
         if policy := self.most_specific(envelope.intent):
             policy._tell_throttle(attempt, response)
+            if attempt.capability.effects is None:
+                policy._warn_once(attempt)
 
     @hookimpl
     def intentrouter_retry(
         self, envelope: IntentEnvelope, attempt: Attempt, response: AgentResponse
     ) -> float | None:
         policy = self.most_specific(envelope.intent)
-        return policy._wait(attempt, response.error) if policy and response.error else None
+        if policy is None or response.error is None:
+            return None
+        return policy._wait(attempt, response.error, response.metadata.duration)
+
+    @hookimpl
+    def intentrouter_check(self) -> Iterator[Problem]:
+        for name, agent in self.router.agents.items():
+            capabilities = agent.definition.capabilities
+            for intent in sorted({each.intent for each in capabilities if each.effects is None}):
+                if policy := self._that_retries(intent):
+                    message = policy._undeclared(name, intent)
+                    yield Problem(kind="undeclared_effects", message=message)
+
+    def _that_retries(self, capability: str) -> "Retry | None":
+        """The first that applies to any of its intents. `attempts=1` may exempt them all."""
+        rank = IntentPattern(capability).rank
+        for policy in self.policies:
+            if policy._pattern.overlaps(capability):
+                if policy._attempts > 1:
+                    return policy
+                if policy._pattern.rank >= rank:
+                    break
+        return None
 
 
 class Retry(Policy):
     """Tries an agent up to `attempts` times in all, before a fallback moves on.
 
-    It does so after a retryable error or an exception of a type in `on`. What may have run, such
-    as a call that timed out, is retried only with `timeouts=True`.
+    It does so after a retryable error or an exception of a type in `on`. A call that timed out
+    or was lost is retried if the agent's effects are "none" or "repeatable", or with
+    `timeouts=True`. No agent is retried while the work of a "once" follow-up may stand.
     """
 
     _group_type = Retries
@@ -57,8 +82,9 @@ class Retry(Policy):
         self._on = _exception_types(on)
         self._throttle = check_type("throttle", throttle, bool)
         self._throttles: dict[str, Throttle] = {}  # of each agent that has ever failed
+        self._warned: dict[str, set[str]] = {}  # each agent's capabilities
 
-    def _wait(self, attempt: Attempt, error: ErrorInfo) -> float | None:
+    def _wait(self, attempt: Attempt, error: ErrorInfo, duration: float) -> float | None:
         """The seconds before the next try, or None to give up."""
         throttle = self._throttles.get(attempt.definition.name)
         if attempt.number >= self._attempts or (throttle and not throttle.allows(attempt)):
@@ -68,15 +94,18 @@ class Retry(Policy):
         backoff = min(self._delay * 2.0 ** min(attempt.number - 1, 64), self._max_delay)
         wait = max(retry_after(error), _jitter(backoff / 2, backoff))
         left = attempt.request.time_left()
-        return wait if wait <= self._max_delay and (left is None or wait < left) else None
+        # A second hang must not take the last of the time, which a fallback needs.
+        needed = wait + duration if error.code is ErrorCode.AGENT_TIMEOUT else wait
+        if wait > self._max_delay or (left is not None and needed >= left):
+            return None
+        if self._timeouts or self._is_listed(error.exception):
+            attempt.allow_repeat()
+        return wait  # also for what may have run: the router refuses that, and says why
 
     def _is_worth_a_retry(self, attempt: Attempt, error: ErrorInfo) -> bool:
         if error.final or not is_agents_own(attempt, error):
             return False
-        if error.details.get("may_have_run", error.code is ErrorCode.AGENT_TIMEOUT):
-            # A proxy calls a lost answer not retryable for this very reason.
-            return self._timeouts and (error.retryable or error.code is ErrorCode.TRANSPORT_ERROR)
-        return error.retryable or self._is_listed(error.exception)
+        return is_transient(error) or self._is_listed(error.exception)
 
     def _is_listed(self, exception: BaseException | None) -> bool:
         """A task group's is, if all that its tasks raised is. One other fault would only recur."""
@@ -97,7 +126,31 @@ class Retry(Policy):
             throttle = self._throttles.setdefault(agent, Throttle())
             throttle.failed(attempt, response.metadata.duration)
 
+    def _warn_once(self, attempt: Attempt) -> None:
+        """On a healthy request too, so that nobody finds it out in an outage."""
+        agent, intent = attempt.definition.name, attempt.capability.intent
+        with LOCK:
+            warned = self._warned.setdefault(agent, set())
+            if self._attempts == 1 or intent in warned:
+                return
+            warned.add(intent)
+        log.warning("%s", self._undeclared(agent, intent), extra={"agent": agent})
+
+    def _undeclared(self, agent: str, intent: str) -> str:
+        lead = f"Agent {agent!r} declares no effects for {intent!r}"
+        remedy = 'If twice is harmless, give it effects="repeatable".'
+        if self._timeouts or self._on:
+            return (
+                f"{lead}, and {self!r} may do its work twice. {remedy} If not, give it "
+                'effects="once", and a Retry without `timeouts` and `on`.'
+            )
+        return (
+            f"{lead}, so {self!r} does not try it again after a timeout. {remedy} "
+            'If not, say so with effects="once".'
+        )
+
     def _forget(self, agent: str) -> None:
+        self._warned.pop(agent, None)
         self._throttles.pop(agent, None)
 
 

@@ -15,11 +15,11 @@ from resilience_rigs import Clock, Redis
 
 @pytest.fixture
 def make_router():
-    """Builds strict routers from agents and plugins, and closes them after the test."""
+    """Builds routers from agents and plugins, and closes them after the test."""
     with ExitStack() as routers:
 
         def make(agents, *plugins, **arguments):
-            router = Router(agents, plugins=plugins, strict=True, **arguments)
+            router = Router(agents, plugins=plugins, **arguments)
             routers.callback(router.close, timeout=5)
             return router
 

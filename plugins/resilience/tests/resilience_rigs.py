@@ -13,6 +13,7 @@ from intentrouter import (
     AgentDefinition,
     AgentResponse,
     BaseAgent,
+    Capability,
     ErrorInfo,
     IntentContext,
     TokenUsage,
@@ -20,7 +21,7 @@ from intentrouter import (
 
 PATIENCE = 60
 DOWN = ErrorInfo("DOWN", "The provider is down.", retryable=True)
-LOST = ErrorInfo("TRANSPORT_ERROR", "No answer.", details={"may_have_run": True})
+LOST = ErrorInfo("TRANSPORT_ERROR", "No answer.", may_have_run=True, details={"sent": True})
 
 
 def throttled(seconds):
@@ -57,8 +58,9 @@ class Scripted(BaseAgent):
     A step is an answer, an `ErrorInfo`, an exception, or a function that gives one.
     """
 
-    def __init__(self, *script, name="primary", intents=("llm.chat",), **definition):
-        super().__init__(AgentDefinition(name, intents, **definition))
+    def __init__(self, *script, name="primary", intents=("llm.chat",), effects=None, **definition):
+        capabilities = [Capability(each, effects=effects) for each in intents]
+        super().__init__(AgentDefinition(name, capabilities, **definition))
         self.script = list(script)
         self.calls = []
 

@@ -26,7 +26,7 @@ from intentrouter_resilience import CircuitBreaker, Retry
 pytestmark = pytest.mark.usefixtures("clock")
 
 BAD_INPUT = ErrorInfo("VALIDATION_ERROR", "Bad.")
-NO_WORKER = ErrorInfo("AGENT_TIMEOUT", "None is free in time.", details={"may_have_run": False})
+NO_WORKER = ErrorInfo("AGENT_TIMEOUT", "None is free in time.", details={"sent": False})
 
 
 def state(router):

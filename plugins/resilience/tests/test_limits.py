@@ -24,7 +24,16 @@ from resilience_rigs import (
     tenant,
 )
 
-from intentrouter import AgentResponse, ErrorInfo, IntentEnvelope, TokenUsage, agent, aio, hookimpl
+from intentrouter import (
+    AgentResponse,
+    ErrorInfo,
+    IntentContext,
+    IntentEnvelope,
+    TokenUsage,
+    agent,
+    aio,
+    hookimpl,
+)
 from intentrouter_resilience import RateLimit, Retry, TokenBudget
 
 
@@ -156,7 +165,7 @@ from intentrouter import Router, agent
 from intentrouter_resilience import RateLimit
 
 limit = RateLimit("*", "150/hour", storage=sys.argv[1])
-with Router([agent("job", name="worker")(lambda env: 1)], plugins=[limit], strict=True) as router:
+with Router([agent("job", name="worker")(lambda env: 1)], plugins=[limit]) as router:
     print(flush=True)
     input()
     print(sum(router.send("job").ok for _ in range(120)))
@@ -272,10 +281,7 @@ def test_tokens_reported_after_a_streams_reader_has_left_are_charged(make_router
     eventually(lambda: meter.is_exact(router, "llm.chat"))
 
 
-TOO_EARLY = pytest.mark.xfail(strict=True, reason="The late outcome comes before the agent's end.")
-
-
-@pytest.mark.parametrize("unwinding", [0, pytest.param(0.5, marks=TOO_EARLY)])
+@pytest.mark.parametrize("unwinding", [0, 0.5])
 def test_tokens_reported_while_an_async_stream_unwinds_are_charged(make_router, unwinding):
     ended, meter = threading.Event(), Meter("*", 500)
 
@@ -356,3 +362,12 @@ def test_restored_work_is_not_charged(make_router, hook):
     router = make_router([emits("step"), emits("llm.chat", "step")], restorer, *limits)
 
     assert [router.send("planner").total_usage.total_tokens for _ in range(3)] == [500] * 3
+
+
+def test_each_user_of_each_tenant_has_an_allowance(make_router, storage):
+    router = make_router([Scripted("hi")], RateLimit("*", "1/day", per="user", storage=storage))
+    users = [("acme", "1"), ("acme", "2"), ("globex", "1"), ("acme", None), (None, "1")]
+    contexts = [IntentContext(tenant_id=tenant, user_id=user) for tenant, user in users]
+    outcomes = [code(router.send("llm.chat", context=each)) for each in contexts * 2]
+
+    assert outcomes == ["ok"] * 5 + ["RATE_LIMITED"] * 5

@@ -155,7 +155,7 @@ def test_a_hung_provider_costs_one_timeout_a_period(manual, primary, clock, make
     for _ in range(2):
         clock.now += 30
         outcomes = [codes(ask(router)) for _ in range(5)]
-        assert outcomes == [["AGENT_TIMEOUT", "ok"]] + [["CIRCUIT_OPEN", "ok"]] * 4
+        assert outcomes == [["AGENT_TIMEOUT", "CIRCUIT_OPEN", "ok"]] + [["CIRCUIT_OPEN", "ok"]] * 4
     assert primary.hung_up.acquire(timeout=PATIENCE)  # so the worker is free again
     primary.status = 200
     clock.now += 30

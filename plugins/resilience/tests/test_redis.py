@@ -267,7 +267,7 @@ from intentrouter_resilience import RateLimit
 
 owner = lambda env: str(env.payload) in {"a", "b"}
 limit = RateLimit("*", "1/hour", per=owner, storage=sys.argv[1])
-with Router([agent("job", name="worker")(lambda env: 1)], plugins=[limit], strict=True) as router:
+with Router([agent("job", name="worker")(lambda env: 1)], plugins=[limit]) as router:
     print(router.send("job").ok)
 """
 

@@ -11,7 +11,7 @@ from resilience_rigs import DOWN, LOST, PATIENCE, Scripted, at_once, code, codes
 from intentrouter import ErrorInfo, agent, aio, hookimpl
 from intentrouter_resilience import CircuitBreaker, RateLimit, Retry
 
-UNSENT = ErrorInfo("AGENT_TIMEOUT", "No connection.", details={"may_have_run": False})
+UNSENT = ErrorInfo("AGENT_TIMEOUT", "No connection.", details={"sent": False})
 
 
 def group(*exceptions):
@@ -57,13 +57,6 @@ def test_only_what_is_safe_and_worth_it_is_retried(make_router, failure, setting
     make_router([primary], Retry("*", delay=0, **settings)).send("llm.chat")
 
     assert len(primary.calls) == calls
-
-
-@pytest.mark.parametrize(("timeouts", "tries"), [(False, 1), (True, 3)])
-def test_a_timeout_is_retried_only_when_asked(make_router, timeouts, tries):
-    router = make_router([Scripted(hang, timeout=0.02)], Retry("*", delay=0, timeouts=timeouts))
-
-    assert codes(router.send("llm.chat")) == ["AGENT_TIMEOUT"] * tries
 
 
 def test_the_waits_double_up_to_max_delay_and_are_drawn_at_random(make_router, monkeypatch):
@@ -128,7 +121,8 @@ def test_a_backoff_ends_at_once_on_close_or_an_abort(make_router, end, outcome):
 
 def test_a_backoff_ends_at_once_when_the_race_is_won(make_router):
     failed = Failed()
-    agents = [Scripted(DOWN), Scripted(lambda *_: failed.event.wait(PATIENCE), name="rival")]
+    rival = Scripted(lambda *_: failed.event.wait(PATIENCE), name="rival", effects="none")
+    agents = [Scripted(DOWN, effects="none"), rival]
     router = make_router(agents, Retry("*", delay=900, max_delay=900), failed)
 
     assert codes(router.send("llm.chat", strategy="parallel")) == ["DOWN", "ok"]

@@ -15,7 +15,7 @@ def configured(tmp_path, monkeypatch):
 
     def make(text, *agents, **arguments):
         path = tmp_path / "intentrouter.toml"
-        path.write_text(f'[router]\nplugins = ["resilience"]\nstrict = true\n{text}')
+        path.write_text(f'[router]\nplugins = ["resilience"]\n{text}')
         return Router.from_config(path, agents=agents, **arguments)
 
     return make
@@ -43,7 +43,7 @@ def test_each_plugin_has_a_repeatable_table(configured, tmp_path):
         rate = "1000/day"
         fail_closed = true
     """
-    with configured(text, Scripted(ConnectionResetError())) as router:
+    with configured(text, Scripted(ConnectionResetError(), effects="repeatable")) as router:
         assert codes(router.send("llm.chat", 1)) == ["INTERNAL_AGENT_ERROR"] * 4 + ["CIRCUIT_OPEN"]
         assert [code(router.send("llm.chat", n)) for n in (1, 2)] == [
             "RATE_LIMITED",
@@ -145,14 +145,42 @@ def test_two_policies_for_the_same_intents_are_refused(make_router):
 
 
 def test_check_names_a_policy_that_matches_no_intent(make_router):
-    policies = [Retry("lm.*"), CircuitBreaker("llm.chat@2"), RateLimit("llm.*", "1/day")]
+    policies = [Retry("mail.*"), CircuitBreaker("llm.chat@2"), RateLimit("llm.*", "1/day")]
     problems = make_router([Scripted("hi")], *policies).check()
 
     assert {each.kind for each in problems} == {"unknown_setting"}
     assert sorted(each.message for each in problems) == [
         "CircuitBreaker('llm.chat@2') matches nothing that is served. Did you mean 'llm.chat'?",
-        "Retry('lm.*') matches nothing that is served. Did you mean 'llm.*'?",
+        "Retry('mail.*') matches nothing that is served. Choose from: llm.*, llm.chat.",
     ]
+
+
+@pytest.mark.parametrize("others", [[], ["*"]], ids=["alone", "beside a catch-all"])
+@pytest.mark.parametrize(
+    ("policy", "meant"),
+    [
+        (Retry("lm.*"), "llm.*"),
+        (CircuitBreaker("llm.caht"), "llm.chat"),
+        (RateLimit("llm", "1/day"), "llm.*"),
+        (TokenBudget("llm.chat.*", "1/day"), "llm.chat"),
+    ],
+    ids=repr,
+)
+def test_a_pattern_one_slip_from_what_is_served_stops_the_start(make_router, policy, meant, others):
+    def build(**arguments):
+        provider = Scripted("hi", intents=["llm.chat", *others], effects="none")
+        return make_router([provider], policy, **arguments)
+
+    message = f"{policy!r} matches nothing that is served. Did you mean {meant!r}?"
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        build().start()
+    assert [each.message for each in build(strict=False).check()] == [message]
+
+
+def test_a_slip_in_the_config_stops_the_start_too(configured):
+    text = '[[plugins.resilience.rate_limit]]\nintents = "llm"\nrate = "1/day"'
+    with pytest.raises(ConfigError, match=re.escape("Did you mean 'llm.*'?")):
+        configured(text, Scripted("hi")).start()
 
 
 def test_routers_that_share_a_policy_share_its_counts(make_router):

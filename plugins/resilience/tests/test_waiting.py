@@ -78,9 +78,10 @@ def test_a_wait_ends_on_close_or_an_abort(make_router, end, outcome):
 
 
 def test_a_wait_ends_when_its_emitter_has_lost_a_race(make_router):
-    provider, watcher = Scripted("hi"), Watcher()
-    asker = Scripted(lambda _, context: context.emit_intent("llm.chat"), name="a", intents=["plan"])
-    rival = Scripted(lambda *_: bool(watcher.requests.get()), name="b", intents=["plan"])
+    provider, watcher = Scripted("hi", effects="none"), Watcher()
+    planner = {"intents": ["plan"], "effects": "none"}
+    asker = Scripted(lambda _, context: context.emit_intent("llm.chat"), name="a", **planner)
+    rival = Scripted(lambda *_: bool(watcher.requests.get()), name="b", **planner)
     router = make_router([provider, asker, rival], RateLimit("llm.*", "1/hour", wait=DAY))
     send(router)
     router.add_plugin(watcher)

@@ -48,7 +48,8 @@ def primary(env, context):
     context.emit_intent("log")
     return context.error("It is down.", code="DOWN", retryable=True)
 
-others = [agent("llm.chat", name="backup")(lambda env: 1), agent("log", name="log")(lambda env: 1)]
+log = agent("log", name="log", effects="repeatable")(lambda env: 1)
+others = [agent("llm.chat", name="backup")(lambda env: 1), log]
 policies = [Retry("*", delay=0), CircuitBreaker("*", failures=1, reset_after=900)]
 router = Router([asker, primary, *others], plugins=policies)
 """
@@ -137,7 +138,7 @@ def after(intent, then):
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize(("headers", "charges"), [(KEY, 1), (None, 3)])
 def test_a_durable_retry_repeats_no_finished_step(make_router, durable, order, headers, charges):
-    card = Scripted("charged", name="card", intents=["charge"])
+    card = Scripted("charged", name="card", intents=["charge"], effects="repeatable")
     shop = Scripted(*[after("charge", each) for each in (DOWN, DOWN, "done")], intents=["buy"])
     router = make_router([card, shop], *[durable, Retry("*", delay=0)][::order])
 
