@@ -4,7 +4,9 @@ from ._agents.base import BaseAgent
 from ._agents.context import AgentContext, current_context
 from ._agents.functions import agent
 from ._agents.protocol import AgentProtocol
+from ._contracts.declaring import Intent, Topic
 from ._dispatch.listener import Listener
+from ._dispatch.services import per_request
 from ._hooks.loading import PluginReport
 from ._hooks.rules import hookimpl
 from ._hosting.checkpoints import CheckpointStore
@@ -70,6 +72,7 @@ __all__ = [
     "ErrorInfo",
     "Event",
     "Explanation",
+    "Intent",
     "IntentContext",
     "IntentEnvelope",
     "IntentError",
@@ -95,6 +98,7 @@ __all__ = [
     "ShutdownReason",
     "Stream",
     "TokenUsage",
+    "Topic",
     "UnrecoverableError",
     "WireError",
     "agent",
@@ -102,4 +106,5 @@ __all__ = [
     "hookimpl",
     "json_schema",
     "make_converter",
+    "per_request",
 ]

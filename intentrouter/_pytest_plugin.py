@@ -15,7 +15,7 @@ def agent_harness() -> Iterator[Callable[..., Harness]]:
     """Builds started `intentrouter.testing.Harness` objects, and closes them after the test."""
     with ExitStack() as harnesses:
 
-        def build(*agents: AnyAgent, **router_arguments: Any) -> Harness:
+        def build(*agents: AnyAgent | str, **router_arguments: Any) -> Harness:
             return harnesses.enter_context(Harness(*agents, **router_arguments))
 
         yield build

@@ -4,7 +4,7 @@ An implementation takes any of its hook's arguments, by name. Hooks run in plugg
 plugin added last goes first, unless `tryfirst` or `trylast` says otherwise.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import pluggy
@@ -26,6 +26,7 @@ __all__ = [
     "intentrouter_attempted",
     "intentrouter_before_admit",
     "intentrouter_check",
+    "intentrouter_defer",
     "intentrouter_forward",
     "intentrouter_handle",
     "intentrouter_late_outcome",
@@ -156,6 +157,20 @@ def intentrouter_routed(
     envelope: IntentEnvelope, response: AgentResponse, is_root: bool, request: Request
 ) -> None:
     """Observe a finished route, refused ones too."""
+
+
+@_hookspec(firstresult=True)
+def intentrouter_defer(
+    envelope: IntentEnvelope,
+    attempt: Attempt | None,
+    services: Mapping[Any, Any],
+    deliver: Callable[[], None],
+) -> bool | None:
+    """Return True to keep a notification, and call `deliver()` later or never.
+
+    `attempt` is its sender's, or None for the host's. `deliver` routes it as a root of its own,
+    with `services`, and logs its failures.
+    """
 
 
 @_hookspec

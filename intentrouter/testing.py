@@ -1,68 +1,126 @@
 """Test an agent by itself, with stubs in place of the agents behind it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, overload
 
 import attrs
 
 from ._agents.protocol import AnyAgent
 from ._dispatch.isolation import copy_containers
 from ._dispatch.listener import Listener
+from ._dispatch.rejections import rejection
 from ._dispatch.request import Request
+from ._dispatch.unfit import payload_failure
 from ._hooks.rules import hookimpl
+from ._payloads.faults import PayloadError
 from ._router.router import Router
-from ._router.sending import SendArguments
+from ._router.sending import Sender
 from ._values import checks
+from ._values.contracts import Contract, Name
 from ._values.enums import ErrorCode
 from ._values.envelope import IntentEnvelope
 from ._values.errors import ErrorInfo
 from ._values.event import Event
-from ._values.intents import ANY, IntentRef, Pattern
+from ._values.intents import ANY, IntentRef, Pattern, policy_text
 from ._values.response import AgentResponse, IntentError
+from ._values.text import type_name
 
 __all__ = ["Harness"]
 
+P = TypeVar("P")
+R = TypeVar("R")
 
-class Harness:
+
+class Harness(Sender):
     """A router around the agents under test. It takes the router's keyword arguments.
 
-    An agent's exception is raised into the test, and a follow-up that neither a stub nor one of
-    these agents serves fails it. `emitted` lists the follow-ups' envelopes, and `published` the
-    events, oldest first.
+    A name in an agent's place loads the installed plugin of that name. An agent's exception is
+    raised into the test, and a follow-up that neither a stub nor one of these agents serves fails
+    it. `emitted` lists the follow-ups' envelopes, and `published` the events, oldest first.
     """
 
-    def __init__(self, *agents: AnyAgent, **router_arguments: Any) -> None:
+    def __init__(self, *agents: AnyAgent | str, **router_arguments: Any) -> None:
         self._stubs = _Stubs()
         self.emitted: list[IntentEnvelope] = self._stubs.emitted
         self.published: list[Event] = self._stubs.published
-        self.router = Router(agents, **router_arguments)
+        self.router = Router(
+            [each for each in agents if not isinstance(each, str)], **router_arguments
+        )
+        self._runtime = self.router._runtime
+        if names := [each for each in agents if isinstance(each, str)]:
+            self.router.load_plugins(names)
         self.router.add_plugin(self._stubs, name="intentrouter.testing")
 
-    def stub(self, intent: IntentRef | str, answer: Any = None) -> None:
-        """Answer the follow-ups that match an intent or pattern.
+    @overload
+    def stub(
+        self,
+        intent: Contract[P, R],
+        answer: R | ErrorInfo | Exception | Callable[[P], R | ErrorInfo] = ...,
+    ) -> None: ...
+    @overload
+    def stub(self, intent: IntentRef | str, answer: Any = None) -> None: ...
+    def stub(self, intent: Name, answer: Any = None) -> None:
+        """Answer the follow-ups that match an intent, a pattern or a contract.
 
         `answer` is a payload, an `ErrorInfo`, an `AgentResponse`, or a function of the envelope
-        that returns one of those.
+        that returns one of those. For a contract, the function takes the payload, and may raise
+        what the contract lists; `answer` may be such an exception too.
         """
-        if isinstance(answer, BaseException):
-            raise TypeError("A stub fails with an ErrorInfo(code, message), not an exception.")
         if callable(answer):
             checks.synchronous("A stub", answer)
-        self._stubs.answers[Pattern.parse(str(intent), ANY)] = answer
+        if isinstance(intent, Contract):
+            answer = self._typed_stub(intent, answer)
+        elif isinstance(answer, BaseException):
+            raise TypeError("A stub fails with an ErrorInfo(code, message), not an exception.")
+        self._stubs.answers[Pattern.parse(policy_text("A stub's intent", intent), ANY)] = answer
 
-    def send(
-        self, intent: IntentRef | str, payload: Any = None, **options: Unpack[SendArguments]
-    ) -> AgentResponse:
-        """As `Router.send`."""
-        __tracebackhide__ = True
-        return self._run(lambda: self.router.send(intent, payload, **options))
+    def _typed_stub(self, contract: Contract[Any, Any], answer: Any) -> Callable[..., Any]:
+        builders = self._runtime.table.builders(contract)
+        if isinstance(answer, BaseException) and not isinstance(answer, contract.raises):
+            raise TypeError(f"{str(contract)!r} does not list {type_name(answer)} in its raises.")
+        if not (callable(answer) or isinstance(answer, Exception | ErrorInfo | AgentResponse)):
+            try:
+                builders.output(answer)
+            except PayloadError as error:
+                lead = f"The stub does not fit {str(contract)!r}"
+                raise TypeError(
+                    payload_failure(ErrorCode.INVALID_RESPONSE, lead, error).message
+                ) from None
+
+        def serve(envelope: IntentEnvelope) -> Any:
+            try:
+                payload = builders.input(envelope.payload)
+            except PayloadError as error:
+                lead = f"The payload does not fit {str(contract)!r}"
+                return payload_failure(ErrorCode.VALIDATION_ERROR, lead, error)
+            try:
+                if isinstance(answer, Exception):
+                    raise answer
+                return answer(payload) if callable(answer) else copy_containers(answer)
+            except contract.raises as error:
+                return rejection(error, self.router.converter)
+
+        return serve
 
     def route(
         self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
     ) -> AgentResponse:
         """As `Router.route`."""
         __tracebackhide__ = True
-        return self._run(lambda: self.router.route(envelope, services=services))
+        response = self.router.route(envelope, services=services)
+        for failure in response.failures:
+            error, stamp = failure.error, failure.metadata
+            assert error is not None
+            is_answer = error.code in (ErrorCode.REJECTED, ErrorCode.FOLLOW_UP_FAILED)
+            if error.exception is not None and not isinstance(error.exception, IntentError):
+                if not (is_answer or self._stubs.gave(error)):
+                    raise error.exception
+            elif stamp.request_id in self._stubs.unserved:
+                raise AssertionError(
+                    f"The follow-up {str(stamp.intent)!r} has no stub. "
+                    f"Add one: harness.stub({str(stamp.intent)!r}, payload)"
+                )
+        return response
 
     def close(self) -> None:
         """Close the router, and raise what an `on_pause` or `on_stop` raised."""
@@ -78,22 +136,6 @@ class Harness:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _run(self, request: Callable[[], AgentResponse]) -> AgentResponse:
-        __tracebackhide__ = True
-        response = request()
-        for failure in response.failures:
-            error, stamp = failure.error, failure.metadata
-            assert error is not None
-            if error.exception is not None and not isinstance(error.exception, IntentError):
-                if not self._stubs.gave(error):
-                    raise error.exception
-            elif stamp.request_id in self._stubs.unserved:
-                raise AssertionError(
-                    f"The follow-up {str(stamp.intent)!r} has no stub. "
-                    f"Add one: harness.stub({str(stamp.intent)!r}, payload)"
-                )
-        return response
 
 
 class _Stubs:

@@ -12,8 +12,8 @@ import intentrouter
 PACKAGE = Path(intentrouter.__file__).parent
 ROOMS = [
     *("_locks", "_current", "_values", "_logs", "_payloads", "wire", "_matching", "_hooks"),
-    *("_hosting", "_dispatch", "_agents", "hookspecs", "_router", "__init__", "aio", "testing"),
-    *("_pytest_plugin", "plugin_kit", "_cli", "__main__"),
+    *("_hosting", "_dispatch", "_agents", "hookspecs", "_router", "aio", "_contracts", "__init__"),
+    *("testing", "_pytest_plugin", "plugin_kit", "_cli", "__main__"),
 ]
 RECORDS = [
     *("_dispatch.request", "_dispatch.attempt", "_dispatch.limits", "_dispatch.cancellation"),
@@ -69,11 +69,14 @@ def test_the_only_circle_of_imports_is_that_of_request_and_attempt():
 
 
 def test_the_library_imports_its_own_modules_at_the_top():
-    """A child that is forked while another thread is inside an import would hang on it."""
+    """A child that is forked while another thread is inside an import would hang on it.
+
+    A contract imports `aio` when it decorates an async function, which no request does.
+    """
     late = [
         (module, name)
         for module in MODULES
-        if room(module) not in ("plugin_kit", "_cli", "__main__")
+        if room(module) not in ("_contracts", "plugin_kit", "_cli", "__main__")
         for function in ast.walk(parsed(module))
         if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef)
         for node in ast.walk(function)

@@ -12,6 +12,7 @@ from .annotations import with_annotated_input
 from .base import HANDLERS, USE_ASYNC_BASE, BaseAgent
 from .functions import Decorated
 from .protocol import AgentProtocol, AnyAgent, AsyncAgent
+from .typed import TypedFunction
 
 
 class _Adapter(BaseAgent):
@@ -19,6 +20,7 @@ class _Adapter(BaseAgent):
 
     def __init__(self, wrapped: AgentProtocol) -> None:
         super().__init__(wrapped.definition)
+        self._needs = wrapped._needs if isinstance(wrapped, TypedFunction) else ()
         for name in HANDLERS:
             if hasattr(wrapped, name):
                 setattr(self, name, getattr(wrapped, name))
@@ -35,7 +37,10 @@ def as_base_agent(given: AnyAgent) -> BaseAgent:
             f"A decorator hides the agent {given.definition.name!r}. Put @agent above it."
         )
     if inspect.isroutine(given):
-        raise TypeError(f'{given.__name__} is a plain function. Put @agent("intent") on it.')
+        raise TypeError(
+            f'{given.__name__} is a plain function. Put @agent("intent") on it, or the '
+            "@handler() of an Intent."
+        )
     if not isinstance(getattr(given, "definition", None), AgentDefinition):
         raise TypeError(
             f"This {kind} is not an agent: it needs `definition = AgentDefinition(name, [...])`."
@@ -83,6 +88,8 @@ def origin_of(given: AnyAgent) -> str:
 
 def definition_of(given: AnyAgent, adapted: BaseAgent) -> AgentDefinition:
     """With what its handler's annotation adds."""
+    if isinstance(given, TypedFunction):
+        return adapted.definition
     written: Any = given
     handler = written.__wrapped__ if isinstance(given, Decorated) else written.handle_intent
     return with_annotated_input(adapted.definition, handler)

@@ -2,15 +2,17 @@
 
 import inspect
 import typing
-from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, TypeVar
 
 import attrs
 
 from .._values.definition import AgentDefinition
 from .._values.envelope import IntentEnvelope
 from .._values.errors import RegistrationError
+from .._values.mappings import EMPTY
+from .signatures import deciding_signature
 
 
 def with_annotated_input(
@@ -20,14 +22,24 @@ def with_annotated_input(
     source = inspect.unwrap(handler)
     if not getattr(source, "__annotations__", True):  # as is quickly seen
         return definition
-    untyped = [each for each in definition.capabilities if each.input is None]
-    first = next(iter(inspect.signature(handler).parameters.values()), None)
-    if not untyped or first is None:
+    first = next(iter(deciding_signature(handler).parameters.values()), None)
+    if first is None or first.annotation is first.empty:
         return definition
-    annotation = first.annotation
-    if "IntentEnvelope[" in str(annotation):
-        annotation = resolved(definition.name, source, first)
-    if typing.get_origin(annotation) is not IntentEnvelope:
+    untyped = [each for each in definition.capabilities if each.input is None]
+    try:
+        annotation = resolved(definition.name, source, first.name, first.annotation)
+    except RegistrationError:
+        if untyped and "IntentEnvelope[" in str(first.annotation):
+            raise
+        return definition
+    cls = typing.get_origin(annotation) or annotation
+    if _is_a_payloads(cls):
+        raise RegistrationError(
+            f"Agent {definition.name!r} gets an envelope, but its parameter {first.name!r} is "
+            f"annotated {cls.__name__}. Write `env: IntentEnvelope[{cls.__name__}]`, or declare an "
+            "Intent and use its @handler(), which passes the payload."
+        )
+    if cls is not IntentEnvelope or annotation is cls:
         return definition
     (payload,) = typing.get_args(annotation)
     if payload in (Any, object) or isinstance(payload, TypeVar):
@@ -39,14 +51,22 @@ def with_annotated_input(
     return attrs.evolve(definition, capabilities=capabilities)
 
 
-def resolved(agent: str, function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """One parameter's annotation, so that another's cannot get in the way."""
-    holder = SimpleNamespace(__annotations__={parameter.name: parameter.annotation})
-    names = getattr(function, "__globals__", {})
+def _is_a_payloads(cls: Any) -> bool:
+    if not isinstance(cls, type) or cls in (Any, UnionType, Annotated):
+        return False
+    return not getattr(cls, "_is_protocol", False) and cls not in IntentEnvelope.__mro__
+
+
+def resolved(
+    agent: str, function: Any, name: str, annotation: Any, known: Mapping[str, Any] = EMPTY
+) -> Any:
+    """One annotation, so that another cannot get in the way. `known` has names to fall back on."""
+    holder = SimpleNamespace(__annotations__={name: annotation})
+    names = {**known, **getattr(function, "__globals__", {})}
     try:
-        return typing.get_type_hints(holder, names, include_extras=True)[parameter.name]
+        return typing.get_type_hints(holder, names, include_extras=True)[name]
     except Exception as error:
         raise RegistrationError(
-            f"Agent {agent!r}: the annotation of {parameter.name!r} cannot be resolved ({error}). "
+            f"Agent {agent!r}: the annotation of {name!r} cannot be resolved ({error}). "
             "Import or define its types at the top of the module, and not under TYPE_CHECKING."
         ) from error

@@ -1,12 +1,14 @@
 """The base class of agents. Its `handle()`, the only way into one, is in `_dispatch/handler`."""
 
-from typing import Any, Unpack
+from collections.abc import Hashable
+from typing import Any, TypeVar, Unpack, overload
 
 from .._dispatch.envelopes import new_follow_up
 from .._dispatch.handler import Handler
 from .._dispatch.pipeline import emit, route
 from .._hosting.registration import Registration
 from .._values import checks
+from .._values.contracts import Contract, Name
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ErrorCode, ShutdownReason
 from .._values.envelope import IntentEnvelope, traced
@@ -16,6 +18,9 @@ from .._values.intents import IntentRef
 from .._values.request import RoutingArguments, routing_options
 from .._values.response import AgentResponse, ResponseMetadata
 from .context import AgentContext, current_attempt, error_info, no_call_error
+
+P = TypeVar("P")
+R = TypeVar("R")
 
 HANDLERS = {
     "handle_intent": ["env"],
@@ -34,6 +39,7 @@ class BaseAgent(Handler):
     definition: AgentDefinition
     is_proxy: bool = False  # true for an agent that has its work done in another process
     _registered_as: Registration | None = None
+    _needs: tuple[Hashable, ...] = ()  # the services that a typed handler takes
     _runs_on_loop = False  # true for the adapter of an async agent
 
     def __init__(self, definition: AgentDefinition | None = None) -> None:
@@ -129,11 +135,16 @@ class BaseAgent(Handler):
             attempt if attempt and attempt.registration is self._registered_as else None,
         )
 
+    @overload
     def emit_intent(
-        self,
-        intent: IntentRef | str,
-        payload: Any = None,
-        **routing: Unpack[RoutingArguments],
+        self, intent: Contract[P, R], payload: P = ..., **routing: Unpack[RoutingArguments]
+    ) -> AgentResponse[R]: ...
+    @overload
+    def emit_intent(
+        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+    ) -> AgentResponse: ...
+    def emit_intent(
+        self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]
     ) -> AgentResponse:
         """Route a follow-up from the top, and return its response."""
         attempt = current_attempt()

@@ -1,32 +1,36 @@
 """What an agent can ask of its router."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack, overload
 
 from .._current import here
 from .._dispatch import envelopes, guards
 from .._dispatch.attempt import Attempt
 from .._dispatch.pipeline import emit
+from .._dispatch.rejections import exception_for
+from .._dispatch.service_scopes import scope_of
+from .._dispatch.services import ABSENT, MissingServiceError, PerRequest, missing
+from .._dispatch.topics import checked_news, is_deferred, log_failures
 from .._hosting.checkpoints import json_object
 from .._hosting.hosted import InHook
 from .._hosting.registration import Registration
 from .._logs import FieldLogger, request_fields
 from .._values import checks
+from .._values.contracts import Call, Contract, Name, News, called
 from .._values.definition import Capability
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
-from .._values.errors import ErrorInfo, IntentRouterError, LifecycleError
+from .._values.errors import ErrorInfo, LifecycleError
 from .._values.event import BLANK_EVENT, Event, evolve_event
 from .._values.ids import AgentId
-from .._values.intents import IntentRef
-from .._values.request import RoutingArguments, routing_options
+from .._values.intents import IntentRef, as_intent
+from .._values.mappings import EMPTY
+from .._values.request import NO_ROUTING, RoutingArguments, routing_options
 from .._values.response import AgentResponse, IntentError, TokenUsage
 from .protocol import AnyAgent
 
-
-class MissingServiceError(IntentRouterError, KeyError):
-    def __str__(self) -> str:
-        return str(self.args[0])
+P = TypeVar("P")
+R = TypeVar("R")
 
 
 def error_info(
@@ -90,16 +94,42 @@ class BaseContext:
         fields = request_fields(attempt.envelope) if attempt else {}
         return FieldLogger(self._registration.log, {"agent": self._registration.name, **fields})
 
-    def service(self, key: Hashable) -> Any:
+    @overload
+    def service(self, key: type[R]) -> R: ...
+    @overload
+    def service(self, key: Hashable) -> Any: ...
+    def service(self, key: Any) -> Any:
         """The request's service of that key, else the router's. Raises `KeyError` if neither."""
-        if self._attempt is not None and key in self._attempt.request.services:
-            return self._attempt.request.services[key]
-        if key in self._registration.runtime.services:
-            return self._registration.runtime.services[key]
-        raise MissingServiceError(
-            f"Agent {self._registration.name!r} needs the service {key!r}. "
-            "Pass it as services={...} to Router(), route() or send()."
-        )
+        found = self._find(key)
+        if found is ABSENT:
+            raise MissingServiceError(missing(self._registration.name, key))
+        return self._opened(key, found) if isinstance(found, PerRequest) else found
+
+    def _find(self, key: Hashable) -> Any:
+        if self._attempt is None:
+            return self._registration.runtime.services.get(key, ABSENT)
+        return self._attempt.find_service(key)
+
+    def _has(self, key: Hashable) -> bool:
+        return self._find(key) is not ABSENT
+
+    def _opened(self, key: Hashable, service: PerRequest) -> Any:
+        return scope_of(self._attempt_for("service")).get(key, service)
+
+    def _result_of(self, intent: Name, response: AgentResponse) -> Any:
+        if response.error is None:
+            return response.payload
+        converter = self._registration.runtime.settings.converter
+        exception = exception_for(response, as_intent(intent).contract, converter)
+        self._attempt_for("call").follow_ups.note_raised(exception, response)
+        raise exception
+
+    def _news(self, topic: News[Any], payload: Any) -> IntentEnvelope | None:
+        """The notification's envelope, unless a plugin has taken it for later."""
+        attempt, runtime = self._attempt_for("notify"), self._registration.runtime
+        payload = checked_news(runtime, topic, payload)
+        envelope = envelopes.new_follow_up(attempt, topic, payload, NO_ROUTING)
+        return None if is_deferred(runtime, envelope, EMPTY, attempt) else envelope
 
     error = staticmethod(error_info)
 
@@ -214,17 +244,45 @@ class AgentContext(BaseContext):
         """Add an agent to the router as this one's child, so that it stops when this one does."""
         self._registration.runtime.register(agent, parent=self._registration.name)
 
+    @overload
     def emit_intent(
-        self,
-        intent: IntentRef | str,
-        payload: Any = None,
-        **routing: Unpack[RoutingArguments],
+        self, intent: Contract[P, R], payload: P = ..., **routing: Unpack[RoutingArguments]
+    ) -> AgentResponse[R]: ...
+    @overload
+    def emit_intent(
+        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+    ) -> AgentResponse: ...
+    def emit_intent(
+        self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]
     ) -> AgentResponse:
         """Route a follow-up from the top, and return its response."""
         attempt = self._attempt_for("emit_intent")
         return emit(
             attempt, envelopes.new_follow_up(attempt, intent, payload, routing_options(routing))
         )
+
+    @overload
+    def call(
+        self, intent: Call[None, R], payload: None = None, **routing: Unpack[RoutingArguments]
+    ) -> R: ...
+    @overload
+    def call(self, intent: Call[P, R], payload: P, **routing: Unpack[RoutingArguments]) -> R: ...
+    @overload
+    def call(
+        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+    ) -> Any: ...
+    def call(self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]) -> Any:
+        """A follow-up's result. A failure raises what the contract lists, or `IntentError`."""
+        return self._result_of(intent, self.emit_intent(called(intent), payload, **routing))
+
+    @overload
+    def notify(self, topic: News[None], payload: None = None) -> None: ...
+    @overload
+    def notify(self, topic: News[P], payload: P) -> None: ...
+    def notify(self, topic: News[Any], payload: Any = None) -> None:
+        """Tell a topic's subscribers. Only a wrong payload raises; their failures are logged."""
+        if envelope := self._news(topic, payload):
+            log_failures(envelope, emit(self._attempt_for("notify"), envelope))
 
     def publish(self, data: Any) -> None:
         """Send an event to whoever streams the request, if anyone does. A slow reader slows it."""

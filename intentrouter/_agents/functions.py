@@ -10,11 +10,11 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 import attrs
 
 from .._values import checks
+from .._values.contracts import Name
 from .._values.definition import AgentDefinition, Capability
 from .._values.enums import Effects
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo
-from .._values.intents import IntentRef
 from .._values.response import AgentResponse
 from .._values.text import did_you_mean, type_name
 from .context import current_context
@@ -33,8 +33,11 @@ class Decorated:
         functools.update_wrapper(cast(Any, self), function)
         self.definition = definition
         self._function = function
-        self._takes_context = takes_context(function, definition.name)
         self._made_at = next(_ticks)
+        self._read_signature()
+
+    def _read_signature(self) -> None:
+        self._takes_context = takes_context(self._function, self.definition.name)
 
     def __repr__(self) -> str:
         return f"<agent {self.definition.name!r}>"
@@ -64,7 +67,7 @@ def as_response(result: Any) -> AgentResponse:
 
 
 def agent(
-    *capabilities: Capability | IntentRef | str,
+    *capabilities: Capability | Name,
     name: str | None = None,
     input: Any = None,
     output: Any = None,
@@ -105,10 +108,13 @@ def agent(
 
 
 def definer(
-    capabilities: Sequence[Capability | IntentRef | str],
+    capabilities: Sequence[Capability | Name],
     name: str | None,
     typing: dict[str, Any],
     definition_fields: dict[str, Any],
+    default_name: Callable[[Any], str | None] = lambda function: getattr(
+        function, "__name__", None
+    ),
 ) -> Callable[[Callable[..., Any]], AgentDefinition]:
     """Check the arguments of one `@agent` line. What it returns gives a function's definition."""
     if not capabilities or callable(capabilities[0]):
@@ -118,14 +124,17 @@ def definer(
     if any(typing.values()) and all(isinstance(each, Capability) for each in capabilities):
         given = " and ".join(f"{field}=" for field, value in typing.items() if value)
         raise TypeError(f"Give {given} to each Capability(...) instead.")
-    if typing["examples"] and sum(not isinstance(each, Capability) for each in capabilities) > 1:
+    if (
+        typing.get("examples")
+        and sum(not isinstance(each, Capability) for each in capabilities) > 1
+    ):
         raise TypeError("examples mean one intent. Give each Capability(...) its own instead.")
     served = [
-        each if isinstance(each, Capability) else Capability(each, **typing)
+        attrs.evolve(each, effects=each.effects or effects)
+        if isinstance(each, Capability)
+        else Capability(each, effects=effects, **typing)
         for each in capabilities
     ]
-    if effects is not None:
-        served = [attrs.evolve(each, effects=each.effects or effects) for each in served]
     known = inspect.signature(AgentDefinition).parameters
     for field in definition_fields:
         if field not in known:
@@ -133,7 +142,7 @@ def definer(
     evaluated_at = next(_ticks)
 
     def define(function: Callable[..., Any]) -> AgentDefinition:
-        own_name = name if name is not None else getattr(function, "__name__", None)
+        own_name = default_name(function) if name is None else name
         if own_name is None:
             raise TypeError(f"This {type_name(function)} has no name. Give @agent a name=.")
         source = inspect.unwrap(function, stop=inspect.isroutine)
@@ -144,7 +153,7 @@ def definer(
         # older than this line is only being reused as a function.
         lower: Any = function
         if getattr(lower, "_made_at", 0) > evaluated_at:
-            plain_name = getattr(function, "__name__", own_name)
+            plain_name = default_name(function) or own_name
             plain = AgentDefinition(plain_name, served, description=description or "")
             definition = _merged(lower.definition, definition, plain)
         return definition

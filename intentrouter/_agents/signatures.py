@@ -11,7 +11,7 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 def takes_context(function: Callable[..., Any], name: str) -> bool:
     """Raises `TypeError` if it takes neither `(env)` nor `(env, context)`."""
-    signature = _deciding_signature(function)
+    signature = deciding_signature(function)
     parameters = list(signature.parameters.values())
     if inspect.isclass(function) or (parameters and parameters[0].name == "self"):
         raise TypeError(
@@ -46,12 +46,12 @@ def _is_plainly_the_context(parameter: Parameter) -> bool:
     return parameter.name in _CONTEXT_NAMES or "AgentContext" in str(parameter.annotation)
 
 
-def _deciding_signature(function: Any) -> Signature:
+def deciding_signature(function: Any) -> Signature:
     """What is called decides, unless it is a wrapper that passes on whatever it is given."""
     if not _takes_anything(function):
         return inspect.signature(function, follow_wrapped=False)
     if hasattr(function, "__wrapped__") and not inspect.ismethod(function):
-        return _deciding_signature(function.__wrapped__)
+        return deciding_signature(function.__wrapped__)
     return inspect.signature(function)
 
 

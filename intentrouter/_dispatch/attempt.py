@@ -1,7 +1,7 @@
 """One agent's try at a request: what it is given, what it has done so far, and its outcome."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from math import inf
@@ -26,6 +26,7 @@ from .follow_ups import FollowUps
 from .hook_answers import own_usage, restamped
 from .limits import Owner, Timeout, seconds_until
 from .request import Request
+from .services import ABSENT, Scope
 
 
 class Attempt:
@@ -36,6 +37,9 @@ class Attempt:
     _id: str | None = None
     _recorded: AgentResponse | None = None
     _may_repeat = False
+    _provided: Mapping[Any, Any] = EMPTY
+    has_own_services = False
+    scope: Scope | None = None  # the services that are open for it alone
 
     # What the agent has done so far.
     ran = False  # has `handle_intent` been called?
@@ -169,6 +173,21 @@ class Attempt:
     def note_refusal(self, error: ErrorInfo) -> ErrorInfo:
         self.refusal = self.refusal or error
         return self.refusal
+
+    def own_scope(self) -> Scope:
+        with self.registration.lock:
+            self.scope = self.scope or Scope()
+        return self.scope
+
+    def find_service(self, key: Hashable) -> Any:
+        """A plugin's for this attempt or one above, else the request's, else the router's."""
+        attempt: Attempt | None = self
+        while attempt is not None:
+            if key in attempt._provided:
+                return attempt._provided[key]
+            attempt = attempt.request.emitter
+        found = self.request.services.get(key, ABSENT)
+        return self.request.runtime.services.get(key, ABSENT) if found is ABSENT else found
 
     def add_usage(self, usage: TokenUsage) -> None:
         with self.registration.lock:
@@ -344,6 +363,10 @@ class Attempt:
         return self.registration.agent.is_proxy
 
     @property
+    def is_async(self) -> bool:
+        return self.registration.is_async
+
+    @property
     def number(self) -> int:
         return len(self.retried) + 1
 
@@ -379,3 +402,9 @@ class Attempt:
 
     def allow_repeat(self) -> None:
         self._may_repeat = True
+
+    def provide(self, key: Hashable, value: Any) -> None:
+        self._provided = {**self._provided, key: value}
+
+    def separate_services(self) -> None:
+        self.has_own_services = True

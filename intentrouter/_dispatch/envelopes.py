@@ -5,10 +5,11 @@ from typing import Any
 
 from .._hooks.calling import notify
 from .._values import checks
+from .._values.contracts import Name
 from .._values.enums import RoutingStrategy
-from .._values.envelope import IntentEnvelope, evolve_envelope
+from .._values.envelope import IntentEnvelope, evolve_envelope, payload_or_empty
 from .._values.ids import new_id
-from .._values.intents import IntentRef, as_intent
+from .._values.intents import as_intent
 from .._values.mappings import read_only, with_headers
 from .._values.request import (
     NO_CONTEXT,
@@ -19,11 +20,11 @@ from .._values.request import (
 )
 from .attempt import Attempt
 from .keys import fingerprint, key_of, with_key_from
-from .scopes import cut_context, cut_metadata
+from .visibility import cut_context, cut_metadata
 
 
 def new_follow_up(
-    attempt: Attempt, intent: IntentRef | str, payload: Any, routing: RoutingOptions
+    attempt: Attempt, intent: Name, payload: Any, routing: RoutingOptions
 ) -> IntentEnvelope:
     """An envelope with new ids, and the context, correlation and headers of the request."""
     above = attempt.request.envelope
@@ -35,9 +36,10 @@ def new_follow_up(
         source=attempt.binding.agent,
         created_at=datetime.now(UTC),
     )
-    payload = {} if payload is None else payload
+    ref = as_intent(intent)
+    payload = payload_or_empty(ref, payload)
     envelope = evolve_envelope(
-        above, as_intent(intent), payload, above.context, metadata, routing, _one_deeper(attempt)
+        above, ref, payload, above.context, metadata, routing, _one_deeper(attempt)
     )
     return _with_own_key(attempt, envelope)
 

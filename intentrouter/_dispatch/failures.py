@@ -1,5 +1,6 @@
 """The error for each way in which a call of `handle_intent` can go wrong."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from time import perf_counter
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -14,6 +15,8 @@ from .._values.exception_groups import as_fault, leaves, raise_if_propagated
 from .._values.response import IntentError
 from .._values.text import type_name
 from .attempt import Attempt
+from .rejections import rejection
+from .services import missing
 from .unfit import payload_failure
 
 _PUBLISH = "Send each part with context.publish(), or return them all in a list."
@@ -58,6 +61,19 @@ def unrun(attempt: Attempt, work: Any) -> ErrorInfo:
     return ErrorInfo(ErrorCode.INVALID_RESPONSE, message)
 
 
+def no_service(attempt: Attempt, key: Hashable) -> ErrorInfo:
+    return ErrorInfo(ErrorCode.SERVICE_ERROR, missing(attempt.binding.agent, key), final=True)
+
+
+def rejected(attempt: Attempt, thrown: BaseException) -> ErrorInfo | None:
+    """The error for an exception that the contract lists, and so is an answer."""
+    contract, found = attempt.binding.capability.contract, list(leaves(thrown))
+    if contract is None or not all(isinstance(each, contract.raises) for each in found):
+        return None
+    assert isinstance(found[0], Exception)
+    return rejection(found[0], attempt.request.runtime.settings.converter)
+
+
 def cut_short(attempt: Attempt) -> ErrorInfo:
     is_late = attempt.time_left() == 0
     return ErrorInfo(
@@ -87,7 +103,7 @@ def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> Erro
             registration.fail(f"{reason}. Register a new instance in its place.")
             break
     raise_if_propagated(thrown, settings.propagate)
-    if unwrapped := _failed_follow_up(error):
+    if unwrapped := _failed_follow_up(attempt, error):
         failure = _passed_up(attempt, *unwrapped)
     else:
         registration.log_exception(f"Agent {name!r} raised {type_name(error)}", error, fields)
@@ -99,17 +115,22 @@ def raised(attempt: Attempt, thrown: BaseException, env: IntentEnvelope) -> Erro
     return attempt.refusal or failure
 
 
-def _failed_follow_up(error: Exception) -> tuple[ErrorInfo, IntentError] | None:
-    """The first uncaught `unwrap()`, unless its group also holds a fault of the agent's own."""
-    found = [
-        (each.response.error, each)
-        for each in leaves(error)
-        if isinstance(each, IntentError) and each.response.error is not None
-    ]
-    return found[0] if len(found) == len(list(leaves(error))) else None
+def _failed_follow_up(attempt: Attempt, error: Exception) -> tuple[ErrorInfo, BaseException] | None:
+    """The first uncaught `unwrap()` or `call()`, unless its group holds a fault of the agent's."""
+    found = []
+    for each in leaves(error):
+        cause = (
+            each.response.error
+            if isinstance(each, IntentError)
+            else attempt.follow_ups.error_behind(each)
+        )
+        if cause is None:
+            return None
+        found.append((cause, each))
+    return found[0]
 
 
-def _passed_up(attempt: Attempt, cause: ErrorInfo, error: IntentError) -> ErrorInfo:
+def _passed_up(attempt: Attempt, cause: ErrorInfo, error: BaseException) -> ErrorInfo:
     """What an uncaught `unwrap()` means for the emitter."""
     if cause.code in (ErrorCode.HOP_LIMIT_EXCEEDED, ErrorCode.CANCELLED):
         return cause

@@ -5,6 +5,7 @@ from itertools import count
 from typing import Generic, Protocol, TypeVar
 
 from .._values.envelope import IntentEnvelope
+from .._values.errors import ErrorInfo
 from .._values.ids import new_id
 from .._values.response import UNSTAMPED, AgentResponse
 
@@ -25,11 +26,12 @@ R = TypeVar("R", bound=Sent)
 class FollowUps(Generic[R]):
     """Each is a request while it runs, and then its response. Any thread may add one."""
 
-    __slots__ = ("_by_id", "_in_order", "_steps", "is_open")
+    __slots__ = ("_by_id", "_in_order", "_raised", "_steps", "is_open")
 
     def __init__(self) -> None:
         self._by_id: dict[str, R | AgentResponse] = {}  # oldest first
         self._in_order = 0
+        self._raised: tuple[tuple[BaseException, ErrorInfo | None], ...] = ()
         self._steps: dict[str, Iterator[int]] = {}
         self.is_open = True  # until the attempt ends
 
@@ -44,6 +46,13 @@ class FollowUps(Generic[R]):
     def count_equal(self, fingerprint: str) -> int:
         """How many that ask for the same have come before this one."""
         return next(self._steps.setdefault(fingerprint, count()))
+
+    def note_raised(self, exception: BaseException, failure: AgentResponse) -> None:
+        """`call` is raising a follow-up's rejection in the agent."""
+        self._raised += ((exception, failure.error),)
+
+    def error_behind(self, exception: BaseException) -> ErrorInfo | None:
+        return next((error for each, error in self._raised if each is exception), None)
 
     def add(self, request: R) -> bool:
         """False if the attempt has ended."""

@@ -24,7 +24,9 @@ from .cancellation import NOT_AWAITED
 from .isolation import copy_containers
 from .keys import key_of, with_key_from
 from .request import Request
-from .scopes import NONE, cut_context, cut_metadata
+from .service_scopes import leave
+from .services import ABSENT
+from .visibility import NONE, cut_context, cut_metadata
 
 _DIRECT = RoutingStrategy.DIRECT
 
@@ -58,12 +60,25 @@ def run_attempt(attempt: Attempt) -> None:
         if attempt.outcome is not None:
             return
         if hooks.handle:
-            around(hooks.handle, attempt.hook_arguments(), attempt, partial(_call_agent, attempt))
+            around(hooks.handle, attempt.hook_arguments(), attempt, partial(_serve, attempt))
         else:
-            _call_agent(attempt)
+            _serve(attempt)
     finally:
         if hooks.late_outcome:
             attempt.report_if_late()
+
+
+def _serve(attempt: Attempt) -> AgentResponse:
+    """Call the agent, and then leave the services that were opened for this attempt alone."""
+    try:
+        response = _call_agent(attempt)
+    except BaseException as error:
+        if attempt.scope is not None:
+            attempt.scope.leave(error)
+        raise
+    if attempt.scope is not None and (fault := leave(attempt.scope, attempt.request, response)):
+        return attempt.fail(fault)
+    return response
 
 
 def _call_agent(attempt: Attempt) -> AgentResponse:
@@ -100,6 +115,9 @@ class Handler:
                 return attempt.finish(None, guards.effects_barred(registration, reason))
             if refusal := guards.enter(registration, attempt, env.context):
                 return attempt.finish(None, refusal)  # the agent is paused, busy or not licensed
+            for key in registration.needs:
+                if attempt.find_service(key) is ABSENT:
+                    return attempt.finish(None, failures.no_service(attempt, key))
             seen = _envelope_for_agent(attempt)
             if not isinstance(seen, IntentEnvelope):
                 return attempt.finish(None, seen)
@@ -108,6 +126,8 @@ class Handler:
             try:
                 answer = self.handle_intent(seen)
             except BaseException as error:
+                if rejected := failures.rejected(attempt, error):
+                    return attempt.finish(None, attempt.refusal or rejected)
                 return attempt.fail(failures.raised(attempt, error, seen))
             return _finish_with(attempt, answer)
         finally:

@@ -33,6 +33,7 @@ class Limits:
     __slots__ = (
         "_call_chain",
         "_hops",
+        "_is_aftermath",
         "deadline",
         "depth",
         "expires",
@@ -44,6 +45,7 @@ class Limits:
     def __init__(self, settings: Settings, call_chain: Sequence[str], hops: "Hops") -> None:
         self._call_chain = call_chain
         self._hops = hops
+        self._is_aftermath = False
         self.depth = len(call_chain)
         self.max_depth = settings.max_depth
         self.nesting = 0  # how many hooks, one inside another, have sent a request to get here
@@ -58,7 +60,7 @@ class Limits:
         limits = Limits(settings, call_chain, self._hops.lowered_to(settings.max_hops))
         limits.depth = max(limits.depth, self.depth + 1)
         limits.max_depth = min(limits.max_depth, self.max_depth)
-        limits.nesting = self.nesting
+        limits.nesting, limits._is_aftermath = self.nesting, self._is_aftermath
         limits.deadline = self.deadline
         limits.expires = min(self.expires, cutoff)
         limits.no_effects = no_effects or self.no_effects
@@ -67,6 +69,12 @@ class Limits:
     def nest_in(self, outer: "Limits") -> None:
         """For a request that a hook of another sends."""
         self.nesting = outer.nesting + 1
+
+    def begin_aftermath(self, cause: "Limits | None") -> None:
+        """For work that has new hops, unless its cause is such work too, or it could never end."""
+        self._is_aftermath = True
+        if cause is not None and cause._is_aftermath:
+            self._hops = cause._hops
 
     def narrow(self, options: RoutingOptions, started: float) -> None:
         if options.deadline is not None:

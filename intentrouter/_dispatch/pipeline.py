@@ -5,6 +5,7 @@ The `Request` is the record of that way. Steps about `hooks` do nothing unless a
 
 import threading
 from collections.abc import Mapping
+from functools import partial
 from logging import DEBUG
 from typing import Any
 
@@ -24,7 +25,9 @@ from .cancellation import CLOSED
 from .envelopes import as_follow_up
 from .limits import MAX_NESTING, TOO_NESTED
 from .listener import Listener
+from .promised import as_promised
 from .request import Request
+from .service_scopes import leave
 from .strategies import run_plan
 
 
@@ -53,6 +56,28 @@ def route(
         return _run(request, None if runtime.in_flight.enter(request) else CLOSED)
     finally:
         runtime.in_flight.leave(request)
+
+
+def route_later(
+    runtime: Runtime, envelope: IntentEnvelope, services: Mapping[Any, Any], sender: Attempt | None
+) -> AgentResponse:
+    """Route what was put off, as a root. All that one such root causes shares its hops."""
+    request = Request(runtime, envelope, services)
+    request.limits.begin_aftermath(sender.request.limits if sender else None)
+    # A closing router waits for the sender's root, and so for this one too.
+    is_waited_for = sender is not None and sender.request.root.response is None
+    try:
+        return _run(request, None if runtime.in_flight.enter(request) or is_waited_for else CLOSED)
+    finally:
+        runtime.in_flight.leave(request)
+
+
+def current_caller(runtime: Runtime) -> Attempt | None:
+    """The attempt that a request from here to that router would be a follow-up of."""
+    sender = here()
+    if isinstance(sender, Attempt) and sender.is_caller and sender.request.runtime is runtime:
+        return sender
+    return None
 
 
 def emit(
@@ -102,11 +127,13 @@ def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
         if refusal is not None:
             response = request.refuse(refusal)
         elif request.restored:  # a plugin has an earlier answer
-            response = request.take_recorded()
+            response = as_promised(request, request.take_recorded())
         elif hooks.route:
-            response = _run_in_wrappers(request, plan)
+            serve = partial(_serve, request, plan)
+            response = around(hooks.route, request.hook_arguments(), request, serve)
+            response = as_promised(request, response)
         else:
-            response = run_plan(request, plan)
+            response = _serve(request, plan)
         response = request.with_abort(response)
         for hook in hooks.routed:
             observe((hook,), request.hook_arguments(response))
@@ -124,11 +151,19 @@ def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
     return response
 
 
-def _run_in_wrappers(request: Request, plan: Plan) -> AgentResponse:
-    def run() -> AgentResponse:
-        return request.with_abort(run_plan(request, plan))
-
-    return around(request.hooks.route, request.hook_arguments(), request, run)
+def _serve(request: Request, plan: Plan) -> AgentResponse:
+    """Run the plan, and then leave the services that were opened for the request."""
+    try:
+        response = request.with_abort(run_plan(request, plan))
+        if request.envelope.intent.contract is not None:
+            response = as_promised(request, response)
+    except BaseException as error:
+        if request.scope is not None:
+            request.scope.leave(error)
+        raise
+    if request.scope is not None and (fault := leave(request.scope, request, response)):
+        return request.refuse(fault)
+    return response
 
 
 def _log(request: Request, response: AgentResponse) -> None:

@@ -37,6 +37,7 @@ from .effects import in_doubt, is_same_error, standing
 from .guards import refuse_emit
 from .hook_answers import is_same_outcome, own_usage, restamped
 from .limits import Hops, Limits, seconds_until
+from .services import Scope
 
 if TYPE_CHECKING:
     from .attempt import Attempt
@@ -58,6 +59,7 @@ class Request:
     position: int | None = None
     _root: "Request | None" = None
     reader: Reader | None = None
+    scope: Scope | None = None  # the services that are open for it
 
     # What plugins have asked for.
     pinned: tuple[str, ...] = ()
@@ -124,6 +126,11 @@ class Request:
         if self._root is None and (aborted := above.aborted):
             self.cancellation.abort(aborted)
 
+    def own_scope(self) -> Scope:
+        with self.runtime.lock:
+            self.scope = self.scope or Scope()
+        return self.scope
+
     def read_by(self, reader: Reader) -> None:
         self.reader = reader
 
@@ -173,13 +180,15 @@ class Request:
                 source=old.source,
             )
         path = self.envelope.routing_metadata
-        return evolve_envelope(changed, metadata=metadata, routing_metadata=path)
+        intent = self.envelope.intent  # with its sender's contract
+        return evolve_envelope(changed, intent, metadata=metadata, routing_metadata=path)
 
     def make_plan(self) -> Plan:
         """Which agents to try and how. The plan's deadline and hop limit hold from here on."""
         envelope, table = self.envelope, self.runtime.table
         if self._only is None:
-            plan = table.candidates(envelope.intent, envelope.payload).plan(envelope.routing)
+            candidates = table.candidates(envelope.intent, envelope.payload)
+            plan = candidates.plan(envelope.routing, envelope.intent.is_topic)
         else:
             plan = table.plan_for(self._only.name, self._only.bindings, envelope)
         self.plan = plan

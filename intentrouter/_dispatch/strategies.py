@@ -185,6 +185,8 @@ def _not_served(request: Request, name: str) -> None:
 def _conclude(request: Request, strategy: RoutingStrategy) -> AgentResponse:
     """Every step is taken. A fallback answers with its last failure, the others with the first."""
     responses = [each for each in request.entries.values() if isinstance(each, AgentResponse)]
+    if not responses and request.plan is not None and request.plan.is_topic:
+        return request.answer(AgentResponse.success())
     if not responses:
         return request.refuse(request.runtime.table.not_found(request.envelope))
     if strategy is FALLBACK:

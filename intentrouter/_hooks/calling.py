@@ -77,6 +77,7 @@ class Hooks:
         self.retry = named("retry")
         self.late_outcome = named("late_outcome")
         self.routed = named("routed")
+        self.defer = named("defer")
         self.forward = named("forward")
         self.state_changed = named("state_changed")
         self.started = named("started")

@@ -1,5 +1,6 @@
 """What a plugin may rely on in the live records that hooks get as `request` and `attempt`."""
 
+from collections.abc import Hashable, Mapping
 from typing import Any, Literal, Protocol
 
 from .._values.definition import AgentDefinition, Capability
@@ -27,6 +28,10 @@ class Request(Protocol):
     @property
     def position(self) -> int | None:
         """0, 1, 2... among the follow-ups from the handler's own thread or task, else None."""
+
+    @property
+    def services(self) -> Mapping[Any, Any]:
+        """Those that it has brought, without the router's."""
 
     @property
     def state(self) -> dict[Any, Any]:
@@ -88,6 +93,10 @@ class Attempt(Protocol):
         """Does the agent have its work done in another process?"""
 
     @property
+    def is_async(self) -> bool:
+        """Does the agent run on the event loop?"""
+
+    @property
     def id(self) -> str: ...
 
     @property
@@ -131,3 +140,9 @@ class Attempt(Protocol):
 
     def allow_repeat(self) -> None:
         """In `retry`: the host accepts that the agent's own work may be done twice."""
+
+    def provide(self, key: Hashable, value: Any) -> None:
+        """Give the agent and its follow-ups a service, in place of any other of that key."""
+
+    def separate_services(self) -> None:
+        """Have `per_request` services opened for it alone, and left before its answer counts."""

@@ -65,6 +65,7 @@ class Registration:
         self.parent = parent
         self.config = config
         self.name = definition.name
+        self.needs = agent._needs  # the services without which it is not called
         self.is_async = agent._runs_on_loop
         self.first_on_path = evolve_path(UNROUTED, decision_path=(self.name,))
         self.scope = min(definition.context_scope, settings.max_scope, key=_NARROWEST_FIRST.index)

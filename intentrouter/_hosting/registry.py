@@ -96,6 +96,7 @@ class Registry:
             registration = Registration(
                 agent, definition, self._runtime, origin=origin, parent=above, config=config
             )
+            self._runtime.table.expect_agreement(registration.bindings)
             agent._belong_to(registration)
             self.registrations[name] = registration
             self._snapshot = []

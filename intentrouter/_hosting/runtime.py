@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from .._hooks.calling import NO_HOOKS, Hooks
+from .._locks import Lock
 from .._logs import router_log
 from .._matching.table import Table
 from .._values.ids import new_id
@@ -48,12 +49,16 @@ class Runtime:
         self.waiting_threads = Workers(sys.maxsize)
         self.loop: Loop | None = None
         self.in_flight: InFlight[Root] = InFlight(open=True)
+        self.lock = Lock()  # held only for moments
         self._warnings: dict[str, object] = {}
         own = {name: getattr(settings, name) for name in ("node_id", "environment", "studio_id")}
         self.own_context = [(name, value) for name, value in own.items() if value is not None]
 
     def use_checkpoints(self, store: CheckpointStore) -> None:
         self.checkpoints = store
+
+    def use_services(self, services: Mapping[Any, Any]) -> None:
+        self.services = services
 
     def use_hooks(self, hooks: Hooks) -> None:
         self.hooks = hooks
@@ -78,5 +83,6 @@ class Runtime:
         self.waiting_threads.close()
 
     def forget_threads(self) -> None:
+        self.lock = Lock()
         for each in (self.in_flight, self.table, self.workers, self.waiting_threads):
             each.forget_threads()

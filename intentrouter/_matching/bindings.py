@@ -1,12 +1,14 @@
 """A capability, ready to be matched and called."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cattrs import Converter
 
-from .._payloads.building import payload_builder
+from .._payloads.building import contract_builder, no_payload, payload_builder
 from .._values.conditions import conditions_of
+from .._values.contracts import Contract
 from .._values.definition import AgentDefinition, Capability
 from .._values.enums import Effects
 from .._values.errors import RegistrationError
@@ -39,6 +41,8 @@ class Binding:
         self.rank = *specificity, is_remote, definition.node_priority, definition.name
         converter = settings.converter
         self.build_input = self._builder("input", capability.input, converter)
+        if capability.contract is not None and capability.contract.takes_nothing:
+            self.build_input = no_payload
         self.output = None if capability.output is None else OutputType(capability.output)
         self.build_output = self._builder("output", capability.output, converter)
 
@@ -49,9 +53,23 @@ class Binding:
     def _builder(self, role: str, type_: Any, converter: Converter) -> Callable[[Any], Any] | None:
         if type_ is None:
             return None
+        make = payload_builder if self.capability.contract is None else contract_builder
         try:
-            return payload_builder(converter, type_, forbid_extra=self.capability.forbid_extra)
+            return make(converter, type_, forbid_extra=self.capability.forbid_extra)
         except RegistrationError as error:
             raise RegistrationError(
                 f"Agent {self.agent!r}, {role} of {self.capability.intent!r}: {error}"
             ) from error
+
+
+class Builders:
+    """Those for a sender's contract, which hold whoever serves it."""
+
+    def __init__(self, contract: Contract[Any, Any], converter: Converter) -> None:
+        make = partial(contract_builder, converter, forbid_extra=contract.forbid_extra)
+        try:
+            self.input = no_payload if contract.takes_nothing else make(contract.input)
+            self.output = make(contract.output)
+        except RegistrationError as error:
+            raise RegistrationError(f"The contract {str(contract)!r}: {error}") from error
+        self.output_type = OutputType(contract.output)

@@ -44,7 +44,7 @@ class Explanation:
 
 def explain(table: Table, intent: IntentRef, payload: Any, asked: RoutingOptions) -> Explanation:
     found = table.candidates(intent, payload)
-    plan = found.plan(asked)
+    plan = found.plan(asked, intent.is_topic)
     ruled_out = _ruled_out(table, found, payload)
     named = dict.fromkeys(plan.options.fallback_agents, "in fallback_agents")
     named[plan.options.target_agent or ""] = "the target_agent"

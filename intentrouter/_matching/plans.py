@@ -32,7 +32,9 @@ class Plan:
         steps: tuple[Binding | str, ...],
         options: RoutingOptions,
         ruled_out: Sequence[Binding] = (),
+        is_topic: bool = False,
     ) -> None:
+        self.is_topic = is_topic  # then it may have no steps
         self.strategy = strategy
         self.steps = steps
         self.options = options
@@ -105,7 +107,8 @@ class Candidates:
         # A catch-all serves only what nobody else does, unless it is named.
         self.regular = tuple(each for each in best if each.pattern.name != ANY) or best
         self._policy = policy
-        self._usual_plan = self._plan(policy)
+        self._is_topic = any(each.capability.is_topic for each in (*self.ranked, *ruled_out))
+        self._usual_plan = self._topics_plan(NO_ROUTING) if self._is_topic else self._plan(policy)
         self._narrowed: dict[frozenset[Condition], Candidates] = {}
 
     def meeting(self, met: frozenset[Condition]) -> "Candidates":
@@ -119,10 +122,24 @@ class Candidates:
             narrowed = self._narrowed[met] = Candidates(left, self._policy, None, ruled_out)
         return narrowed
 
-    def plan(self, asked: RoutingOptions) -> Plan:
-        if asked is NO_ROUTING:
+    def plan(self, asked: RoutingOptions, as_topic: bool = False) -> Plan:
+        if asked is NO_ROUTING and (self._is_topic or not as_topic):
             return self._usual_plan
+        if as_topic or self._is_topic:
+            return self._topics_plan(asked)
         return self._plan(asked if self._policy is NO_ROUTING else _merged(asked, self._policy))
+
+    def _topics_plan(self, asked: RoutingOptions) -> Plan:
+        """Every subscriber gets its turn, whatever a policy says, unless the sender chooses."""
+        policy = self._policy
+        if policy.strategy is not RoutingStrategy.GATHER:
+            strategy = RoutingStrategy.BROADCAST
+            policy = attrs.evolve(policy, strategy=strategy, target_agent=None, fallback_agents=())
+        plan = self._plan(_merged(asked, policy))
+        if plan.strategy not in FAN_OUT:
+            return plan
+        steps = tuple(each for each in self.regular if each.pattern.name != ANY)
+        return Plan(plan.strategy, steps, plan.options, self.ruled_out, is_topic=True)
 
     def _plan(self, options: RoutingOptions) -> Plan:
         if inf in (options.timeout, options.deadline, options.max_hops):

@@ -9,12 +9,13 @@ from cattrs import Converter
 
 from .._locks import Lock
 from .._values.conditions import Condition
+from .._values.contracts import Contract
 from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
-from .._values.errors import ErrorInfo
+from .._values.errors import ErrorInfo, RegistrationError
 from .._values.intents import ANY, IntentRef, Pattern, covers, pattern_names
 from .._values.text import did_you_mean, nearest, quoted
-from .bindings import Binding
+from .bindings import Binding, Builders
 from .conditions import NO_PAYLOAD, ConditionIndex
 from .plans import Candidates, Plan, Policies
 
@@ -27,6 +28,7 @@ class Table:
         self.policies = policies
         self._converter = converter
         self._bindings: dict[str, dict[Binding, None]] = {}  # by pattern name; each an ordered set
+        self._builders: dict[Contract[Any, Any], Builders] = {}
         self._forget_answers()
         self.forget_threads()
 
@@ -36,6 +38,34 @@ class Table:
     def _forget_answers(self) -> None:
         self._cache: dict[str, Candidates] = {}
         self._sorted: dict[Callable[[str], str], list[str]] = {}
+
+    def expect_agreement(self, bindings: Iterable[Binding]) -> None:
+        """Raises `RegistrationError` if a contract differs from another of its name and version."""
+        for new in bindings:
+            if (contract := new.capability.contract) is None:
+                continue
+            with self._lock:
+                others = self._bindings.get(new.pattern.name, ())
+                same = (each for each in others if each.capability.contract == contract.ref)
+                old = next(same, None)  # those that are here agree with each other
+            if (
+                old
+                and old.capability.contract
+                and (term := contract.disagreement(old.capability.contract))
+            ):
+                raise RegistrationError(
+                    f"Agents {old.agent!r} and {new.agent!r} have contracts for {str(contract)!r} "
+                    f"that disagree about {term}. Import one contract in both, or give the new one "
+                    f"another version, as in '{contract.name}@2.0'."
+                )
+
+    def builders(self, contract: Contract[Any, Any]) -> Builders:
+        builders = self._builders.get(contract)
+        if builders is None:
+            if len(self._builders) >= _SPARE_CACHE_ENTRIES:  # a host may make them without end
+                self._builders = {}
+            builders = self._builders[contract] = Builders(contract, self._converter)
+        return builders
 
     def add(self, bindings: Iterable[Binding]) -> None:
         with self._lock:

@@ -1,6 +1,7 @@
 """Building an agent's input or output type from a payload."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from cattrs import Converter
@@ -10,8 +11,7 @@ from .._values.text import type_name
 from .faults import Fault, PayloadError, collect, payload_error
 from .hints import made_hashable, name_of
 from .hooks import hook_for
-
-__all__ = ["PayloadError", "payload_builder"]
+from .strict import StrictConverter
 
 
 def payload_builder(
@@ -46,3 +46,20 @@ def payload_builder(
         raise PayloadError(faults)
 
     return build
+
+
+def contract_builder(
+    converter: Converter, type_: Any, *, forbid_extra: bool
+) -> Callable[[Any], Any]:
+    """As `payload_builder`, but a class that cannot be built, such as an ORM's, is only checked."""
+    with suppress(RegistrationError):
+        return payload_builder(converter, type_, forbid_extra=forbid_extra)
+    if forbid_extra:
+        converter = converter.copy(forbid_extra_keys=True)
+    assert isinstance(converter, StrictConverter)
+    return payload_builder(converter.taking_any_class(), type_, forbid_extra=False)
+
+
+def no_payload(payload: Any) -> None:
+    if payload is not None and payload != {}:
+        raise payload_error("expected no payload")

@@ -13,6 +13,7 @@ from .._values.errors import RegistrationError
 from . import hints
 from .constraints import check_limits, limits_of, require_enforced, require_no_alias
 from .containers import array_hook, mapping_hook, named_tuple_hook
+from .faults import wrong_type
 from .hooks import Hook, HostHook, generic_host_hook, hook_for, is_built_by_pydantic
 from .json_forms import json_form_hook, plain_string
 from .pydantic_types import pydantic_hook
@@ -22,6 +23,13 @@ from .unions import union_hook
 
 
 class StrictConverter(cattrs.Converter):
+    takes_any_class = False  # one that it cannot build is checked by `isinstance`
+
+    def taking_any_class(self) -> "StrictConverter":
+        twin = self.copy()
+        twin.takes_any_class = True
+        return twin
+
     def register_structure_hook(self, cl: Any, func: Any = None) -> Any:
         if func is None or not hints.is_union(cl):
             return super().register_structure_hook(cl, func)
@@ -46,6 +54,9 @@ def _structure_hook(type_: Any, converter: cattrs.Converter) -> Hook:
         return lambda value, _: value
     if host_hook := generic_host_hook(converter, type_):
         return host_hook
+    is_lenient = getattr(converter, "takes_any_class", False)
+    if is_lenient and hasattr(type_, "__mapper__"):  # an ORM's row, though it is a dataclass
+        return _instance_hook(type_)
     require_no_alias(type_)
     if is_built_by_pydantic(converter, type_):
         return pydantic_hook(type_, forbid_extra=converter.forbid_extra_keys)
@@ -65,9 +76,23 @@ def _structure_hook(type_: Any, converter: cattrs.Converter) -> Hook:
         return mapping_hook(type_, converter)
     if isinstance(type_, str):
         raise RegistrationError(f"{type_!r} is a string. Give the class itself.")
+    if is_lenient and isinstance(cls := hints.class_of(type_), type):
+        return _instance_hook(cls)
     raise RegistrationError(
         f"{hints.name_of(type_)} is not a type that can be built. {hints.hook_advice(type_)}"
     )
+
+
+def _instance_hook(cls: type) -> Hook:
+    if getattr(cls, "_is_protocol", False) and not getattr(cls, "_is_runtime_protocol", False):
+        raise RegistrationError(f"{cls.__name__} cannot be checked. Put @runtime_checkable on it.")
+
+    def check(value: Any, _: Any) -> Any:
+        if not isinstance(value, cls):
+            raise wrong_type(cls.__name__, value)
+        return value
+
+    return check
 
 
 def _wrapper_hook(type_: Any, converter: cattrs.Converter) -> Hook:

@@ -1,7 +1,9 @@
 """Finding faults in a router's wiring, without running anything."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from .._dispatch.services import missing, name_of
 from .._hooks.calling import Hook
 from .._hooks.loading import PluginReport
 from .._hosting.registration import Registration
@@ -12,7 +14,9 @@ from .._matching.table import Table
 from .._payloads import json_schema
 from .._values import checks
 from .._values.conditions import in_words
+from .._values.contracts import TopicName
 from .._values.enums import RoutingStrategy
+from .._values.intents import covers
 from .._values.problem import Problem
 from .._values.request import NO_ROUTING
 from .._values.text import did_you_mean, quoted
@@ -29,6 +33,7 @@ def find_problems(
     return [
         *plugin_problems(reports),
         *agent_problems(registrations, runtime.table),
+        *stranded_subscribers(registrations),
         *dict.fromkeys(effect_problems(runtime.table)),
         *(Problem(kind="unknown_setting", message=message) for message, _ in idle),
         *problems_found_by(runtime.hooks.check, router),
@@ -59,9 +64,15 @@ def agent_problems(registrations: Mapping[str, Registration], table: Table) -> I
         for text, pattern in zip(
             registration.definition.emits or (), registration.emits, strict=True
         ):
-            if not any(table.overlapping(pattern)):
+            if not isinstance(text, TopicName) and not any(table.overlapping(pattern)):
                 message = f"Agent {name!r} emits {text!r}, which no agent serves."
                 yield Problem(kind="unserved_emit", message=message + table.hint(pattern))
+        for key in registration.needs:
+            if key not in registration.runtime.services:
+                remedy = (
+                    f" If each request brings it, give the router {name_of(key)}: per_request()."
+                )
+                yield Problem(kind="missing_service", message=missing(name, key) + remedy)
         for message in _dead_conditions(registration):
             yield Problem(kind="dead_condition", message=message)
 
@@ -83,6 +94,31 @@ def _dead_conditions(registration: Registration) -> Iterator[str]:
                 if schema.get("additionalProperties") is False and key not in keys:
                     hint = did_you_mean(key, keys)
                     yield f"{lead} on a condition about {key!r}, which its input forbids.{hint}"
+
+
+def stranded_subscribers(registrations: Mapping[str, Registration]) -> Iterator[Problem]:
+    """Those whose topic's senders, or else its other subscribers, have moved to another version."""
+    emitted = {pattern for each in registrations.values() for pattern in each.emits}
+    subscribed: dict[str, dict[str, set[str]]] = {}  # each topic's agents, with their versions
+    for name, registration in sorted(registrations.items()):
+        for binding in registration.bindings:
+            if binding.capability.is_topic:
+                topic, version = binding.pattern
+                subscribed.setdefault(topic, {}).setdefault(name, set()).add(version)
+    for topic, agents in subscribed.items():
+        sent = {each.version for each in emitted if each.name == topic}
+        live = sent or {max(set().union(*agents.values()), key=_numbers)}
+        for name, versions in agents.items():
+            if not any(covers(one, other) for one in live for other in versions):
+                yield Problem(
+                    kind="stranded_subscriber",
+                    message=f"Agent {name!r} subscribes to '{topic}@{min(versions)}', but the "
+                    f"others use '{topic}@{min(live)}'. Subscribe to that version too.",
+                )
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall("[0-9]+", version)]
 
 
 def effect_problems(table: Table) -> Iterator[Problem]:

@@ -14,6 +14,7 @@ from .._values.errors import ConfigError
 from .._values.intents import Pattern
 from .._values.mappings import read_only
 from .._values.request import RoutingOptions
+from .._values.slips import one_slip
 from .._values.text import did_you_mean, fold_key, quoted, type_name
 
 Check = Callable[[str, Any], Any]
@@ -92,7 +93,7 @@ def parse_config(data: object) -> Config:
     return Config(
         router=_checked("[router]", sections.get("router", {}), _ROUTER_KEYS),
         routes={name: _route(where, name, each) for name, where, each in tables("routes")},
-        agents={name: _checked(where, each, _AGENT_KEYS) for name, where, each in tables("agents")},
+        agents={name: _agent(where, name, each) for name, where, each in tables("agents")},
         plugins={name: read_only(_table(where, each)) for name, where, each in tables("plugins")},
     )
 
@@ -106,6 +107,15 @@ def _route(where: str, pattern: str, options: object) -> RoutingOptions:
             if isinstance(value, Mapping):  # TOML reads [routes.a.b] as a table inside [routes.a]
                 raise ValueError(f'put the pattern in quotes: [routes."{pattern}.{key}"].')
         return RoutingOptions(**read_table(where, options, _ROUTE_KEYS))
+
+
+def _agent(where: str, name: str, table: object) -> Mapping[str, Any]:
+    for key, value in _table(where, table).items():
+        is_nested = isinstance(value, Mapping) and not one_slip(key, _AGENT_KEYS)
+        if is_nested and key not in _AGENT_KEYS:  # TOML reads [agents.a.b] as a table in [agents.a]
+            whole = quoted(f"{name}.{key}").strip("'")
+            raise ConfigError(f'In {where}: put a name with a dot in quotes: [agents."{whole}"].')
+    return _checked(where, table, _AGENT_KEYS)
 
 
 def _checked(where: str, table: object, keys: Mapping[str, Check]) -> Mapping[str, Any]:

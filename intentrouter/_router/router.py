@@ -1,10 +1,10 @@
 """The router, as a host application meets it."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar
 
 from cattrs import Converter
 
@@ -16,6 +16,7 @@ from .._current import outside_any_attempt
 from .._dispatch.listener import Listener
 from .._dispatch.pipeline import route
 from .._dispatch.request import Request
+from .._dispatch.services import name_of
 from .._hooks.loading import PluginReport, Plugins
 from .._hosting.checkpoints import CheckpointStore
 from .._hosting.registry import Registry
@@ -27,10 +28,17 @@ from .._matching.plans import Policies
 from .._matching.table import Table
 from .._payloads import check_converter, default_converter
 from .._values import checks
+from .._values.contracts import Name
 from .._values.enums import ContextScope, ErrorCode, ShutdownReason
 from .._values.envelope import IntentEnvelope
-from .._values.errors import AgentInitializationError, ConfigError, ErrorInfo, LifecycleError
-from .._values.intents import IntentRef, as_intent
+from .._values.errors import (
+    AgentInitializationError,
+    ConfigError,
+    ErrorInfo,
+    LifecycleError,
+    RegistrationError,
+)
+from .._values.intents import as_intent, policy_text
 from .._values.mappings import EMPTY, read_only
 from .._values.problem import Problem
 from .._values.request import NO_ROUTING, IntentContext, RoutingOptions
@@ -41,13 +49,13 @@ from .check import find_problems
 from .config import Config, explicit_settings, parse_config, with_overrides
 from .config_file import read_config
 from .idle_settings import Idle, idle_policies, unknown_agents, unloaded_plugins
-from .sending import SendArguments, checked_services, new_envelope
+from .sending import Sender, checked_services
 from .stream import Stream
 
 T = TypeVar("T")
 
 
-class Router:
+class Router(Sender):
     """Matches intents to agents and calls them. Any number of threads may share one.
 
     A setting left as None comes from `config`, or else is its default: `max_depth=32`,
@@ -59,7 +67,7 @@ class Router:
         agents: Iterable[AnyAgent] = (),
         *,
         plugins: Iterable[object] = (),
-        routes: Mapping[str, RoutingOptions] | None = None,
+        routes: Mapping[Any, RoutingOptions] | None = None,
         config: Mapping[str, Any] | None = None,
         services: Mapping[Any, Any] | None = None,
         has_feature: Callable[[str, IntentContext], bool] | None = None,
@@ -98,7 +106,8 @@ class Router:
         passing = checks.sequence("propagate", propagate, _exception_type)
         settings = Settings(has_feature, converter or default_converter(), passing, **plain)
         policies = dict(self._config.routes)
-        for pattern, options in checks.mapping("routes", routes).items():
+        for key, options in checks.instance("routes", routes or {}, Mapping).items():  # type: ignore[type-abstract]
+            pattern = policy_text("Each key of routes", key)
             policies[pattern] = checks.instance(f"routes[{pattern!r}]", options, RoutingOptions)
 
         self._table = Table(Policies(policies), settings.converter)
@@ -158,16 +167,9 @@ class Router:
         checks.instance("envelope", envelope, IntentEnvelope)
         return Stream(lambda listener: self.route(envelope, services=services, listener=listener))
 
-    def send(
-        self, intent: IntentRef | str, payload: Any = None, **options: Unpack[SendArguments]
-    ) -> AgentResponse:
-        """Create an envelope and route it."""
-        services = options.get("services")
-        return self.route(new_envelope(intent, payload, options), services=services)
-
     def explain(
         self,
-        intent: IntentRef | str,
+        intent: Name,
         *,
         payload: Any = NO_PAYLOAD,
         routing: RoutingOptions | None = None,
@@ -218,6 +220,17 @@ class Router:
         with self._registry.lock:
             self._registry.expect_open("add a plugin")
             return self._plugins.add(obj, checks.optional_name("name", name))
+
+    def provide(self, key: Hashable, value: Any) -> None:
+        """Add a service, as a plugin does in its set-up. No other may have that key."""
+        with self._registry.lock:
+            services = self._runtime.services
+            if key in services:
+                raise RegistrationError(
+                    f"The router has a service {name_of(key)} already. Give it only once."
+                )
+            self._runtime.use_services({**services, key: value})
+            self._plugins.on_failure(self._runtime.use_services, services)
 
     def find_plugin(self, cls: type[T]) -> T:
         """The first plugin of that class, such as one that the config made, or `PluginError`."""

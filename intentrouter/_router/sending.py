@@ -1,13 +1,22 @@
-"""The arguments of `send`, which the plain router, the async one and the harness share."""
+"""`send`, `call` and `notify`, which a router and a harness have alike."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar, Unpack, overload
 
+from .._dispatch.pipeline import current_caller
+from .._dispatch.rejections import exception_for
+from .._dispatch.topics import checked_news, is_deferred
+from .._hosting.runtime import Runtime
+from .._values.contracts import Call, Contract, Name, News, called
 from .._values.envelope import IntentEnvelope
-from .._values.intents import IntentRef
+from .._values.intents import IntentRef, as_intent
 from .._values.mappings import EMPTY
 from .._values.request import IntentContext, RoutingArguments, routing_options
+from .._values.response import AgentResponse
 from .._values.text import type_name
+
+P = TypeVar("P")
+R = TypeVar("R")
 
 
 class SendArguments(RoutingArguments, total=False):
@@ -17,7 +26,62 @@ class SendArguments(RoutingArguments, total=False):
     correlation_id: str | None
 
 
-def new_envelope(intent: IntentRef | str, payload: Any, options: SendArguments) -> IntentEnvelope:
+class Sender:
+    _runtime: Runtime
+
+    def route(
+        self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
+    ) -> AgentResponse:
+        raise NotImplementedError
+
+    @overload
+    def send(
+        self, intent: Contract[P, R], payload: P = ..., **options: Unpack[SendArguments]
+    ) -> AgentResponse[R]: ...
+    @overload
+    def send(
+        self, intent: IntentRef | str, payload: Any = None, **options: Unpack[SendArguments]
+    ) -> AgentResponse: ...
+    def send(
+        self, intent: Name, payload: Any = None, **options: Unpack[SendArguments]
+    ) -> AgentResponse:
+        """Create an envelope and route it."""
+        __tracebackhide__ = True
+        services = options.get("services")
+        return self.route(new_envelope(intent, payload, options), services=services)
+
+    @overload
+    def call(
+        self, intent: Call[None, R], payload: None = None, **options: Unpack[SendArguments]
+    ) -> R: ...
+    @overload
+    def call(self, intent: Call[P, R], payload: P, **options: Unpack[SendArguments]) -> R: ...
+    @overload
+    def call(
+        self, intent: IntentRef | str, payload: Any = None, **options: Unpack[SendArguments]
+    ) -> Any: ...
+    def call(self, intent: Name, payload: Any = None, **options: Unpack[SendArguments]) -> Any:
+        """The result. A failure raises what the contract lists in `raises`, or `IntentError`."""
+        __tracebackhide__ = True
+        return result_of(self._runtime, intent, self.send(called(intent), payload, **options))
+
+    @overload
+    def notify(
+        self, topic: News[None], payload: None = None, **options: Unpack[SendArguments]
+    ) -> None: ...
+    @overload
+    def notify(self, topic: News[P], payload: P, **options: Unpack[SendArguments]) -> None: ...
+    def notify(
+        self, topic: News[Any], payload: Any = None, **options: Unpack[SendArguments]
+    ) -> None:
+        """Give each subscriber its turn, and then raise `IntentError` if any has failed."""
+        __tracebackhide__ = True
+        services = options.get("services")
+        if envelope := news_for_now(self._runtime, topic, payload, options):
+            self.route(envelope, services=services).unwrap()
+
+
+def new_envelope(intent: Name, payload: Any, options: SendArguments) -> IntentEnvelope:
     """It uses `options` up."""
     options.pop("services", None)
     return IntentEnvelope.create(
@@ -28,6 +92,22 @@ def new_envelope(intent: IntentRef | str, payload: Any, options: SendArguments) 
         correlation_id=options.pop("correlation_id", None),
         routing=routing_options(options, SendArguments),
     )
+
+
+def news_for_now(
+    runtime: Runtime, topic: News[Any], payload: Any, options: SendArguments
+) -> IntentEnvelope | None:
+    """The notification's envelope, unless a plugin has taken it for later."""
+    services = checked_services(options.get("services"))
+    envelope = new_envelope(topic, checked_news(runtime, topic, payload), options)
+    return None if is_deferred(runtime, envelope, services, current_caller(runtime)) else envelope
+
+
+def result_of(runtime: Runtime, intent: Name, response: AgentResponse) -> Any:
+    __tracebackhide__ = True
+    if response.error is not None:
+        raise exception_for(response, as_intent(intent).contract, runtime.settings.converter)
+    return response.payload
 
 
 def checked_services(services: object) -> Mapping[Any, Any]:

@@ -9,23 +9,18 @@ from attrs import field
 
 from . import checks
 from .conditions import checked_when, conditions_of
+from .contracts import Contract, Name, News, TopicName, as_examples
 from .enums import MAY_REPEAT, ContextScope, Effects, PermissionLevel, as_effects
-from .intents import ANY, IntentRef, pattern_text
+from .intents import ANY, pattern_text
 from .mappings import EMPTY, read_only
 from .validators import TEXT, TEXT_OR_NONE, is_a, whole_number
 
 Validate = Callable[[Mapping[str, Any]], str | None]
 
 
-def _pattern(value: str | IntentRef) -> str:
-    return pattern_text("A capability", value)
-
-
-def _examples(value: Iterable[str] | None) -> tuple[str, ...]:
-    texts = checks.instances("examples", () if value is None else value, str)
-    if not all(text.strip() for text in texts):
-        raise ValueError("examples has a blank text. Write what a person might say.")
-    return texts
+def _pattern(value: Name) -> Any:
+    """Lets a contract through, for `__attrs_post_init__` to take apart."""
+    return value if isinstance(value, Contract) else pattern_text("A capability", value)
 
 
 @attrs.frozen
@@ -34,7 +29,8 @@ class Capability:
 
     `effects` says whether its work may be done twice. Left out, it counts as `once`.
     `when` maps dotted paths in the payload to the value, or list of values, that each must have.
-    `examples` are things that a person might say to mean the intent.
+    `examples` are things that a person might say to mean the intent. Given a contract,
+    it takes these from that contract.
     """
 
     intent: str = field(converter=_pattern)
@@ -46,9 +42,13 @@ class Capability:
     when: Mapping[str, Any] = field(
         default=EMPTY, kw_only=True, converter=checked_when, eq=conditions_of
     )
-    examples: tuple[str, ...] = field(default=(), kw_only=True, converter=_examples)
+    examples: tuple[str, ...] = field(default=(), kw_only=True, converter=as_examples)
+    is_topic: bool = field(default=False, kw_only=True, validator=is_a(bool))
+    contract: Contract[Any, Any] | None = field(default=None, kw_only=True, repr=False)
 
     def __attrs_post_init__(self) -> None:
+        if isinstance(self.intent, Contract):
+            self._take_terms(self.intent)
         if self.examples and ANY in self.intent:
             raise ValueError(
                 f"examples mean one exact intent, and {self.intent!r} is a pattern. "
@@ -56,6 +56,23 @@ class Capability:
             )
         if self.forbid_extra and self.input is self.output is None:
             raise ValueError("forbid_extra needs a type to check against. Give input= or output=.")
+
+    def _take_terms(self, contract: Contract[Any, Any]) -> None:
+        if self.input is not None or self.output is not None:
+            raise ValueError(f"{contract!r} gives the types. Drop input= and output=.")
+        terms = {
+            "intent": str(contract),
+            "contract": contract,
+            "is_topic": contract.is_topic,
+            "input": None if contract.takes_nothing else contract.input,
+            "output": None if contract.is_topic else contract.output,
+            "effects": self.effects or contract.declared_effects,
+            "forbid_extra": self.forbid_extra or contract.forbid_extra,
+            "description": self.description or contract.description or "",
+            "examples": self.examples or contract.examples,
+        }
+        for name, value in terms.items():
+            object.__setattr__(self, name, value)
 
     @property
     def may_repeat(self) -> bool:
@@ -99,9 +116,11 @@ def _agent_name(value: str) -> str:
     return checks.name("An agent's name", value)
 
 
-def _capabilities(values: Iterable[Capability | str | IntentRef]) -> tuple[Capability, ...]:
+def _capabilities(values: Iterable[Capability | Name]) -> tuple[Capability, ...]:
     def capability(what: str, value: object) -> Capability:
-        return value if isinstance(value, Capability) else Capability(pattern_text(what, value))
+        if isinstance(value, Capability):
+            return value
+        return Capability(value if isinstance(value, Contract) else pattern_text(what, value))
 
     return checks.sequence("capabilities", values, capability)
 
@@ -117,8 +136,12 @@ def _permissions(values: Iterable[Permission | str]) -> tuple[Permission, ...]:
     return checks.sequence("permissions", values, permission)
 
 
-def _emits(values: Iterable[str | IntentRef] | None) -> tuple[str, ...] | None:
-    return None if values is None else checks.sequence("emits", values, pattern_text)
+def _emits(values: Iterable[Name] | None) -> tuple[str, ...] | None:
+    def emitted(what: str, value: object) -> str:
+        text = pattern_text(what, value)
+        return TopicName(text) if isinstance(value, News | TopicName) else text
+
+    return None if values is None else checks.sequence("emits", values, emitted)
 
 
 def _feature(value: str | None) -> str | None:

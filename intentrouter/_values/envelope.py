@@ -8,6 +8,7 @@ import attrs
 from attrs import field
 
 from . import checks
+from .contracts import Name
 from .ids import new_id
 from .intents import IntentRef, as_intent
 from .mappings import EMPTY
@@ -54,7 +55,7 @@ class IntentEnvelope(Generic[P]):
 
     @staticmethod
     def create(
-        intent: IntentRef | str,
+        intent: Name,
         payload: Any = None,
         *,
         context: IntentContext | None = None,
@@ -78,12 +79,19 @@ class IntentEnvelope(Generic[P]):
         )
         return evolve_envelope(
             _BLANK,
-            as_intent(intent),
-            {} if payload is None else payload,
+            ref := as_intent(intent),
+            payload_or_empty(ref, payload),
             NO_CONTEXT if context is None else checks.instance("context", context, IntentContext),
             metadata,
             NO_ROUTING if routing is None else checks.instance("routing", routing, RoutingOptions),
         )
+
+
+def payload_or_empty(intent: IntentRef, payload: Any) -> Any:
+    """No payload means `{}`, unless a contract's type may have None as a value."""
+    if payload is None and (intent.contract is None or intent.contract.takes_nothing):
+        return {}
+    return payload
 
 
 _BLANK = IntentEnvelope(intent="blank", payload=None)

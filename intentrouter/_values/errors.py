@@ -23,6 +23,7 @@ _FINAL = frozenset(
         ErrorCode.DEADLINE_EXCEEDED,
         ErrorCode.CANCELLED,
         ErrorCode.PLUGIN_ERROR,
+        ErrorCode.REJECTED,
     }
 )
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -29,6 +29,7 @@ class IntentRef:
 
     name: str
     version: str
+    contract: Any = attrs.field(init=False, repr=False)  # its sender's `Intent` or `Topic`, if any
     _text: str = attrs.field(init=False, repr=False)
 
     def __init__(self, name: str, version: str = DEFAULT_VERSION) -> None:
@@ -46,7 +47,21 @@ class IntentRef:
         text = bare if version == DEFAULT_VERSION else f"{bare}@{version}"
         object.__setattr__(self, "name", bare)
         object.__setattr__(self, "version", version)
+        object.__setattr__(self, "contract", None)
         object.__setattr__(self, "_text", text)
+
+    @property
+    def is_topic(self) -> bool:
+        """Was it sent as a `Topic`?"""
+        return self.contract is not None and self.contract.is_topic
+
+    def _under(self, contract: object) -> "IntentRef":
+        ref = IntentRef(self._text)
+        object.__setattr__(ref, "contract", contract)
+        return ref
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IntentRef, (self._text,)  # not every type in a contract can be pickled
 
     def __str__(self) -> str:
         return self._text
@@ -60,12 +75,21 @@ class IntentRef:
         return hash(self._text)
 
 
+class Named:
+    """What stands for an intent wherever a name is taken."""
+
+    __slots__ = ()
+    ref: IntentRef
+
+
 _parse_intent = lru_cache(maxsize=16384)(IntentRef)
 
 
-def as_intent(value: str | IntentRef) -> IntentRef:
+def as_intent(value: str | IntentRef | Named) -> IntentRef:
     if type(value) is str:
         return _parse_intent(value)
+    if isinstance(value, Named):
+        return value.ref
     return value if isinstance(value, IntentRef) else IntentRef(value)
 
 
@@ -141,7 +165,14 @@ def likely_meant(pattern: Pattern, served: Collection[Pattern]) -> str | None:
     return next((each for each in respelt if each in names), None) or one_slip(pattern.name, names)
 
 
+def policy_text(what: str, value: object) -> str:
+    """In a policy a bare name means all its versions, but a contract means its own."""
+    if isinstance(value, Named):
+        return f"{value.ref.name}@{value.ref.version}"
+    return pattern_text(what, value)
+
+
 def pattern_text(what: str, value: object) -> str:
-    text = str(value) if isinstance(value, IntentRef) else checks.instance(what, value, str)
+    text = str(value) if isinstance(value, IntentRef | Named) else checks.instance(what, value, str)
     Pattern.parse(text)
     return str.__str__(text)

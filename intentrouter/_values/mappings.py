@@ -72,6 +72,12 @@ class ReadOnlyMapping(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._data)
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._data  # the inherited one raises and catches an exception
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._data.get(key, default)
+
     def items(self) -> ItemsView[str, Any]:
         return self._data.items()  # the inherited view looks each key up again
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from enum import IntEnum, auto
-from typing import Any, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, SupportsIndex, TypeVar
 
 import attrs
 from attrs import field
@@ -16,6 +16,14 @@ from .mappings import EMPTY
 from .request import decision_path
 from .unchecked import unchecked_evolve
 from .validators import TEXT_OR_NONE, is_a, whole_number
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # With a default, a bare `AgentResponse` passes `mypy --strict`.
+    R = typing_extensions.TypeVar("R", default=Any, covariant=True)
+else:
+    R = TypeVar("R", covariant=True)
 
 
 def _count_or_sum(value: int | None) -> Any:
@@ -113,13 +121,13 @@ def _responses(values: Iterable["AgentResponse"]) -> tuple["AgentResponse", ...]
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
-class AgentResponse:
+class AgentResponse(Generic[R]):
     """The outcome of a request. An agent builds one with `success` or `failure`.
 
     `attempts` has each candidate's last try, and `retried` the tries before that one.
     """
 
-    payload: Any = None
+    payload: R = None  # type: ignore[assignment]
     error: ErrorInfo | None = field(default=None, validator=is_a(ErrorInfo, or_none=True))
     usage: TokenUsage | None = field(default=None, validator=is_a(TokenUsage, or_none=True))
     metadata: ResponseMetadata = field(default=UNSTAMPED, validator=is_a(ResponseMetadata))
@@ -170,7 +178,7 @@ class AgentResponse:
             for child in reversed(response.attempts or response.follow_ups):
                 pending.extend(reversed(_tries(child)))
 
-    def unwrap(self) -> Any:
+    def unwrap(self) -> R:
         """The payload. Raises `IntentError` if the request failed."""
         if self.error is not None:
             raise IntentError(self) from self.error.exception

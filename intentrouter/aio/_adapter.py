@@ -1,7 +1,7 @@
 """An async agent as the router sees it: a plain agent that waits for coroutines."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -27,7 +27,10 @@ _inherited: list[object] = []
 class Adapter(BaseAgent):
     _runs_on_loop = True
 
-    def __init__(self, agent: object, *, is_instance: bool) -> None:
+    def __init__(
+        self, agent: object, *, is_instance: bool, needs: tuple[Hashable, ...] = ()
+    ) -> None:
+        self._needs = needs
         self._adapts_instance = is_instance  # a function may serve many routers
         self._agent = agent
         self._handlers: Mapping[str, Callable[..., Any]] = {}

@@ -3,14 +3,16 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from .._agents import base
 from .._agents.adapters import check_parameters
 from .._agents.context import error_info
 from .._agents.functions import Decorated, as_response, definer
 from .._agents.protocol import AsyncAgent
+from .._agents.typed import TypedFunction
 from .._values import checks
+from .._values.contracts import Contract, Name
 from .._values.definition import AgentDefinition, Capability
 from .._values.enums import AgentState, Effects, ShutdownReason
 from .._values.envelope import IntentEnvelope
@@ -23,6 +25,8 @@ from ._context import AgentContext, current_context
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
+P = TypeVar("P")
+R = TypeVar("R")
 
 
 class FunctionAgent(Decorated, AsyncAgent, Generic[Params, Result]):
@@ -44,8 +48,29 @@ class FunctionAgent(Decorated, AsyncAgent, Generic[Params, Result]):
         )
 
 
+class AsyncHandler(TypedFunction, FunctionAgent[Any, Any]):
+    """What a contract's `@handler()` makes of an `async def`."""
+
+    _context_type = AgentContext
+
+    async def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        context = current_context()
+        try:
+            keys = self._services_at_hand(context)
+            services = {key: await context.open_service(key) for key in keys}
+        except Exception as error:
+            return self._not_opened(context, error)
+        return as_response(await self._call(env, context, services))
+
+    def _adapt(self) -> base.BaseAgent:
+        handlers = {"handle_intent": self.handle_intent}
+        return Adapter(self, is_instance=False, needs=self._needs).serving(
+            self.definition, handlers
+        )
+
+
 def agent(
-    *capabilities: Capability | IntentRef | str,
+    *capabilities: Capability | Name,
     name: str | None = None,
     input: Any = None,
     output: Any = None,
@@ -134,11 +159,16 @@ class BaseAgent(AsyncAgent):
             self._adapter.definition = self.definition  # for the refusal to name
         return AgentContext(self._adapter.context)
 
+    @overload
     def emit_intent(
-        self,
-        intent: IntentRef | str,
-        payload: Any = None,
-        **routing: Unpack[RoutingArguments],
+        self, intent: Contract[P, R], payload: P = ..., **routing: Unpack[RoutingArguments]
+    ) -> Coroutine[Any, Any, AgentResponse[R]]: ...
+    @overload
+    def emit_intent(
+        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+    ) -> Coroutine[Any, Any, AgentResponse]: ...
+    def emit_intent(
+        self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]
     ) -> Coroutine[Any, Any, AgentResponse]:
         """Route a follow-up from the top, and return its response."""
         return self.context.emit_intent(intent, payload, **routing)

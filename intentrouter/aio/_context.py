@@ -1,9 +1,9 @@
 """What an async agent can ask of its router. All that may block is awaited."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Mapping
 from functools import partial
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, overload
 
 from .._agents import context as plain
 from .._agents.protocol import AnyAgent
@@ -11,15 +11,24 @@ from .._dispatch import envelopes
 from .._dispatch.attempt import Attempt
 from .._dispatch.listener import Listener
 from .._dispatch.pipeline import emit
+from .._dispatch.service_scopes import scope_of
+from .._dispatch.services import PerRequest, name_of
+from .._dispatch.topics import log_failures
 from .._hosting.checkpoints import json_object
 from .._values import checks
+from .._values.contracts import Call, Contract, Name, News, called
 from .._values.envelope import IntentEnvelope
+from .._values.errors import LifecycleError
 from .._values.event import Event
 from .._values.intents import IntentRef
 from .._values.request import RoutingArguments, routing_options
 from .._values.response import AgentResponse
 from ._crossing import TIME_TO_UNWIND, current_call, on_a_thread, start_on_a_thread
+from ._loop import loop_of
+from ._services import open_in, opened_in
 
+P = TypeVar("P")
+R = TypeVar("R")
 T = TypeVar("T")
 
 
@@ -33,19 +42,88 @@ class AgentContext(plain.BaseContext):
         self._plain = context
         self._call = current_call.get()
 
+    @overload
+    def emit_intent(
+        self, intent: Contract[P, R], payload: P = ..., **routing: Unpack[RoutingArguments]
+    ) -> Coroutine[Any, Any, AgentResponse[R]]: ...
+    @overload
     def emit_intent(
         self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+    ) -> Coroutine[Any, Any, AgentResponse]: ...
+    def emit_intent(
+        self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]
     ) -> Coroutine[Any, Any, AgentResponse]:
         """Route a follow-up from the top. Cancelling the wait gives the follow-up up."""
-        attempt = self._attempt_for("emit_intent")
-        envelope = envelopes.new_follow_up(attempt, intent, payload, routing_options(routing))
-        return self._owed(envelope, follow_up(attempt, partial(emit, attempt, envelope)))
+        envelope = self._follow_up(intent, payload, routing)
+        return self._owed(envelope.intent, self._emit(envelope))
 
-    def _owed(
-        self, envelope: IntentEnvelope, wait: Coroutine[Any, Any, T]
-    ) -> Coroutine[Any, Any, T]:
+    @overload
+    def call(
+        self, intent: Call[None, R], payload: None = None, **routing: Unpack[RoutingArguments]
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def call(
+        self, intent: Call[P, R], payload: P, **routing: Unpack[RoutingArguments]
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def call(
+        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+    ) -> Coroutine[Any, Any, Any]: ...
+    def call(
+        self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]
+    ) -> Coroutine[Any, Any, Any]:
+        """A follow-up's result. A failure raises what the contract lists, or `IntentError`."""
+        envelope = self._follow_up(called(intent), payload, routing)
+
+        async def result() -> Any:
+            return self._result_of(intent, await self._emit(envelope))
+
+        return self._owed(envelope.intent, result())
+
+    @overload
+    def notify(self, topic: News[None], payload: None = None) -> Coroutine[Any, Any, None]: ...
+    @overload
+    def notify(self, topic: News[P], payload: P) -> Coroutine[Any, Any, None]: ...
+    def notify(self, topic: News[Any], payload: Any = None) -> Coroutine[Any, Any, None]:
+        """Tell a topic's subscribers. Only a wrong payload raises; their failures are logged."""
+
+        async def tell() -> None:
+            if envelope := self._news(topic, payload):
+                log_failures(envelope, await self._emit(envelope))
+
+        return self._owed(topic, tell())
+
+    @overload
+    async def open_service(self, key: type[R]) -> R: ...
+    @overload
+    async def open_service(self, key: Hashable) -> Any: ...
+    async def open_service(self, key: Any) -> Any:
+        """As `service`, for one that is `per_request` and may have yet to be entered."""
+        if not isinstance(found := self._find(key), PerRequest):
+            return self.service(key)
+        scope = scope_of(self._attempt_for("open_service"))
+        return await open_in(scope, loop_of(self._registration.runtime), key, found)
+
+    def _opened(self, key: Hashable, service: PerRequest) -> Any:
+        scope = scope_of(self._attempt_for("service"))
+        if outcome := opened_in(scope, loop_of(self._registration.runtime), service):
+            return outcome.unwrap()
+        raise LifecycleError(
+            f"The service {name_of(key)} has yet to be entered. In an async agent, get it with "
+            "`await context.open_service(...)`, or as a typed handler's parameter."
+        )
+
+    def _follow_up(self, intent: Name, payload: Any, routing: RoutingArguments) -> IntentEnvelope:
+        attempt = self._attempt_for("emit_intent")
+        return envelopes.new_follow_up(attempt, intent, payload, routing_options(routing))
+
+    def _emit(self, envelope: IntentEnvelope) -> Coroutine[Any, Any, AgentResponse]:
+        attempt = self._attempt_for("emit_intent")
+        return follow_up(attempt, partial(emit, attempt, envelope))
+
+    def _owed(self, intent: Name, wait: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         if self._call is not None and self._call.attempt is self._attempt:
-            self._call.owe(str(envelope.intent), wait)
+            self._call.owe(str(intent), wait)
         return wait
 
     async def publish(self, data: Any) -> None:
@@ -68,7 +146,7 @@ class AgentContext(plain.BaseContext):
         attempt = self._attempt_for("route")
         checks.instance("envelope", envelope, IntentEnvelope)
         envelope = envelopes.as_follow_up(attempt, envelope)
-        return self._owed(envelope, follow_up(attempt, partial(emit, attempt, envelope)))
+        return self._owed(envelope.intent, self._emit(envelope))
 
     async def relay(self, event: Event) -> None:
         """For a proxy: publish an event that was made elsewhere, under its own names."""

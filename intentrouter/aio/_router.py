@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
 
 import attrs
 
-from .._agents.context import current_attempt
 from .._agents.protocol import AnyAgent
-from .._dispatch.attempt import Attempt
 from .._dispatch.listener import Listener
+from .._dispatch.pipeline import current_caller
 from .._router.router import Router
-from .._router.sending import SendArguments, new_envelope
+from .._router.sending import SendArguments, new_envelope, news_for_now, result_of
 from .._router.stream import EventBuffer
 from .._values import checks
+from .._values.contracts import Call, Contract, Name, News, called
 from .._values.enums import ShutdownReason
 from .._values.envelope import IntentEnvelope
 from .._values.intents import IntentRef
@@ -27,6 +27,8 @@ from ._crossing import Outcome, on_a_thread, start_on_a_thread
 from ._loop import loop_of
 from ._stream import Stream
 
+P = TypeVar("P")
+R = TypeVar("R")
 T = TypeVar("T")
 
 _MAX_REFUSALS = 8  # the threads for requests whose deadline passed while they waited
@@ -55,7 +57,7 @@ class AsyncRouter:
         """As `Router.route`. Cancelling the task that awaits it aborts the request."""
         checks.instance("envelope", envelope, IntentEnvelope)
         route = partial(self._router.route, services=services)
-        if emitter := self._emitter():
+        if emitter := current_caller(self._runtime):
             return await follow_up(emitter, lambda listener: route(envelope, listener=listener))
         listener = Listener()
         ended = await self._start(envelope, partial(route, listener=listener))
@@ -65,12 +67,53 @@ class AsyncRouter:
             listener.cancel()
             raise
 
+    @overload
+    async def send(
+        self, intent: Contract[P, R], payload: P = ..., **options: Unpack[SendArguments]
+    ) -> AgentResponse[R]: ...
+    @overload
     async def send(
         self, intent: IntentRef | str, payload: Any = None, **options: Unpack[SendArguments]
+    ) -> AgentResponse: ...
+    async def send(
+        self, intent: Name, payload: Any = None, **options: Unpack[SendArguments]
     ) -> AgentResponse:
         """Create an envelope and route it."""
         services = options.get("services")
         return await self.route(new_envelope(intent, payload, options), services=services)
+
+    @overload
+    async def call(
+        self, intent: Call[None, R], payload: None = None, **options: Unpack[SendArguments]
+    ) -> R: ...
+    @overload
+    async def call(self, intent: Call[P, R], payload: P, **options: Unpack[SendArguments]) -> R: ...
+    @overload
+    async def call(
+        self, intent: IntentRef | str, payload: Any = None, **options: Unpack[SendArguments]
+    ) -> Any: ...
+    async def call(
+        self, intent: Name, payload: Any = None, **options: Unpack[SendArguments]
+    ) -> Any:
+        """As `Router.call`."""
+        response = await self.send(called(intent), payload, **options)
+        return result_of(self._runtime, intent, response)
+
+    @overload
+    async def notify(
+        self, topic: News[None], payload: None = None, **options: Unpack[SendArguments]
+    ) -> None: ...
+    @overload
+    async def notify(
+        self, topic: News[P], payload: P, **options: Unpack[SendArguments]
+    ) -> None: ...
+    async def notify(
+        self, topic: News[Any], payload: Any = None, **options: Unpack[SendArguments]
+    ) -> None:
+        """As `Router.notify`."""
+        services = options.get("services")
+        if envelope := news_for_now(self._runtime, topic, payload, options):
+            (await self.route(envelope, services=services)).unwrap()
 
     def stream(
         self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
@@ -120,18 +163,13 @@ class AsyncRouter:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    def _emitter(self) -> Attempt | None:
-        """The attempt that a request from here would be a follow-up of."""
-        attempt = current_attempt()
-        if attempt is None or attempt.request.runtime is not self._runtime:
-            return None
-        return attempt if attempt.is_caller else None
-
     async def _start(
         self, envelope: IntentEnvelope, run: Callable[[IntentEnvelope], T]
     ) -> "asyncio.Future[Outcome[T]]":
         """Wait for a turn, which then lasts until the thread is done, whoever still waits."""
-        if self._emitter():  # it could wait for ever for the turn that its own root holds
+        if current_caller(
+            self._runtime
+        ):  # it could wait for ever for the turn that its own root holds
             return start_on_a_thread(self._runtime, partial(run, envelope))
         turns = self._turns
         if turns.locked():

@@ -14,8 +14,9 @@ from .._values.checks import instances as check_list
 from .._values.checks import integer as check_integer
 from .._values.checks import number as check_number
 from .._values.checks import seconds as check_seconds
+from .._values.contracts import Name
 from .._values.errors import ConfigError
-from .._values.intents import ANY, IntentRef, Pattern, as_intent, likely_meant
+from .._values.intents import ANY, Pattern, as_intent, likely_meant, policy_text
 from .._values.mappings import HARMLESS_NAMES, IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
 from .._values.text import did_you_mean, fold_key, printable, type_name
 from ._http_access import HttpAccess, HttpRefusal, check_token, read_token
@@ -54,17 +55,21 @@ def read_path(where: str, value: object, base_dir: Path) -> Path:
     return base_dir / os.path.expanduser(value)
 
 
+def _pattern_text(value: Name) -> str:
+    return policy_text("An intent pattern", value)
+
+
 @attrs.frozen
 class IntentPattern:
     """A pattern such as `llm.*`. As in `routes`, a name with no version means all its versions."""
 
-    text: str
+    text: str = attrs.field(converter=_pattern_text)
     _parsed: Pattern = attrs.field(init=False, eq=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         object.__setattr__(self, "_parsed", Pattern.parse(self.text, ANY))
 
-    def matches(self, intent: IntentRef | str) -> bool:
+    def matches(self, intent: Name) -> bool:
         return self._parsed.matches(as_intent(intent))
 
     def overlaps(self, capability: str) -> bool:

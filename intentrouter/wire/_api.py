@@ -9,6 +9,7 @@ import attrs
 from cattrs import Converter
 
 from .._values import checks
+from .._values.contracts import Contract
 from .._values.definition import AgentDefinition, Capability, Permission
 from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
@@ -49,6 +50,7 @@ _FORMS: Forms = {
     Capability: _definitions.capability_form,
     Permission: _definitions.permission_form,
     IntentRef: str,
+    Contract: str,
     AgentId: str,
 }
 _FORMS_WITH_SECRETS: Forms = {
@@ -98,7 +100,9 @@ def _for_a_client(error: ErrorInfo) -> ErrorInfo:
     """An uncaught `unwrap()` repeats the follow-up's message, which was meant for the agent."""
     is_inner = error.code is ErrorCode.FOLLOW_UP_FAILED
     message = "A step of the request failed." if is_inner else error.message
-    return attrs.evolve(error, message=message, cause=None)
+    hidden = "state" if error.code is ErrorCode.REJECTED else None  # an exception's attributes
+    details = {key: value for key, value in error.details.items() if key != hidden}
+    return attrs.evolve(error, message=message, details=details, cause=None)
 
 
 def dump_envelope(

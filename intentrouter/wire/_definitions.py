@@ -22,7 +22,7 @@ def definition_form(definition: AgentDefinition) -> dict[str, Any]:
         "nodePriority": definition.node_priority,
         "contextScope": str(definition.context_scope),
         "permissions": definition.permissions,
-        "emits": definition.emits,
+        "emits": definition.emits and [str.__str__(each) for each in definition.emits],
         "feature": definition.feature,
         "timeout": definition.timeout,
         "maxConcurrency": definition.max_concurrency,
@@ -32,7 +32,14 @@ def definition_form(definition: AgentDefinition) -> dict[str, Any]:
 
 def capability_form(capability: Capability) -> dict[str, Any]:
     effects = capability.effects and str(capability.effects)
-    added = present({"effects": effects, "when": capability.when, "examples": capability.examples})
+    added = present(
+        {
+            "effects": effects,
+            "isTopic": capability.is_topic or None,
+            "when": capability.when,
+            "examples": capability.examples,
+        }
+    )
     return {"intent": capability.intent, "description": capability.description, **added}
 
 
@@ -65,6 +72,7 @@ _CAPABILITY = Record(
     intent=fields.text,
     description=fields.text,
     effects=fields.parsed(Effects),
+    is_topic=fields.flag,
     when=lambda value, message: checked_when(fields.mapping(value, message)),
     examples=fields.array(fields.text),
 )

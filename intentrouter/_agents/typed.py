@@ -1,0 +1,179 @@
+"""What plain and async typed handlers share: reading a signature, and calling by it."""
+
+import inspect
+import typing
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
+from inspect import Parameter
+from types import NoneType
+from typing import Any, ClassVar
+
+from .._logs import describe
+from .._payloads import hints
+from .._values.contracts import Contract
+from .._values.definition import AgentDefinition
+from .._values.enums import ErrorCode
+from .._values.envelope import IntentEnvelope
+from .._values.errors import ErrorInfo, RegistrationError
+from .._values.exception_groups import raise_if_propagated
+from .._values.response import AgentResponse
+from .annotations import resolved
+from .context import BaseContext
+from .functions import Decorated
+
+_PAYLOAD, _CONTEXT, _ENVELOPE = object(), object(), object()
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class TypedFunction(Decorated):
+    _context_type: ClassVar[type[BaseContext]]
+
+    def _read_signature(self) -> None:
+        """Not until it is registered, when the names in its annotations have all been defined."""
+
+    @cached_property
+    def _sources(self) -> list[tuple[Parameter, Hashable]]:
+        """Each parameter, with what fills it. Raises `RegistrationError`."""
+        return list(_sources(self._function, self.definition, self._context_type))
+
+    @cached_property
+    def _services(self) -> list[tuple[Hashable, bool]]:
+        """Each one's key, and whether the function can do without it."""
+        return [
+            (source, parameter.default is not Parameter.empty)
+            for parameter, source in self._sources
+            if source not in (_PAYLOAD, _CONTEXT, _ENVELOPE)
+        ]
+
+    @property
+    def _needs(self) -> tuple[Hashable, ...]:
+        return tuple(key for key, is_optional in self._services if not is_optional)
+
+    def _services_at_hand(self, context: BaseContext) -> list[Hashable]:
+        return [key for key, is_optional in self._services if not is_optional or context._has(key)]
+
+    def _call(self, env: IntentEnvelope, context: BaseContext, given: dict[Hashable, Any]) -> Any:
+        given[_PAYLOAD], given[_CONTEXT], given[_ENVELOPE] = env.payload, context, env
+        args, kwargs = [], {}
+        for parameter, source in self._sources:
+            value = given.get(source, parameter.default)
+            if parameter.kind is Parameter.KEYWORD_ONLY:
+                kwargs[parameter.name] = value
+            else:
+                args.append(value)
+        return self._function(*args, **kwargs)
+
+    def _not_opened(self, context: BaseContext, error: Exception) -> AgentResponse:
+        """A returned error, since the function has not been called."""
+        registration = context._registration
+        settings = registration.runtime.settings
+        raise_if_propagated(error, settings.propagate)
+        lead = f"Agent {registration.name!r} was not called: opening a service raised"
+        context.logger.error("%s %s", lead, type(error).__name__, exc_info=error)
+        message = f"{lead} {describe(error, settings.debug)}"
+        return AgentResponse.failure(ErrorInfo(ErrorCode.SERVICE_ERROR, message, exception=error))
+
+
+def _sources(
+    function: Callable[..., Any], definition: AgentDefinition, context_type: type
+) -> Iterator[tuple[Parameter, Hashable]]:
+    name, signature = definition.name, inspect.signature(function)
+    contracts = [each.contract for each in definition.capabilities if each.contract is not None]
+    known = {
+        each.__name__: each
+        for contract in contracts
+        for each in (contract.input, contract.output)
+        if isinstance(each, type)
+    }
+
+    def annotation(label: str, written: Any) -> Any:
+        return resolved(name, inspect.unwrap(function), label, written, known)
+
+    takes_payload = not all(each.takes_nothing for each in contracts)
+    if takes_payload and not signature.parameters:
+        raise _refused(name, "it has no parameter. The first is the payload.")
+    for at, parameter in enumerate(signature.parameters.values()):
+        if parameter.kind in _VARIADIC or parameter.annotation is Parameter.empty:
+            what = (
+                "the payload's type" if at == 0 and takes_payload else "the type of what it wants"
+            )
+            reason = f"its parameter {str(parameter)!r} cannot be filled. Name it, with {what}."
+            raise _refused(name, reason)
+        wanted = annotation(parameter.name, parameter.annotation)
+        if at == 0 and (takes_payload or wanted is NoneType):
+            _check_payload(name, parameter.name, wanted, contracts)
+            yield parameter, _PAYLOAD
+        else:
+            yield parameter, _source(name, parameter, wanted, context_type)
+    if signature.return_annotation is not Parameter.empty:
+        _check_result(name, annotation("return", signature.return_annotation), contracts)
+
+
+def _source(agent: str, parameter: Parameter, wanted: Any, context_type: type) -> Hashable:
+    if parameter.default is None and hints.is_union(wanted):
+        others = [each for each in hints.union_members(wanted) if each is not NoneType]
+        wanted = others[0] if len(others) == 1 else wanted
+    if hints.class_of(wanted) is IntentEnvelope:
+        return _ENVELOPE
+    if wanted is context_type:
+        return _CONTEXT
+    if isinstance(wanted, type) and issubclass(wanted, BaseContext):
+        raise _refused(
+            agent,
+            f"{parameter.name!r} is the wrong kind of context. A plain function takes "
+            "intentrouter.AgentContext, and an async one aio.AgentContext.",
+        )
+    key: Hashable = hints.made_hashable(wanted)
+    return key
+
+
+def _check_payload(agent: str, name: str, wanted: Any, contracts: list[Contract[Any, Any]]) -> None:
+    for contract in contracts:
+        if not _fits(contract.input, wanted):
+            raise _refused(
+                agent,
+                f"{name!r} is annotated {hints.name_of(wanted)}, but {str(contract)!r} sends "
+                f"{hints.name_of(contract.input)}. The first parameter is the payload: give it "
+                "the contract's type.",
+            )
+
+
+def _check_result(agent: str, returned: Any, contracts: list[Contract[Any, Any]]) -> None:
+    for contract in contracts:
+        for each in _members(returned):
+            is_ours = hints.class_of(each) in (ErrorInfo, AgentResponse)
+            if not (is_ours or _fits(each, contract.output)):
+                raise _refused(
+                    agent,
+                    f"it returns {hints.name_of(returned)}, but {str(contract)!r} gives "
+                    f"{hints.name_of(contract.output)}. Return that, or an ErrorInfo.",
+                )
+
+
+def _fits(given: Any, wanted: Any) -> bool:
+    """False only where it is plain that it does not. Type checkers judge the rest."""
+    return all(any(_fits_one(one, other) for other in _members(wanted)) for one in _members(given))
+
+
+def _members(type_: Any) -> list[Any]:
+    type_ = hints.without_wrappers(type_)
+    members = hints.union_members(type_) if hints.is_union(type_) else [type_]
+    return [hints.without_wrappers(each) for each in members]
+
+
+def _fits_one(given: Any, wanted: Any) -> bool:
+    one, other = hints.class_of(given), hints.class_of(wanted)
+    if hints.is_any(given) or hints.is_any(wanted) or getattr(other, "_is_protocol", False):
+        return True
+    if hints.is_typed_dict(given) or hints.is_typed_dict(wanted):
+        return all(not isinstance(each, type) or issubclass(each, Mapping) for each in (one, other))
+    if not (isinstance(one, type) and isinstance(other, type)):
+        return True
+    if not (issubclass(one, other) or (one, other) == (int, float)):
+        return False
+    parts = typing.get_args(given), typing.get_args(wanted)
+    return len(parts[0]) != len(parts[1]) or all(map(_fits, *parts))
+
+
+def _refused(agent: str, reason: str) -> RegistrationError:
+    return RegistrationError(f"Agent {agent!r}: {reason}")

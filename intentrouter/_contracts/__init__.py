@@ -1,0 +1,1 @@
+"""Typed intents and topics, and the functions that serve them."""
