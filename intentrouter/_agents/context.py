@@ -48,8 +48,6 @@ def error_info(
     It means that the agent did nothing, unless `may_have_run` says otherwise.
     `retry_after` says in how many seconds another try may succeed, and makes it retryable.
     """
-    if may_have_run and (retryable or retry_after is not None):
-        raise ValueError("What may have run is not retryable. Drop retryable= and retry_after=.")
     if retry_after is not None:
         if retryable is False:
             raise ValueError("retry_after makes an error retryable. Drop retryable=False.")

@@ -8,7 +8,7 @@ from math import inf
 from time import perf_counter
 from typing import Any
 
-from .._hooks.calling import Arguments, first_refusal, observe
+from .._hooks.calling import HOOK_FAULTS, Arguments, Hook, first_refusal, observe
 from .._hosting.registration import Registration
 from .._matching.bindings import Binding
 from .._values import checks
@@ -155,9 +155,14 @@ class Attempt:
             return f"agent {agent!r} above it is in a race, where the others may do the same"
         return None
 
+    @property
+    def _has_begun(self) -> bool:
+        """On work that must be done only once."""
+        return self.ran and self.binding.is_once
+
     def note_doubt(self) -> None:
         """The agent has not ended by returning an error, so nobody knows what it has done."""
-        self._in_doubt |= self.ran and self.binding.is_once
+        self._in_doubt |= self._has_begun
 
     def note_loss(self, error: ErrorInfo | None) -> None:
         """Work that the router's own limit has cut fails all who asked for it."""
@@ -235,8 +240,7 @@ class Attempt:
         """End without waiting for the agent. The first reason stands."""
         if self._abandonment is None:
             self.follow_ups.shut()
-            self.note_doubt()
-            self._abandonment = self._respond(None, error)
+            self._abandonment = self._respond(None, in_doubt(error) if self._has_begun else error)
             self.registration.in_flight.recount()
             self.tell_cancelled()
         return self._abandonment
@@ -264,7 +268,8 @@ class Attempt:
     def _has_work_standing(self, follow_ups: tuple[AgentResponse, ...]) -> bool:
         if self.restored:  # its error stays as it was, so that a resumed request takes the same way
             return False
-        return self._in_doubt or standing([*self.retried, *follow_ups]) is not None
+        work = [*self.retried, *follow_ups, *self.follow_ups.elsewhere]
+        return self._in_doubt or standing(work) is not None
 
     def take_recorded(self) -> AgentResponse:
         """End with what a hook has restored."""
@@ -322,9 +327,20 @@ class Attempt:
             observe(hooks.late_outcome, self.hook_arguments(late))
 
     def may_be_repeated(self, failure: AgentResponse) -> bool:
-        if self._in_doubt and not self._may_repeat:
+        if (self._in_doubt or (self.abandoned and self._has_begun)) and not self._may_repeat:
             return False
-        return standing(failure.follow_ups) is None
+        return standing([*failure.follow_ups, *self.follow_ups.elsewhere]) is None
+
+    def ask_retry(self, hook: Hook, failure: AgentResponse) -> float | None:
+        """The seconds that the hook wants to wait before the agent is tried again, if it does."""
+        self._may_repeat = False  # one hook's consent is not another's
+        try:
+            delay = hook.call(arguments := self.hook_arguments(failure))
+            if delay is not None:
+                return checks.seconds("The delay that it returned", delay, zero=True)
+        except HOOK_FAULTS as error:
+            hook.raised(error, arguments)
+        return None
 
     def waits_for(self) -> list[Request]:
         return self.follow_ups.running()

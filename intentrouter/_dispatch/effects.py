@@ -22,9 +22,7 @@ def standing(responses: Iterable[AgentResponse]) -> AgentResponse | None:
 
 
 def in_doubt(error: ErrorInfo) -> ErrorInfo:
-    """The error with `may_have_run`. That ends `retryable`, so `transient` keeps what it said."""
-    details = {**error.details, "transient": True} if error.retryable else error.details
-    return error if error.may_have_run else attrs.evolve(error, may_have_run=True, details=details)
+    return error if error.may_have_run else attrs.evolve(error, may_have_run=True)
 
 
 def is_same_error(one: ErrorInfo | None, other: ErrorInfo) -> bool:
@@ -34,7 +32,8 @@ def is_same_error(one: ErrorInfo | None, other: ErrorInfo) -> bool:
 
 def stopped_by_effects(failure: AgentResponse, instead: str) -> AgentResponse:
     """The failure, saying whose work kept the router from doing something `instead`."""
-    culprit = standing([failure]) or failure
+    culprit = standing([failure])
+    culprit = failure if culprit is None else culprit
     agent = culprit.metadata.agent
     why = (
         f"Agent {agent!r} {'has done' if culprit.ok else 'may have done'} its work, so {instead}. "

@@ -8,6 +8,7 @@ from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo
 from .._values.ids import new_id
 from .._values.response import UNSTAMPED, AgentResponse
+from .effects import standing
 
 
 class Sent(Protocol):
@@ -26,13 +27,15 @@ R = TypeVar("R", bound=Sent)
 class FollowUps(Generic[R]):
     """Each is a request while it runs, and then its response. Any thread may add one."""
 
-    __slots__ = ("_by_id", "_in_order", "_raised", "_steps", "is_open")
+    __slots__ = ("_by_id", "_in_order", "_raised", "_steps", "elsewhere", "is_open")
 
     def __init__(self) -> None:
         self._by_id: dict[str, R | AgentResponse] = {}  # oldest first
         self._in_order = 0
         self._raised: tuple[tuple[BaseException, ErrorInfo | None], ...] = ()
         self._steps: dict[str, Iterator[int]] = {}
+        # What another router answered is no part of the tree, but its work stands all the same.
+        self.elsewhere: tuple[AgentResponse, ...] = ()
         self.is_open = True  # until the attempt ends
 
     def __contains__(self, request_id: str) -> bool:
@@ -67,7 +70,8 @@ class FollowUps(Generic[R]):
         if self._by_id.get(key or "") is not request:
             key = next((key for key, each in self._by_id.copy().items() if each is request), None)
         if key is not None and request.emitter is None:
-            del self._by_id[key]  # a request to another router is no part of this tree
+            self._note_elsewhere(response)
+            del self._by_id[key]
         elif key is not None:
             self._by_id[key] = response
 
@@ -110,4 +114,10 @@ class FollowUps(Generic[R]):
             response = each.cut_off() if each.response is None else each.response
             if each.emitter is not None:
                 responses.append(response)
+            else:
+                self._note_elsewhere(response)
         return tuple(responses)
+
+    def _note_elsewhere(self, response: AgentResponse) -> None:
+        if not self.elsewhere and standing([response]) is not None:
+            self.elsewhere = (response,)

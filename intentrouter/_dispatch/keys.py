@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 from cattrs import Converter
@@ -38,10 +38,19 @@ def fingerprint(envelope: IntentEnvelope, converter: Converter) -> str:
 
 
 def _digest(data: object) -> str:
-    text = json.dumps(data, sort_keys=True, default=_stand_in)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(_canonical(data)).encode()).hexdigest()[:32]
 
 
-def _stand_in(value: object) -> Any:
-    # Not its `repr`, which may hold an address.
-    return sorted(map(_digest, value)) if isinstance(value, Set) else type(value).__name__
+def _canonical(value: object) -> Any:
+    """JSON data that is the same in every process."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return {"bytes": hashlib.sha256(value).hexdigest()}
+    if isinstance(value, Mapping):
+        return {"mapping": sorted(map(_digest, value.items()))}
+    if isinstance(value, Set):
+        return {"set": sorted(map(_digest, value))}
+    if isinstance(value, list | tuple):
+        return [_canonical(each) for each in value]
+    return {"object": type(value).__name__}  # not its `repr`, which may hold an address

@@ -12,10 +12,8 @@ from heapq import heappop, heappush
 from math import inf
 from time import perf_counter
 
-from .._hooks.calling import HOOK_FAULTS
 from .._matching.bindings import Binding
 from .._matching.plans import Plan, undeclared_in_words
-from .._values import checks
 from .._values.enums import RoutingStrategy
 from .._values.errors import ErrorInfo
 from .._values.request import FAN_OUT
@@ -36,7 +34,7 @@ def run_plan(request: Request, plan: Plan) -> AgentResponse:
         return request.refuse(refusal)
     if plan.is_concurrent:
         return _all_at_once(request, plan)
-    strategy, steps = plan.strategy, iter(plan.steps)
+    strategy, steps, answers = plan.strategy, iter(plan.steps), {}
     while step := _next_step(request, steps):
         if strategy is DIRECT and isinstance(step, str):
             return request.refuse(request.runtime.table.not_served(request.envelope, step))
@@ -46,11 +44,12 @@ def run_plan(request: Request, plan: Plan) -> AgentResponse:
             _not_served(request, step)
             continue
         attempt, response = _try(begin_attempt(request, plan, step), plan)
+        answers[step.agent] = response
         if strategy is DIRECT or (strategy is FALLBACK and _ends_a_fallback(response)):
             return request.answer(response)
         if strategy is FALLBACK and (last := _if_irreplaceable(attempt, response)) is not None:
             return request.answer(response if _next_step(request, steps) is None else last)
-    return _conclude(request, strategy)
+    return _conclude(request, plan, answers)
 
 
 def _vet(request: Request, plan: Plan) -> ErrorInfo | None:
@@ -118,7 +117,7 @@ def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
             attempts.append(begin_attempt(request, plan, step))
     for attempt in attempts:  # only now, or the first one's follow-ups could take the others' hops
         waiter.start(attempt)
-    winner = None
+    winner, answers = None, {}
     retries: list[tuple[float, str, Attempt, AgentResponse]] = []  # a heap, the next one first
     while waiter.running or retries:
         if ended := waiter.next_ended(until=retries[0][0] if retries else inf):
@@ -128,8 +127,10 @@ def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
                 waiter.give_up()
             elif winner is None and (delay := _retry_delay(attempt, response)) is not None:
                 due = min(perf_counter() + delay, request.limits.expires)
-                if _if_unrepeatable(attempt, response) is None:
+                if (last := _if_unrepeatable(attempt, response)) is None:
                     heappush(retries, (due, attempt.binding.agent, attempt, response))
+                else:
+                    answers[attempt.binding.agent] = last
         if retries and (winner is not None or not request.may_wait()):
             retries.clear()
         while retries and retries[0][0] <= perf_counter():
@@ -138,7 +139,7 @@ def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
                 waiter.start(begin_attempt(request, plan, attempt.binding, after=response))
     if winner is not None:
         return request.answer(winner)
-    return request.refuse(obstacle) if obstacle else _conclude(request, plan.strategy)
+    return request.refuse(obstacle) if obstacle else _conclude(request, plan, answers)
 
 
 def _next_step(request: Request, steps: Iterator[Binding | str]) -> Binding | str | None:
@@ -160,12 +161,8 @@ def _retry_delay(attempt: Attempt, response: AgentResponse) -> float | None:
     """The seconds that a plugin wants to wait before the agent is tried again, if one does."""
     request = attempt.request
     for hook in request.hooks.retry if not response.ok and request.may_wait() else ():
-        try:
-            delay = hook.call(arguments := attempt.hook_arguments(response))
-            if delay is not None:
-                return checks.seconds("The delay that it returned", delay, zero=True)
-        except HOOK_FAULTS as error:
-            hook.raised(error, arguments)
+        if (delay := attempt.ask_retry(hook, response)) is not None:
+            return delay
     return None
 
 
@@ -182,13 +179,17 @@ def _not_served(request: Request, name: str) -> None:
     request.enter(name, AgentResponse(error=error, metadata=stamp))
 
 
-def _conclude(request: Request, strategy: RoutingStrategy) -> AgentResponse:
-    """Every step is taken. A fallback answers with its last failure, the others with the first."""
-    responses = [each for each in request.entries.values() if isinstance(each, AgentResponse)]
-    if not responses and request.plan is not None and request.plan.is_topic:
+def _conclude(request: Request, plan: Plan, answers: dict[str, AgentResponse]) -> AgentResponse:
+    """Every step is taken. A fallback answers with its last failure, the others with the first.
+
+    `answers` has what stands for an agent's own response, if that was refused a second try.
+    """
+    entries = (answers.get(agent, each) for agent, each in request.entries.items())
+    responses = [each for each in entries if isinstance(each, AgentResponse)]
+    if not responses and plan.is_topic:
         return request.answer(AgentResponse.success())
     if not responses:
         return request.refuse(request.runtime.table.not_found(request.envelope))
-    if strategy is FALLBACK:
+    if plan.strategy is FALLBACK:
         return request.answer(responses[-1])
     return request.answer(next((each for each in responses if not each.ok), responses[0]))

@@ -9,7 +9,7 @@ from attrs import field
 
 from . import checks
 from .enums import ErrorCode
-from .mappings import EMPTY
+from .mappings import EMPTY, read_only
 from .text import printable
 from .validators import is_a
 
@@ -70,6 +70,7 @@ class ErrorInfo:
     """Why a request failed. `retryable` and `final` default to what is usual for the code.
 
     With `may_have_run`, work that must not be done twice may stand, so it is not retryable.
+    If it would have been, `details["transient"]` is true.
     """
 
     code: ErrorCode | str = field(converter=_code)
@@ -84,8 +85,11 @@ class ErrorInfo:
     )
 
     def __attrs_post_init__(self) -> None:
-        if self.retryable is None or self.may_have_run:
-            object.__setattr__(self, "retryable", self.code in _RETRYABLE and not self.may_have_run)
+        if self.retryable is None:
+            object.__setattr__(self, "retryable", self.code in _RETRYABLE)
+        if self.retryable and self.may_have_run:
+            object.__setattr__(self, "retryable", False)
+            object.__setattr__(self, "details", read_only({**self.details, "transient": True}))
         if self.final is None:
             object.__setattr__(self, "final", self.code in _FINAL)
 

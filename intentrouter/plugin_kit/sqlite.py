@@ -14,6 +14,8 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import TypeVar
 
+__all__ = ["SQLiteFile"]
+
 T = TypeVar("T")
 
 _OWNER_ONLY = 0o600  # SQLite gives the -wal and -shm files the mode of the main one
