@@ -23,6 +23,7 @@ strategy = "fallback"
 timeout = 20
 
 [agents.backup]
+effects = "repeatable"
 node_priority = 1
 config = { team = "café" }
 
@@ -126,6 +127,7 @@ def test_check_finds_each_kind_of_problem_with_the_nearest_right_name(make_route
     router = make_router(
         llm("primary", emits=["llm.caht", "llm.*", "billing.pay", "zzz.*"]),
         Fragile(),
+        strict=False,
         config={
             "agents": {"primery": {"timeout": 1}},
             "plugins": {"absent": {}},
@@ -142,8 +144,10 @@ def test_check_finds_each_kind_of_problem_with_the_nearest_right_name(make_route
         "unserved_emit: Agent 'primary' emits 'billing.pay', which no agent serves. "
         "Did you mean 'billing.pay@2.0'?",
         "unserved_emit: Agent 'primary' emits 'zzz.*', which no agent serves.",
+        "unknown_setting: The plugin 'absent' is configured, but not loaded. Install it and load "
+        "it (with Router.from_config or load_plugins, and in [router] plugins if there is such a "
+        "list), or remove its settings.",
         "unknown_setting: [agents] has 'primery', which is no agent. Did you mean 'primary'?",
-        "unknown_setting: The plugin 'absent' is configured, but not loaded.",
         "unknown_setting: The route 'lml.chat' matches nothing that is served. "
         "Did you mean 'llm.chat'?",
         "unknown_setting: The route 'llm.*' names 'primari', which does not serve it. "
@@ -151,8 +155,10 @@ def test_check_finds_each_kind_of_problem_with_the_nearest_right_name(make_route
     ]
 
 
-def test_a_table_for_no_agent_is_warned_of_at_the_start(make_router, caplog):
-    router = make_router(llm("adviser"), config={"agents": {"advisor": {"enabled": False}}})
+def test_without_strict_a_table_for_no_agent_is_warned_of_at_the_start(make_router, caplog):
+    router = make_router(
+        llm("adviser"), config={"agents": {"advisor": {"enabled": False}}}, strict=False
+    )
 
     router.send("llm.chat")
     router.send("llm.chat")

@@ -9,6 +9,7 @@ from intentrouter import (
     AgentResponse,
     AgentState,
     BaseAgent,
+    Capability,
     Router,
     UnrecoverableError,
     agent,
@@ -21,6 +22,7 @@ class SoftLimit(Exception):
     pass
 
 
+READS = Capability("x", effects="none")
 backup = agent("x", name="backup", node_priority=900)(lambda env: "backup")
 
 
@@ -33,7 +35,7 @@ def grouped(*errors):
 
 
 def send(handler, *, timeout=None, **options):
-    first = agent("x", name="first", timeout=timeout)(handler)
+    first = agent("x", name="first", effects="none", timeout=timeout)(handler)
     with Router([first, backup], **options) as router:
         return router.send("x", strategy="fallback"), router.agents["first"].state
 
@@ -111,8 +113,8 @@ def test_an_agents_own_cancellation_fails_only_its_attempt(handler, timeout):
 @pytest.mark.parametrize("hook", ["on_start", "on_error", "on_pause", "on_stop"])
 def test_a_cancellation_in_an_agents_hook_does_not_reach_the_host(hook):
     members = {"handle_intent": lambda self, env: 1 / 0, hook: await_a_cancelled_task}
-    fragile = type("Fragile", (BaseAgent,), members)(AgentDefinition("fragile", ["x"]))
-    with Router([fragile, backup]) as router:
+    fragile = type("Fragile", (BaseAgent,), members)(AgentDefinition("fragile", [READS]))
+    with Router([fragile, backup], strict=False) as router:
         assert router.send("x", strategy="fallback").payload == "backup"
 
 
@@ -143,8 +145,8 @@ def test_an_answer_that_has_not_run_fails_with_the_remedy(make, remedy, wrap):
             return wrap(make())
 
     for lazy in (
-        Lazy(AgentDefinition("lazy", ["x"])),
-        agent("x", name="lazy")(lambda env: wrap(make())),
+        Lazy(AgentDefinition("lazy", [READS])),
+        agent(READS, name="lazy")(lambda env: wrap(make())),
     ):
         with Router([lazy, backup]) as router:
             response = router.send("x", strategy="fallback")

@@ -6,12 +6,13 @@ import sys
 
 from openai import AsyncOpenAI
 
-from intentrouter import AgentDefinition, AgentResponse, IntentEnvelope, Router, aio
+from intentrouter import AgentDefinition, AgentResponse, Capability, IntentEnvelope, Router, aio
 
 
 class Chat(aio.BaseAgent):
     def __init__(self, url, name="chat", model="whole"):
-        super().__init__(AgentDefinition(name, ["llm.chat"], timeout=60))
+        serves = Capability("llm.chat", effects="repeatable")
+        super().__init__(AgentDefinition(name, [serves], timeout=60))
         self.url, self.model = url, model
 
     async def on_start(self):

@@ -131,15 +131,15 @@ def test_a_timeout_holds_against_a_coroutine_that_blocks_or_an_on_error_that_han
 
 
 def test_a_lost_race_cancels_the_coroutine(make_router):
-    slow = hanging()
-    quick = agent("go", name="quick")(lambda env: slow.started.wait(20))
+    slow = hanging(effects="none")
+    quick = agent("go", name="quick", effects="none")(lambda env: slow.started.wait(20))
 
     assert make_router(slow, quick).send("go", strategy="parallel").payload is True
     assert slow.cancelled.wait(20)
 
 
 def test_a_deadline_alone_cancels_nothing(make_router):
-    @aio.agent("go")
+    @aio.agent("go", effects="once")
     async def patient(env, context):
         await asyncio.sleep(context.time_left() + 0.05)
         return context.is_stopping()

@@ -35,11 +35,11 @@ def refuser(env, context):
 def signup(env, context):
     return context.emit_intent("mail.send").unwrap()
 
-@agent("mail.send", node_priority=1)
+@agent("mail.send", effects="once", node_priority=1)
 def smtp(env, context):
     return context.error("The server is down.", code="DOWN")
 
-@agent("mail.*")
+@agent("mail.*", effects="repeatable")
 def post(env):
     return "posted"
 

@@ -21,7 +21,7 @@ def test_explain_tests_a_payload_against_the_conditions(desk):
     assert desk("explain", "event", r'{"label": {"name": "b\"|<g"}}').status == 0
     refused = desk("explain", "event", "label=idea")
     assert refused.status == 1
-    assert refused.out.splitlines()[-1] == f"-  bugs   serves event only when {CONDITION}"
+    assert refused.out.splitlines()[-1] == f"-  bugs   once     serves event only when {CONDITION}"
     data = desk("explain", "event", "label=idea", "--json").json
     assert (data["candidates"], data["ruledOut"][0]["when"]) == ([], {"label.name": 'b"|<g'})
 

@@ -48,9 +48,9 @@ def test_agents_shows_what_each_serves_and_its_origin(cli, shop, install, write)
     install("sound", SOUND, plugin="sound")
     write("intentrouter.toml", '[router]\nplugins = ["sound"]\n[agents.worker]\nnode_priority = 7')
     assert cli("agents").out.splitlines() == [
-        "Agent   Serves  From",
-        "worker  a       plugin sound",
-        "        b@2.0",
+        "Agent   Serves  Effects  From",
+        "worker  a       once     plugin sound",
+        "        b@2.0   once",
     ]
     assert cli("agents", "--json").json == [
         {
@@ -58,6 +58,7 @@ def test_agents_shows_what_each_serves_and_its_origin(cli, shop, install, write)
             "version": "1.0",
             "description": "Works.",
             "serves": ["a", "b@2.0"],
+            "effects": ["once", "once"],
             "emits": ["missing"],
             "nodePriority": 7,
             "plugin": "sound",
@@ -110,12 +111,13 @@ def test_explain_gives_the_policy_and_the_reason_for_each_rank(shop):
         "Strategy  fallback (one after another, until one succeeds)",
         "Limits    deadline 45 s",
         "",
-        "#  Agent  Why",
-        "1  smtp   exact match mail.send",
-        "2  post   prefix mail.*; less specific than smtp",
+        "#  Agent  Effects     Why",
+        "1  smtp   once        exact match mail.send",
+        "2  post   repeatable  prefix mail.*; less specific than smtp",
     ]
     data = shop("explain", "mail.send", "--json", "--target-agent", "post").json
     assert [each["agent"] for each in data["candidates"]] == ["post", "smtp"]
+    assert [each["effects"] for each in data["candidates"]] == ["repeatable", "once"]
     assert (data["policy"], data["strategy"]) == ("mail.*", "fallback")
     assert (data["routing"]["deadline"], data["suggestions"]) == (45, [])
 

@@ -108,9 +108,9 @@ def test_a_router_that_cannot_be_had_is_explained_without_a_traceback(cli, write
     assert "Traceback" not in result.err
 
 
-def test_a_broken_plugin_is_one_line_of_warning(install, process, write):
+def test_without_strict_a_broken_plugin_is_one_line_of_warning(install, process, write):
     install("cracked", "\nx = 1\nraise OSError('no\\nlicence')", plugin="cracked")
-    write("intentrouter.toml", '[router]\nplugins = ["cracked", "repobot"]')
+    write("intentrouter.toml", '[router]\nstrict = false\nplugins = ["cracked", "repobot"]')
     result = process("send", "github.ping")
     assert result.status == 0
     assert result.err == (

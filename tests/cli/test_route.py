@@ -218,7 +218,8 @@ def test_intentusnet_envelopes_are_routed_with_their_ids_kept(cli, write):
         """
         from intentrouter import Router, agent
         names = ["classifier-agent", "payment-expert-agent"]
-        router = Router([agent("support.*", name=name)(lambda env: {}) for name in names])
+        agents = [agent("support.*", name=name, effects="none")(lambda env: {}) for name in names]
+        router = Router(agents)
         """,
     )
     path = DATA / "intentusnet-envelopes.jsonl"

@@ -32,7 +32,9 @@ class AbortsAt:
 
 
 def recorder(intent, ran, **fields):
-    return agent(intent, name=intent, **fields)(lambda env: ran.append(intent) or intent)
+    return agent(intent, name=intent, effects="none", **fields)(
+        lambda env: ran.append(intent) or intent
+    )
 
 
 @pytest.mark.parametrize("timeout", [None, PATIENCE])
@@ -40,7 +42,7 @@ def recorder(intent, ran, **fields):
 def test_an_abort_stops_an_emitter_that_ignores_failures_and_catches_exceptions(strategy, timeout):
     ran = []
 
-    @agent("job")
+    @agent("job", effects="none")
     def careless(env, context):
         for step in ("first", "ask", "pay"):
             with suppress(Exception):
@@ -59,7 +61,7 @@ def test_an_abort_stops_an_emitter_that_ignores_failures_and_catches_exceptions(
 @pytest.mark.parametrize("strategy", ["fallback", "broadcast"])
 def test_no_further_candidate_starts(strategy):
     ran = []
-    asker = agent("job", name="a")(lambda env, context: context.emit_intent("ask"))
+    asker = agent("job", name="a", effects="none")(lambda env, context: context.emit_intent("ask"))
 
     router = Router([asker, recorder("job", ran)], plugins=[AbortsAt("ask")])
     response = router.send("job", strategy=strategy)
@@ -68,7 +70,7 @@ def test_no_further_candidate_starts(strategy):
 
 
 def test_the_root_answers_with_the_error_even_if_the_agent_swallows_the_abort():
-    @agent("job")
+    @agent("job", effects="once")
     def stubborn(env, context):
         for _ in range(2):
             with pytest.raises(RequestAborted) as raised:
@@ -78,7 +80,7 @@ def test_the_root_answers_with_the_error_even_if_the_agent_swallows_the_abort():
 
     response = Router([stubborn], plugins=[AbortsAt("ask")]).send("job")
 
-    assert response.error is STOP
+    assert (response.error.code, response.error.may_have_run) == ("STOP", True)
     assert response.attempts[0].payload == "fine"
 
 
@@ -86,13 +88,13 @@ def test_the_root_answers_with_the_error_even_if_the_agent_swallows_the_abort():
 def test_another_thread_can_abort(strategy):
     plugin, begun, after = AbortsAt(None), threading.Event(), []
 
-    @agent("work")
+    @agent("work", effects="none")
     def worker(env, context):
         begun.set()
         while not context.is_stopping():
             begun.wait()
 
-    @agent("job")
+    @agent("job", effects="none")
     def boss(env, context):
         context.emit_intent("work", strategy=strategy, deadline=PATIENCE)
         after.append("went on")
@@ -108,8 +110,10 @@ def test_another_thread_can_abort(strategy):
 
 def test_an_abort_does_not_wait_for_a_hung_worker():
     release = threading.Event()
-    hung = agent("job", name="hung")(lambda env: release.wait(PATIENCE))
-    asker = agent("job", name="asker")(lambda env, context: context.emit_intent("ask"))
+    hung = agent("job", name="hung", effects="none")(lambda env: release.wait(PATIENCE))
+    asker = agent("job", name="asker", effects="none")(
+        lambda env, context: context.emit_intent("ask")
+    )
 
     with Router([hung, asker], plugins=[AbortsAt("ask")]) as router:
         response = router.send("job", strategy="gather")
@@ -119,7 +123,7 @@ def test_an_abort_does_not_wait_for_a_hung_worker():
 
 
 def test_an_abort_passes_through_an_agents_own_threads_and_groups():
-    @agent("job")
+    @agent("job", effects="none")
     def boss(env, context):
         with ThreadPoolExecutor() as pool:
             error = pool.submit(context.emit_intent, "ask").exception()
@@ -131,13 +135,15 @@ def test_an_abort_passes_through_an_agents_own_threads_and_groups():
 def test_an_abort_reaches_into_another_router_and_never_leaves_its_route():
     plugin, ran = AbortsAt(None), []
 
-    @agent("inner")
+    @agent("inner", effects="none")
     def inner(env, context):
         plugin.roots[0].abort(STOP)
         context.emit_intent("pay")
 
     other = Router([inner, recorder("pay", ran)])
-    outer = agent("job", name="outer")(lambda env: ran.append(other.send("inner").error))
+    outer = agent("job", name="outer", effects="none")(
+        lambda env: ran.append(other.send("inner").error)
+    )
 
     assert Router([outer], plugins=[plugin]).send("job").error is STOP
     assert ran == [STOP]
@@ -171,7 +177,7 @@ def test_an_abort_keeps_the_tokens_of_agents_and_hooks_and_counts_each_once(hook
         def intentrouter_routed(self, request):
             request.abort(STOP)
 
-    @agent("job")
+    @agent("job", effects="none")
     def worker(env, context):
         context.add_usage(TokenUsage(output_tokens=2))
 
@@ -185,7 +191,7 @@ def test_an_abort_keeps_the_tokens_of_agents_and_hooks_and_counts_each_once(hook
 def test_an_on_cancel_callback_that_emits_does_not_cut_the_abort_short(caplog):
     told, plugin = [], AbortsAt("nothing")
 
-    @agent("job")
+    @agent("job", effects="none")
     def tidy(env, context):
         context.on_cancel(lambda: told.append("the other callback"))
         context.on_cancel(lambda: context.emit_intent("clean_up"))

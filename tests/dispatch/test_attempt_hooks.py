@@ -49,7 +49,7 @@ class Retrier:
 def flaky(failures, name="flaky"):
     seen = []
 
-    @agent("job", name=name)
+    @agent("job", name=name, effects="repeatable")
     def handler(env, context):
         seen.append(env)
         env.payload.setdefault("edits", []).append(name)
@@ -72,7 +72,7 @@ def test_earlier_tries_are_in_the_entry_the_walk_and_on_the_wire(strategy, timeo
     assert [each.ok for each in response.walk()] == [False, False, True]
     assert response.total_usage.input_tokens == 3
     assert response.metadata.decision_path == ("flaky",)
-    assert wire.to_dict(response)["version"] == "1.1"
+    assert wire.to_dict(response)["version"] == "1.2"
     assert wire.load_response(wire.dump_response(response)) == response
 
 
@@ -105,7 +105,9 @@ def test_the_wait_for_a_retry_ends_with_the_request(end, strategy):
 
 def test_a_won_race_ends_the_wait_for_a_retry():
     retrier = Retrier(delay=600)
-    winner = agent("job", name="winner")(lambda env: retrier.asked.wait(PATIENCE))
+    winner = agent("job", name="winner", effects="repeatable")(
+        lambda env: retrier.asked.wait(PATIENCE)
+    )
 
     response = Router([flaky(1), winner], plugins=[retrier]).send("job", strategy="parallel")
 
@@ -213,7 +215,11 @@ def test_an_attempts_headers_reach_its_agent_and_its_peer_but_no_follow_up():
     response = router.send("top", headers={"idempotency_key": "whole"})
 
     step = {"Idempotency-Key": "step"}
-    assert response.payload == ((step, step), ({"idempotency_key": "whole"}, {}))
+    own, (below, forwarded) = response.payload
+    assert own == (step, step)
+    assert below == forwarded
+    assert list(below) == ["Idempotency-Key"]
+    assert below["Idempotency-Key"] not in ("step", "whole")
 
 
 def test_attempts_are_reported_when_an_exception_leaves_the_request():

@@ -14,6 +14,7 @@ from intentrouter import (
     IntentEnvelope,
     IntentError,
     IntentMetadata,
+    LifecycleError,
     RoutingOptions,
     TokenUsage,
     agent,
@@ -80,17 +81,23 @@ def test_a_failed_follow_up_that_its_emitter_ignores_shows_in_failures(make_rout
     assert [each.error.code for each in response.failures] == ["BROKE", "CAPABILITY_NOT_FOUND"]
 
 
-def test_an_uncaught_unwrap_fails_the_emitter_and_a_fallback_goes_on(make_router):
+@pytest.mark.parametrize("final", [False, True])
+def test_an_uncaught_unwrap_fails_the_emitter_and_is_final_if_its_cause_is(make_router, final):
     backup = agent("a", name="backup")(lambda env: "saved")
-    router = make_router(doing("a", lambda c: c.emit_intent("broken").unwrap()), broken, backup)
+    failure = ErrorInfo("BROKE", "It broke.", retryable=True, final=final)
+    emitter = doing("a", lambda c: c.emit_intent("broken").unwrap(), effects="repeatable")
+    router = make_router(emitter, doing("broken", lambda c: failure), backup)
 
     response = router.send("a", strategy="fallback")
 
     error = response.attempts[0].error
     assert (error.code, error.cause.code) == ("FOLLOW_UP_FAILED", "BROKE")
-    assert (error.message, error.retryable, error.final) == ("It broke.", True, False)
-    assert (response.payload, response.follow_ups) == ("saved", ())
-    assert names(response) == ["a", "broken", "backup"]
+    assert (error.message, error.retryable, error.final) == ("It broke.", True, final)
+    if final:
+        assert names(response) == ["a", "broken"]
+    else:
+        assert (response.payload, response.follow_ups) == ("saved", ())
+        assert names(response) == ["a", "broken", "backup"]
 
 
 def test_unwrap_raises_with_the_response(make_router):
@@ -153,7 +160,7 @@ def test_two_agents_that_each_emit_twice_under_broadcast_stop_at_the_hop_limit(m
     assert response.error.code == "HOP_LIMIT_EXCEEDED"
     assert re.match(r"Stopped at max_hops=1000\. The chain .* repeats", response.error.message)
     assert max(len(each.error.message) for each in response.failures) < 120
-    assert len(ran) == sum(each.ok for each in response.walk()) == 1000
+    assert len(ran) == sum(each.metadata.agent is not None for each in response.walk()) == 1000
 
 
 @pytest.mark.parametrize(("asked", "attempts"), [(3, 3), (50, 5)])
@@ -259,7 +266,8 @@ def test_a_context_works_from_the_agents_own_threads_until_the_call_ends(make_ro
     response = router.send("a")
 
     context, variables = response.payload
-    assert context.emit_intent("echo").error.code == "CANCELLED"
+    with pytest.raises(LifecycleError, match="Join its threads"):
+        context.emit_intent("echo")
     assert len(response.follow_ups) == 8
     assert variables.run(router.send, "echo").payload.metadata.causation_id is None
 

@@ -46,7 +46,7 @@ CASES = {
 
 @pytest.mark.parametrize(("make", "part"), CASES.values(), ids=CASES)
 def test_an_edit_in_any_standard_container_stays_with_its_attempt(make_router, make, part):
-    @agent("x")
+    @agent("x", effects="none")
     def a_vandal(env):
         edited = part(env.payload["it"])
         edited.popitem() if isinstance(edited, dict) else edited.pop()

@@ -43,9 +43,10 @@ def build(name, intent, outcome, emits, guard, release):
             "raise": lambda: 1 / 0,
         }[outcome]()
 
-    if outcome == "hang":
-        return agent(intent, name=name, timeout=0.001)(lambda env: release.wait(20))
-    return agent(intent, name=name, **guard)(handler)
+    if outcome == "hang":  # whether so short a timeout lets it in is luck, so that must not matter
+        hangs = agent(intent, name=name, effects="none", node_priority=int(name[1:]), timeout=0.001)
+        return hangs(lambda env: release.wait(20))
+    return agent(intent, name=name, node_priority=int(name[1:]), **guard)(handler)
 
 
 def shape(response):
@@ -61,7 +62,7 @@ agents = st.tuples(
     st.lists(st.tuples(st.sampled_from(INTENTS), st.sampled_from(IN_TURN)), max_size=2),
     st.sampled_from(
         [{}, {}, {"timeout": 60}, {"emits": []}, {"feature": "f"}, {"input": int}, {"output": int}]
-    ),
+    ).flatmap(lambda guard: st.sampled_from([guard, {**guard, "effects": "repeatable"}])),
 )
 options = st.fixed_dictionaries(
     {},

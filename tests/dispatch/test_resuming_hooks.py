@@ -108,7 +108,7 @@ def test_asking_is_stopping_after_the_answer_does_not_count_as_having_seen_it(ma
 
 
 def test_a_router_is_closed_while_close_still_waits_for_a_request(make_router):
-    @agent("pay")
+    @agent("pay", effects="once")
     def pay(env, context):
         before = router.closed
         closing.start()
@@ -161,7 +161,7 @@ def test_a_restored_attempt_is_built_by_its_output_type_though_no_agent_is_named
     assert router.send("pay", {"cents": "five"}).error.code == "INVALID_RESPONSE"
 
 
-def test_a_follow_up_of_an_attempt_that_has_ended_meets_the_routed_hook_alone(make_router):
+def test_a_follow_up_of_an_abandoned_attempt_meets_the_routed_hook_alone(make_router):
     class Notes:
         @hookimpl
         def intentrouter_before_admit(self):
@@ -171,9 +171,16 @@ def test_a_follow_up_of_an_attempt_that_has_ended_meets_the_routed_hook_alone(ma
         def intentrouter_routed(self):
             met.append("routed")
 
-    met, contexts = [], []
-    keeper = agent("order", name="order")(lambda env, context: contexts.append(context))
-    make_router(keeper, plugins=[Notes()]).send("order")
+    @agent("order", effects="none")
+    def loser(env, context):
+        contexts.append(context)
+        entered.set()
+        over.wait(PATIENCE)
+
+    met, contexts, entered, over = [], [], threading.Event(), threading.Event()
+    winner = agent("order", name="winner", effects="none")(lambda env: entered.wait(PATIENCE))
+    make_router(loser, winner, plugins=[Notes()]).send("order", strategy="parallel")
+    over.set()
     met.clear()
 
     assert contexts[0].emit_intent("pay").error.code == "CANCELLED"

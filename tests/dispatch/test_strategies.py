@@ -11,7 +11,10 @@ SOFT, FINAL = ErrorInfo("SOFT", "try another"), ErrorInfo("HARD", "stop", final=
 
 
 def agents(**answers):
-    return [agent("x", name=name)(lambda env, each=each: each) for name, each in answers.items()]
+    return [
+        agent("x", name=name, effects="none")(lambda env, each=each: each)
+        for name, each in answers.items()
+    ]
 
 
 def tried(response):
@@ -72,7 +75,7 @@ def test_an_agent_sees_who_had_the_envelope_before_it(make_router):
 
 @pytest.mark.parametrize("strategy", ["fallback", "broadcast", "gather"])
 def test_a_failed_attempts_edits_reach_neither_the_next_agent_nor_the_caller(make_router, strategy):
-    @agent("x")
+    @agent("x", effects="none")
     def a_vandal(env):
         env.payload["items"][0]["qty"] = 0
         env.payload["pair"][1].clear()

@@ -70,11 +70,12 @@ def test_a_catch_all_never_beats_an_exact_match(names):
             assert [router.send(each).payload for each in ("x.y", "x.z", "q")] == list(names)
 
 
-def test_a_catch_all_is_a_last_resort(make_router):
+def test_a_catch_all_serves_only_what_nobody_else_does_or_when_it_is_named(make_router):
     router = make_router(serving("any", "*"), serving("one", "a"))
 
     assert ranked(router, "a") == ranked(router, "a", strategy="broadcast") == ["one"]
-    assert ranked(router, "a", strategy="fallback") == ["one", "any"]
+    assert ranked(router, "a", strategy="fallback") == ["one"]
+    assert ranked(router, "a", fallback_agents=["any"]) == ["one", "any"]
     assert ranked(router, "b", strategy="broadcast") == ["any"]
     assert router.send("a", target_agent="any").payload == "any"
 

@@ -53,7 +53,7 @@ def install(tmp_path, monkeypatch):
 
 def test_nothing_loads_until_asked_and_loading_twice_is_harmless(install, make_router):
     install("greeter", SOUND.format("hello"))
-    router = make_router(config={"plugins": {"greeter": {"tone": "warm"}, "other": {"a": 1}}})
+    router = make_router(config={"plugins": {"greeter": {"tone": "warm"}}})
     assert "dist_greeter" not in sys.modules
 
     (report,) = [each for each in router.load_plugins() if each.name == "greeter"]
@@ -72,7 +72,7 @@ def test_the_sound_plugins_load_and_nothing_is_half_registered(install, make_rou
     install("c_half", HALF_WAY)
     install("b_broken", "import a_module_that_is_missing")
     install("a_sound", SOUND.format("first"))
-    router = make_router()
+    router = make_router(strict=False)
     if started:
         router.start()
 
@@ -111,21 +111,21 @@ def test_the_sound_plugins_load_and_nothing_is_half_registered(install, make_rou
 def test_a_bad_plugin_is_reported_or_on_a_strict_router_raised(install, make_router, source, says):
     install("bad", source)
     taken = agent("taken", name="taken")(lambda env: "the host's")
-    router = make_router(taken)
+    router = make_router(taken, strict=False)
 
     (report,) = router.load_plugins(["bad"])
 
     assert says in report.error
     assert router.send("taken").payload == "the host's"
     with pytest.raises(PluginError, match="Plugin 'bad' failed to load"):
-        make_router(taken, strict=True).load_plugins(["bad"])
+        make_router(taken).load_plugins(["bad"])
 
 
 def test_a_second_entry_point_of_one_name_is_reported(install, make_router):
     install("twin", SOUND.format("from_b"), distribution="twin_b")
     install("twin", SOUND.format("from_a"), distribution="twin_a")
 
-    first, second = make_router().load_plugins(["twin"])
+    first, second = make_router(strict=False).load_plugins(["twin"])
 
     assert (first.agents, second.distribution) == (("from_a",), "twin_b")
     assert "taken by twin_a" in second.error
@@ -187,7 +187,7 @@ def test_a_plugin_can_add_its_working_object(make_router):
 
 def test_what_a_failed_plugin_added_is_shut_down_and_taken_back(make_router):
     worker = Worker()
-    router = make_router(plugins=[Outer(worker, then=lambda: 1 / 0)])
+    router = make_router(plugins=[Outer(worker, then=lambda: 1 / 0)], strict=False)
 
     router.send("anything")
 
@@ -196,7 +196,7 @@ def test_what_a_failed_plugin_added_is_shut_down_and_taken_back(make_router):
 
 
 def test_a_plugin_fails_with_the_object_that_it_adds(make_router):
-    assert "is a class" in make_router().add_plugin(Outer(Worker)).error
+    assert "is a class" in make_router(strict=False).add_plugin(Outer(Worker)).error
 
 
 def test_a_class_in_place_of_an_instance_is_a_wrong_call():

@@ -79,7 +79,7 @@ def test_an_event_arrives_while_its_agent_still_works(make_router):
 
 
 def test_a_reader_can_tell_a_retry_and_a_backup_from_the_first_try(make_router):
-    @agent("count")
+    @agent("count", effects="none")
     def dying(env, context):
         context.publish("half")
         raise ConnectionError
@@ -101,7 +101,7 @@ def test_a_reader_can_tell_a_retry_and_a_backup_from_the_first_try(make_router):
 def test_the_events_of_an_abandoned_attempt_are_dropped(make_router):
     replaced, tried = threading.Event(), threading.Event()
 
-    @agent("go", timeout=0.3)
+    @agent("go", effects="none", timeout=0.3)
     def late(env, context):
         replaced.wait(20)
         context.publish("late")

@@ -144,7 +144,7 @@ def test_a_hang_is_the_agents_unless_the_reader_took_most_of_the_time(make_route
 def test_on_cancel_tells_the_loser_of_a_race_once_and_the_winner_never(make_router, caplog):
     told, ready, lost = [], threading.Event(), threading.Event()
 
-    @agent("go")
+    @agent("go", effects="none")
     def loser(env, context):
         context.on_cancel(lambda: told.append("loser"))
         context.on_cancel(lambda: 1 / 0)
@@ -152,7 +152,7 @@ def test_on_cancel_tells_the_loser_of_a_race_once_and_the_winner_never(make_rout
         returned.wait(20)
         context.on_cancel(lost.set)
 
-    @agent("go")
+    @agent("go", effects="none")
     def winner(env, context):
         context.on_cancel(lambda: told.append("winner"))
         ready.wait(20)

@@ -12,6 +12,7 @@ from intentrouter import (
     AgentMessage,
     AgentResponse,
     Capability,
+    Effects,
     ErrorInfo,
     IntentContext,
     IntentEnvelope,
@@ -184,3 +185,35 @@ def test_an_unknown_key_is_refused_in_every_known_version(version):
 
 def test_an_unknown_key_of_a_later_version_is_skipped():
     assert wire.load_envelope({"version": "1.10", "intent": "greet", "new": 1}).payload == {}
+
+
+LOST = ErrorInfo("AGENT_TIMEOUT", "Late", may_have_run=True, details={"transient": True})
+CARD = ResponseMetadata(agent="card", effects="once")
+ADDED_IN_1_2 = {
+    "context": IntentContext(tenant_id="acme", user_id="ada", session_id="s1"),
+    "response": AgentResponse(
+        error=LOST, metadata=CARD, attempts=[AgentResponse(error=LOST, metadata=CARD)]
+    ),
+    "definition": AgentDefinition(
+        "desk", [*(Capability(str(each), effects=each) for each in Effects), "undeclared"]
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ADDED_IN_1_2)
+def test_format_1_2_loads_and_is_written(kind):
+    text = (FIXTURES / f"{kind}-1.2.json").read_bytes()
+    assert getattr(wire, f"load_{kind}")(text) == ADDED_IN_1_2[kind]
+    assert wire.to_dict(ADDED_IN_1_2[kind]) == in_todays_version(text)
+
+
+def test_data_of_1_1_declares_no_effects_and_keeps_its_details_as_they_were():
+    error = {"code": "LOST", "message": "?", "retryable": True, "details": {"may_have_run": True}}
+    response = wire.load_response({"version": "1.1", "status": "error", "error": error})
+    assert response.metadata.effects is None
+    assert (response.error.may_have_run, response.error.retryable) == (False, True)
+    assert response.error.details == {"may_have_run": True}
+
+
+def test_a_client_is_told_that_the_work_may_have_run():
+    assert wire.to_answer(ADDED_IN_1_2["response"])["error"]["mayHaveRun"] is True

@@ -48,7 +48,7 @@ def written(payload, exact=True, **options):
 
 
 def answered(value, type_, converter=None):
-    failing = agent("a", name="failing", node_priority=1)(lambda env: 1 / 0)
+    failing = agent("a", name="failing", effects="none", node_priority=1)(lambda env: 1 / 0)
     answering = agent("a", name="answering", output=type_)(lambda env: value)
     with Router([failing, answering], converter=converter) as router:
         return router.send("a", strategy="fallback")

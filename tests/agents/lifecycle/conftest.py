@@ -4,7 +4,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from intentrouter import AgentDefinition, AgentResponse, BaseAgent, hookimpl
+from intentrouter import AgentDefinition, AgentResponse, BaseAgent, Capability, hookimpl
 
 PATIENCE = 15  # only a hang takes this long; it is less than the router's own 30 seconds
 
@@ -16,8 +16,10 @@ class Probe(BaseAgent):
     arguments, or an exception to raise.
     """
 
-    def __init__(self, name, journal, *, fields=None, **behaviour):
-        super().__init__(AgentDefinition(name, [name], **(fields or {})))
+    def __init__(self, name, journal, *, fields=None, effects=None, **behaviour):
+        super().__init__(
+            AgentDefinition(name, [Capability(name, effects=effects)], **(fields or {}))
+        )
         self.behaviour = behaviour
         self.journal = journal
         self.events = []

@@ -115,7 +115,8 @@ def test_a_context_stays_bound_to_its_call_on_the_agents_own_threads(aside):
         assert response.follow_ups[0].payload == ["mine"]
         ended = response.payload
         assert ended.is_stopping()
-        assert ended.emit_intent("lookup", []).error.code == "CANCELLED"
+        with pytest.raises(LifecycleError, match="from a call that has returned"):
+            ended.emit_intent("lookup", [])
         ended.add_metadata("too", "late")
         assert response.metadata.extra == {"from": "thread"}
         assert len(response.follow_ups) == 1

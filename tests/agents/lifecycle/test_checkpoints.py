@@ -132,7 +132,7 @@ def test_a_store_that_cannot_load_leaves_the_agent_paused(probe, tmp_path):
 def test_a_bad_checkpoint_fails_the_start_and_is_kept_until_deleted(probe, tmp_path, saved):
     (tmp_path / "a").write_text(saved)
     one = probe(on_resume=KeyError(), on_pause=dict)
-    with Router([one], checkpoints=Files(tmp_path)) as router:
+    with Router([one], checkpoints=Files(tmp_path), strict=False) as router:
         assert one.state is AgentState.FAILED
         assert "router.checkpoints.delete('a')" in router.send("a").error.message
         router.unregister("a")

@@ -58,7 +58,7 @@ def test_a_long_call_sees_the_close_and_saves_its_partial_work(probe, aside, unt
         batch.context.checkpoint({"done": 3})
         return "interrupted"
 
-    batch = probe(work=work)
+    batch = probe(work=work, effects="once")
     router = Router([batch])
     call = aside(router.send, "a")
     until(lambda: batch.state is AgentState.PROCESSING)
@@ -147,7 +147,7 @@ def test_a_plugins_hook_can_close_the_router(probe, aside):
 
 
 def test_a_call_that_a_close_waits_for_can_close_too(probe, aside, until):
-    one = probe(work=lambda env: (until(one.context.is_stopping), router.close()))
+    one = probe(work=lambda env: (until(one.context.is_stopping), router.close()), effects="once")
     router = Router([one])
     call = aside(router.send, "a")
     until(lambda: one.state is AgentState.PROCESSING)

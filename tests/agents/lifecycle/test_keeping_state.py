@@ -5,13 +5,20 @@ import threading
 
 import pytest
 
-from intentrouter import AgentDefinition, AgentResponse, BaseAgent, LifecycleError, agent
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    Capability,
+    LifecycleError,
+    agent,
+)
 
 
 class Counter(BaseAgent):
     """A call lasts a moment, or, if the agent is deaf, until it is released."""
 
-    definition = AgentDefinition("counter", ["count"])
+    definition = AgentDefinition("counter", [Capability("count", effects="repeatable")])
 
     def __init__(self, deaf=False):
         self.deaf, self.entered, self.released = deaf, threading.Event(), threading.Event()
@@ -27,7 +34,8 @@ class Counter(BaseAgent):
 
 
 def race(make_router, counter):
-    router = make_router(counter, agent("count", name="quick")(lambda env: counter.entered.wait()))
+    quick = agent("count", name="quick", effects="none")(lambda env: counter.entered.wait())
+    router = make_router(counter, quick)
     assert router.send("count", strategy="parallel").ok
     return router
 

@@ -29,9 +29,9 @@ def test_an_agent_registered_by_on_start_stops_in_its_starting_place(probe, jour
     assert [entry[0] for entry in journal if "stop" in entry] == ["b", "c", "a"]
 
 
-def test_a_failed_start_fails_that_agent_alone(probe, moves, caplog):
+def test_without_strict_a_failed_start_fails_that_agent_alone(probe, moves, caplog):
     broken = probe(on_start=OSError("hunter2"))
-    with Router([broken, probe("b")], plugins=[moves]) as router:
+    with Router([broken, probe("b")], plugins=[moves], strict=False) as router:
         assert router.send("b").ok
         error = router.send("a").error
         assert error.code == "AGENT_NOT_READY"
@@ -44,7 +44,7 @@ def test_a_failed_start_fails_that_agent_alone(probe, moves, caplog):
 
 
 def test_debug_adds_the_text_of_a_hooks_exception(probe):
-    with Router([probe(on_start=OSError("no disk"))], debug=True) as router:
+    with Router([probe(on_start=OSError("no disk"))], debug=True, strict=False) as router:
         assert "OSError: no disk" in router.send("a").error.message
 
 

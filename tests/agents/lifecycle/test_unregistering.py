@@ -29,7 +29,7 @@ def test_the_host_can_give_the_reason(probe, reason):
 
 
 def test_unregister_tells_the_calls_in_flight_and_waits_for_them(probe, hold, aside, until):
-    one = probe(work=lambda env: (hold(), one.context.is_stopping())[1])
+    one = probe(work=lambda env: (hold(), one.context.is_stopping())[1], effects="once")
     with Router([one]) as router:
         call = aside(router.send, "a")
         hold.reached()
@@ -143,7 +143,7 @@ def test_the_agents_of_a_plugin_that_fails_on_a_started_router_are_stopped(probe
             raise OSError
 
     one = probe()
-    with Router() as router:
+    with Router(strict=False) as router:
         assert router.add_plugin(Broken()).error
         assert not router.agents
         assert one.events == ["start", "stop ERROR"]

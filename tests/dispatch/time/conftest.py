@@ -6,14 +6,14 @@ from queue import SimpleQueue
 
 import pytest
 
-from intentrouter import AgentDefinition, AgentResponse, BaseAgent
+from intentrouter import AgentDefinition, AgentResponse, BaseAgent, Capability
 
 
 class Hung(BaseAgent):
     """Answers only when it is woken."""
 
     def __init__(self, name, intent, **fields):
-        super().__init__(AgentDefinition(name, [intent], **fields))
+        super().__init__(AgentDefinition(name, [Capability(intent, effects="none")], **fields))
         self.awake = threading.Event()
         self.hooks = []
         self._contexts = SimpleQueue()

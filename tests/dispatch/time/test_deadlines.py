@@ -40,7 +40,7 @@ def test_without_a_timeout_agents_work_inside_the_callers_transaction(options):
 
 
 def test_a_late_answer_counts_but_no_follow_up_starts_after_the_deadline():
-    @agent("slow")
+    @agent("slow", effects="once")
     def slow(env, context):
         use_up_the_time(context)
         context.emit_intent("clock")
@@ -70,7 +70,7 @@ def test_gather_waits_for_late_answers_under_a_deadline():
     def slow(env, context):
         use_up_the_time(context)
 
-    with Router([agent("job", name=name)(slow) for name in "ab"]) as router:
+    with Router([agent("job", name=name, effects="once")(slow) for name in "ab"]) as router:
         response = router.send("job", strategy="gather", deadline=SOON)
     assert [each.ok for each in response.attempts] == [True, True]
 

@@ -61,7 +61,7 @@ def test_a_router_that_has_used_its_workers_works_in_a_forked_child(run):
             return response.metadata.request_id
 
         in_child(child)
-        response = router.send("job", timeout=10)
+        response = router.send("job", target_agent="a", timeout=10)
         assert response.ok
         print(response.metadata.request_id)
     """)

@@ -10,7 +10,7 @@ user = ContextVar("user")
 
 
 def job(name, function, **fields):
-    return agent("job", name=name, **fields)(function)
+    return agent("job", name=name, effects="none", **fields)(function)
 
 
 def finishing_in_reverse(*answers):

@@ -22,7 +22,7 @@ def test_a_sleeping_primary_hands_over_on_time_and_the_script_exits_at_once(run_
         import time
         from intentrouter import Router, agent
 
-        @agent("ask", node_priority=1, timeout=0.1)
+        @agent("ask", effects="repeatable", node_priority=1, timeout=0.1)
         def primary(env, context):
             time.sleep(60)
             context.emit_intent("charge")
