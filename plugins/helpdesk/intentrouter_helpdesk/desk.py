@@ -20,6 +20,7 @@ _NO = {"n", "no", "no thanks", "no, thanks", "nope", "never mind"}
     input=Message,
     output=Reply,
     emits=["text.route", "order.*", "refund.confirmed", "answer.write"],
+    effects="repeatable",
 )
 def reception(env: IntentEnvelope[Message], context: AgentContext) -> Reply | AgentResponse:
     """Takes a message as the answer to the desk's last question, or else by what it means."""
@@ -45,7 +46,7 @@ def reception(env: IntentEnvelope[Message], context: AgentContext) -> Reply | Ag
     return routed
 
 
-@agent("answer.write", input=str, emits=["llm.chat", "human.ask"])
+@agent("answer.write", input=str, emits=["llm.chat", "human.ask"], effects="repeatable")
 def answer_writer(env: IntentEnvelope[str], context: AgentContext) -> Reply:
     """Has an LLM answer, and a person if none can."""
     written = context.emit_intent("llm.chat", env.payload)

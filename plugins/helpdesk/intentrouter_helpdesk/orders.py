@@ -20,6 +20,7 @@ _REFUNDED = "Order {} has already been refunded."
     "order.status",
     input=OrderNumber,
     emits=["shop.find"],
+    effects="none",
     examples=[
         "where is my order",
         "where's my parcel",
@@ -43,6 +44,7 @@ def tracker(env: IntentEnvelope[OrderNumber], context: AgentContext) -> Reply:
     "order.refund",
     input=OrderNumber,
     emits=["shop.find"],
+    effects="none",
     examples=[
         "I want my money back",
         "refund order 12",
@@ -64,7 +66,12 @@ def refund_offer(env: IntentEnvelope[OrderNumber], context: AgentContext) -> Rep
     return Reply(text=f"Shall I refund {_amount(order)}? Say yes or no.", pending=asked)
 
 
-@agent("refund.confirmed", input=OrderNumber, emits=["shop.find", "shop.refund", "human.ask"])
+@agent(
+    "refund.confirmed",
+    input=OrderNumber,
+    emits=["shop.find", "shop.refund", "human.ask"],
+    effects="repeatable",
+)
 def refunder(env: IntentEnvelope[OrderNumber], context: AgentContext) -> Reply:
     """Pays, once a person has approved a large sum. It has no examples, so no text can reach it."""
     if (order := _find(context, env.payload)) is None:

@@ -29,7 +29,7 @@ def chain(providers: Sequence[ProviderSettings]) -> list[Any]:
     return [Provider(each, rank) for rank, each in enumerate(providers)] or [no_provider]
 
 
-@agent("llm.chat")
+@agent("llm.chat", effects="none")
 def no_provider(env: IntentEnvelope[str]) -> ErrorInfo:
     """Says that no provider is configured."""
     return ErrorInfo("NO_PROVIDER", "Add a [[plugins.helpdesk.providers]] table to the config.")
@@ -37,7 +37,7 @@ def no_provider(env: IntentEnvelope[str]) -> ErrorInfo:
 
 class Provider(aio.BaseAgent):
     def __init__(self, settings: ProviderSettings, rank: int) -> None:
-        chat = Capability("llm.chat", input=str)
+        chat = Capability("llm.chat", input=str, effects="repeatable")
         self.definition = AgentDefinition(settings.name, [chat], node_priority=rank)
         self._settings = settings
 

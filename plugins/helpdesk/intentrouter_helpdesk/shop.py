@@ -45,8 +45,8 @@ class Shop(BaseAgent):
     definition = AgentDefinition(
         "shop",
         [
-            Capability("shop.find", input=OrderNumber, output=Order | None),
-            Capability("shop.refund", input=OrderNumber, output=bool),
+            Capability("shop.find", input=OrderNumber, output=Order | None, effects="none"),
+            Capability("shop.refund", input=OrderNumber, output=bool, effects="once"),
         ],
         description="Finds and refunds the tenant's own orders.",
     )

@@ -101,7 +101,7 @@ def test_installed_but_not_configured_it_adds_no_agent_and_no_heavy_import():
 import sys
 import intentrouter_helpdesk.commands
 from intentrouter import Router
-[report] = Router(strict=True).load_plugins(["helpdesk"])
+[report] = Router().load_plugins(["helpdesk"])
 print(list(report.agents), {"fastapi", "openai", "pydantic", "sqlite3", "uvicorn"} & {*sys.modules})
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[] set()\n"

@@ -1,4 +1,8 @@
-"""A repository assistant for GitHub webhooks. It returns the actions to take, as data."""
+"""A repository assistant for GitHub webhooks. It returns the actions to take, as data.
+
+So its own agents change nothing. Those that emit are "repeatable" and not "none", which lets
+another plugin's agent with effects of its own serve a follow-up.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +15,7 @@ from .pushes import check_push, guard_default_branch, lint_commits
 from .releases import announce_release, draft_announcement
 
 
-@agent("github.*")
+@agent("github.*", effects="none")
 def acknowledge(env: IntentEnvelope) -> dict[str, Any]:
     """Acknowledges the events that no other agent wants."""
     return {"actions": []}

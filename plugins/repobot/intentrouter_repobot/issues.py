@@ -39,8 +39,8 @@ class Triage(BaseAgent):
     definition = AgentDefinition(
         "triage",
         [
-            Capability("github.issues.opened", input=IssueEvent),
-            Capability("github.issues.reopened", input=IssueEvent),
+            Capability("github.issues.opened", input=IssueEvent, effects="repeatable"),
+            Capability("github.issues.reopened", input=IssueEvent, effects="repeatable"),
         ],
         description="Labels a new issue, and asks for details if it has none.",
         emits=["repobot.label"],
@@ -58,7 +58,7 @@ class Triage(BaseAgent):
         return AgentResponse.success({"actions": actions})
 
 
-@agent("repobot.label", input=Issue, node_priority=10)
+@agent("repobot.label", input=Issue, node_priority=10, effects="none")
 def label_by_keyword(env: IntentEnvelope[Issue], context: AgentContext) -> list[str] | ErrorInfo:
     """Picks labels from the words of an issue."""
     words = set(re.findall(r"\w+", f"{env.payload.title} {env.payload.body or ''}".lower()))
@@ -66,7 +66,7 @@ def label_by_keyword(env: IntentEnvelope[Issue], context: AgentContext) -> list[
     return labels or context.error("No keyword matched.", code="NO_LABEL")
 
 
-@agent("repobot.label", node_priority=20)
+@agent("repobot.label", node_priority=20, effects="none")
 def label_for_humans(env: IntentEnvelope) -> list[str]:
     """Leaves the issue to a person."""
     return ["needs-triage"]
@@ -76,6 +76,7 @@ def label_for_humans(env: IntentEnvelope) -> list[str]:
     "github.issues.labeled",
     when={"label.name": ["security", "regression"], "issue.state": "open"},
     input=IssueEvent,
+    effects="none",
 )
 def escalate(env: IntentEnvelope[IssueEvent]) -> dict[str, Any]:
     """Tells the maintainers of an open issue that cannot wait."""

@@ -34,6 +34,7 @@ class Change:
     "github.pull_request.ready_for_review",
     input=PullRequestEvent,
     emits=["repobot.size"],
+    effects="repeatable",
 )
 def size_pull_request(
     env: IntentEnvelope[PullRequestEvent], context: AgentContext
@@ -48,7 +49,7 @@ def size_pull_request(
     return {"actions": actions}
 
 
-@agent("repobot.size", input=Change, output=str)
+@agent("repobot.size", input=Change, output=str, effects="none")
 def size_label(env: IntentEnvelope[Change]) -> str:
     """Names the size of a change."""
     fitting = (label for label, most in MOST_LINES.items() if env.payload.lines <= most)

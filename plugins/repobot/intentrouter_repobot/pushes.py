@@ -28,7 +28,7 @@ class PushEvent:
     forced: bool = False
 
 
-@agent("github.push", input=PushEvent, emits=["repobot.check"])
+@agent("github.push", input=PushEvent, emits=["repobot.check"], effects="repeatable")
 def check_push(env: IntentEnvelope[PushEvent], context: AgentContext) -> dict[str, Any]:
     """Runs every check on a push, and reports what they found."""
     checks = context.emit_intent("repobot.check", env.payload, strategy="broadcast")
@@ -37,7 +37,7 @@ def check_push(env: IntentEnvelope[PushEvent], context: AgentContext) -> dict[st
     return {"actions": [{"do": "warn", "ref": env.payload.ref, "text": each} for each in findings]}
 
 
-@agent("repobot.check", input=PushEvent, output=list[str])
+@agent("repobot.check", input=PushEvent, output=list[str], effects="none")
 def guard_default_branch(env: IntentEnvelope[PushEvent]) -> list[str]:
     """Finds a force push to the default branch."""
     push = env.payload
@@ -46,7 +46,7 @@ def guard_default_branch(env: IntentEnvelope[PushEvent]) -> list[str]:
     return []
 
 
-@agent("repobot.check", input=PushEvent, output=list[str])
+@agent("repobot.check", input=PushEvent, output=list[str], effects="none")
 def lint_commits(env: IntentEnvelope[PushEvent]) -> list[str]:
     """Finds unfinished commits and long subjects."""
     findings = []

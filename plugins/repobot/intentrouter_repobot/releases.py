@@ -27,7 +27,9 @@ class ReleaseEvent:
     repository: Project
 
 
-@agent("github.release.published", input=ReleaseEvent, emits=["repobot.draft"])
+@agent(
+    "github.release.published", input=ReleaseEvent, emits=["repobot.draft"], effects="repeatable"
+)
 def announce_release(env: IntentEnvelope[ReleaseEvent], context: AgentContext) -> dict[str, Any]:
     """Announces a release on the channel that suits it."""
     text = context.emit_intent("repobot.draft", env.payload).unwrap()
@@ -35,7 +37,7 @@ def announce_release(env: IntentEnvelope[ReleaseEvent], context: AgentContext) -
     return {"actions": [{"do": "announce", "to": channel, "text": text}]}
 
 
-@agent("repobot.draft", input=ReleaseEvent, output=str)
+@agent("repobot.draft", input=ReleaseEvent, output=str, effects="none")
 def draft_announcement(env: IntentEnvelope[ReleaseEvent]) -> str:
     """Drafts an announcement from a release's notes."""
     release = env.payload.release

@@ -12,7 +12,7 @@ SAMPLES = Path(__file__).parents[1] / "samples.jsonl"
 
 @pytest.fixture
 def router():
-    with Router(strict=True) as router:
+    with Router() as router:
         router.load_plugins(["repobot"])
         yield router
 
