@@ -46,7 +46,9 @@ class Record:
         """What a route asked for once admitted. None for one that another router served."""
         if noted := self.notes_on(route):
             return wire.load_envelope({"intent": "any", "routing": noted["routing"]}).routing
-        return self.envelope.routing if route is self.response else None
+        root = self.response
+        is_root = root is not None and route.metadata.trace_id == root.metadata.trace_id
+        return self.envelope.routing if is_root else None
 
     def payload_of(self, route: AgentResponse) -> Any:
         """What a route was sent, once admitted."""
@@ -76,6 +78,10 @@ def outcome_named(code: str | None) -> str:
 
 def outcome_of(response: AgentResponse) -> str:
     return outcome_named(str(response.error.code) if response.error else None)
+
+
+def may_have_run(response: AgentResponse) -> bool:
+    return response.error is not None and has_failed(response) and response.error.may_have_run
 
 
 def has_failed(response: AgentResponse) -> bool:

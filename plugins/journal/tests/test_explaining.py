@@ -17,7 +17,7 @@ def add(a, b):
     return a + b
 
 
-@agent("job", node_priority=1)
+@agent("job", node_priority=1, effects="none")
 def buggy(env):
     try:
         return add(1, "two")
@@ -25,7 +25,7 @@ def buggy(env):
         raise ValueError(SECRET) from error
 
 
-@agent("job", node_priority=2)
+@agent("job", node_priority=2, effects="none")
 def spare(env):
     return "fine"
 
@@ -60,7 +60,7 @@ def test_an_exception_is_kept_as_its_frames_and_causes_without_its_text(file, se
 
 @pytest.mark.parametrize("unwrap", [True, False])
 def test_a_follow_ups_exception_is_shown_once_where_it_was_raised(file, unwrap):
-    @agent("order")
+    @agent("order", effects="none")
     def orders(env, context):
         response = context.emit_intent("job")
         return response.unwrap() if unwrap else response
@@ -99,7 +99,7 @@ class Retry:
 def flaky(failures):
     left = list(range(failures))
 
-    @agent("job", name="flaky", node_priority=1)
+    @agent("job", name="flaky", node_priority=1, effects="none")
     def handler(env, context):
         context.emit_intent("log", {"left": len(left), "token": SECRET})
         if not left:
@@ -111,19 +111,22 @@ def flaky(failures):
 
 
 def logger(name="logger"):
-    return agent("log", name=name)(lambda env: {"api_key": SECRET})
+    return agent("log", name=name, effects="none")(lambda env: {"api_key": SECRET})
 
 
 def test_list_finds_the_requests_that_got_over_a_failure(file):
-    @agent("race", node_priority=1)
+    @agent("race", node_priority=1, effects="none")
     def slow(env, context):
         release.wait(HANG_GUARD)
 
-    @agent("order")
+    @agent("order", effects="none")
     def orders(env, context):
         return context.emit_intent("job", strategy="fallback").unwrap()
 
-    release, quick = threading.Event(), agent("race", name="quick")(lambda env: {"status": "error"})
+    release, quick = (
+        threading.Event(),
+        agent("race", name="quick", effects="none")(lambda env: {"status": "error"}),
+    )
     agents = [buggy, spare, slow, quick, orders, flaky(1), logger()]
     with Router(agents, plugins=[Journal(file), Retry()]) as router:
         router.send("job", target_agent="buggy", fallback_agents=["spare"])
@@ -142,15 +145,15 @@ def test_a_request_of_schema_1_that_a_fallback_saved_is_found(schema_1):
 
 @pytest.mark.parametrize("payload", [{}, {"bad": object()}], ids=["whole", "salvaged"])
 def test_each_try_has_a_row_with_its_follow_ups_and_no_secret(file, payload):
-    log = agent("log", name="logger")(lambda env: {"api_key": SECRET, **payload})
+    log = agent("log", name="logger", effects="none")(lambda env: {"api_key": SECRET, **payload})
     with Router([flaky(1), log], plugins=[Journal(file), Retry()]) as router:
         router.send("job")
     assert [line for line in lines(file) if "|" not in line] == [
         "job  ok",
-        "    -> flaky (try 1)  BUSY",
-        "        log -> logger  ok",
-        "    -> flaky (try 2)  ok",
-        "        log -> logger  ok",
+        "    -> flaky [none] (try 1)  BUSY",
+        "        log -> logger [none]  ok",
+        "    -> flaky [none] (try 2)  ok",
+        "        log -> logger [none]  ok",
     ]
     assert SECRET.encode() not in file.all_bytes()
 
@@ -177,7 +180,7 @@ def test_an_open_circuit_shows_as_its_agents_attempt_and_moves_nothing(file):
 
     with Router([buggy, spare], plugins=[Journal(file), Breaker()]) as router:
         router.send("job", strategy="fallback")
-    assert "    -> buggy  CIRCUIT_OPEN" in lines(file)
+    assert "    -> buggy [none]  CIRCUIT_OPEN" in lines(file)
     assert (file.numbers("--recovered"), replay(file, [buggy, spare])) == ([1], [])
 
 
@@ -191,7 +194,7 @@ class Stopping:
             request.abort(ErrorInfo(self.code, "Ask later"))
 
 
-@agent("job", node_priority=1)
+@agent("job", node_priority=1, effects="repeatable")
 def asker(env, context):
     return context.emit_intent("human.ask")
 
@@ -201,7 +204,11 @@ def test_a_request_that_waits_for_a_person_is_no_failure(file):
         router.send("job")
     assert [each["status"] for each in file.json("list")] == ["waiting"]
     assert (file.numbers("--outcome", "waiting"), file.numbers("--outcome", "failed")) == ([1], [])
-    assert lines(file)[:3] == ["job -> asker  waiting", "  | sent   {}", "  | waits  Ask later"]
+    assert lines(file)[:3] == [
+        "job -> asker [repeatable]  waiting",
+        "  | sent   {}",
+        "  | waits  Ask later",
+    ]
 
 
 @pytest.mark.parametrize("code", ["REQUEST_WAITING", "STORE_ERROR"])
@@ -225,12 +232,12 @@ def test_a_restored_answer_is_marked_and_not_taken_for_a_decision(file):
         store.response = router.send("job")
         router.send("job")
     assert [lines(file, each)[0] for each in ("@1", "@2")] == [
-        "job -> spare  ok",
-        "job -> spare (restored)  ok",
+        "job -> spare [none]  ok",
+        "job -> spare [none] (restored)  ok",
     ]
     assert replay(file, [buggy]) == [("agents", ["spare"], ["buggy"])]
     ran = []
-    replay(file, [agent("job", name="spare")(ran.append)], "--execute")
+    replay(file, [agent("job", name="spare", effects="none")(ran.append)], "--execute")
     assert len(ran) == 1
 
 
@@ -238,7 +245,7 @@ def test_a_restored_answer_is_marked_and_not_taken_for_a_decision(file):
 def test_a_late_answer_is_added_to_its_attempt_with_its_tokens(file, tmp_path, before_the_end):
     entered, release, reported = (threading.Event() for _ in range(3))
 
-    @agent("race", node_priority=1)
+    @agent("race", node_priority=1, effects="none")
     def slow(env, context):
         context.add_usage(TokenUsage(input_tokens=10))
         entered.set()
@@ -256,7 +263,7 @@ def test_a_late_answer_is_added_to_its_attempt_with_its_tokens(file, tmp_path, b
         def intentrouter_late_outcome(self):
             reported.set()
 
-    quick = agent("race", name="quick")(lambda env: entered.wait(HANG_GUARD))
+    quick = agent("race", name="quick", effects="none")(lambda env: entered.wait(HANG_GUARD))
     with Router([slow, quick], plugins=[Journal(file), Watcher()]) as router:
         router.send("race", strategy="parallel")
         release.set()

@@ -193,7 +193,7 @@ def test_a_replay_leaves_the_journal_and_its_checkpoints_as_they_were(file):
         count_once(plugins=[Journal(file)])
     router = Router([Counter()], plugins=[Journal(file, keep_requests=1)])
     with closing(router):
-        report = file.json("replay", "--execute", router=router)
+        report = file.json("replay", "--execute", "--allow", "once", router=router)
     assert [each["differences"][0]["now"] for each in report["requests"]] == [3, 4]
     assert file.numbers() == [2, 1]
     assert count_once(plugins=[Journal(file)]) == 3
@@ -202,7 +202,7 @@ def test_a_replay_leaves_the_journal_and_its_checkpoints_as_they_were(file):
 def configured(tmp_path, table, **arguments):
     config = tmp_path / "intentrouter.toml"
     config.write_text(f'[router]\nplugins = ["journal"]\n[plugins.journal]\n{table}')
-    return Router.from_config(config, agents=[echo], strict=True, **arguments)
+    return Router.from_config(config, agents=[echo], **arguments)
 
 
 def test_the_table_names_a_file_beside_the_config(file, tmp_path):

@@ -228,7 +228,7 @@ journal.save("counter", {"count": 7})
 journal.close()
 before = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (0, before[1]))
-with Router([echo, Counter()], plugins=[Journal(sys.argv[1])], strict=True) as router:
+with Router([echo, Counter()], plugins=[Journal(sys.argv[1])]) as router:
     during = [router.send("echo").ok, router.send("count").error.retryable]
     resource.setrlimit(resource.RLIMIT_FSIZE, before)
     print(json.dumps([*during, router.send("count").payload]))

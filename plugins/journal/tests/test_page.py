@@ -82,15 +82,16 @@ def test_markup_in_any_field_is_shown_as_text(file, page_of):
         context.add_metadata(NASTY, NASTY)
         return context.error(NASTY, code="<i>code</i>", details={NASTY: NASTY})
 
-    context = IntentContext(tenant_id=NASTY)
+    context = IntentContext(tenant_id=NASTY, user_id=NASTY, session_id=NASTY)
     with Router([hostile], plugins=[Journal(file)]) as router:
         router.route(IntentEnvelope.create("</title><img>", NASTY, context=context, trace_id=NASTY))
     page = page_of("@1")
     page.locator("summary").click()
     assert page.locator("pre").first.inner_text() == f'"{NASTY}"'
     assert page.locator(".message").inner_text() == NASTY
-    assert page.locator(".name").inner_text() == "</title><img> → <b>agent</b>"
+    assert page.locator(".name").inner_text() == "</title><img> → <b>agent</b> [once]"
     assert page.locator("script, img, i").count() == 0
+    assert page.locator(".facts div", has_text="Failures").locator("dd").inner_text() == "1"
     assert page.title() == "</title><img> @1"
 
 
@@ -134,14 +135,16 @@ def test_tries_tracebacks_and_waits_are_on_the_page(file, page_of):
                 attempt.request.abort(ErrorInfo("REQUEST_WAITING", "Ask later"))
             return None
 
-    @agent("job")
+    @agent("job", effects="none")
     def buggy(env):
         exec(compile("1 / 0", NASTY, "exec"))
 
     with Router([buggy], plugins=[Journal(file), Policies()]) as router:
         router.send("job")
     page = page_of("@1")
-    assert page.locator(".name").all_inner_texts()[1:] == [f"→ buggy (try {n})" for n in (1, 2, 3)]
+    assert page.locator(".name").all_inner_texts()[1:] == [
+        f"→ buggy [none] (try {n})" for n in (1, 2, 3)
+    ]
     outcomes = page.locator("main .outcome").all_inner_texts()
     assert outcomes == ["waiting", "INTERNAL_AGENT_ERROR", "CIRCUIT_OPEN", "waiting"]
     assert page.locator("h1").inner_text() == "job waiting"

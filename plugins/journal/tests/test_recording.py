@@ -17,6 +17,7 @@ from intentrouter import (
     IntentContext,
     IntentEnvelope,
     IntentMetadata,
+    PluginError,
     Router,
     TokenUsage,
     agent,
@@ -142,7 +143,8 @@ def test_a_refused_request_from_inside_a_hook_is_kept_apart_from_the_one_around_
 
 def test_a_second_journal_of_the_same_file_is_refused(file):
     with Router([echo], plugins=[Journal(file)]) as router:
-        assert "already" in str(router.add_plugin(Journal(file)).error)
+        with pytest.raises(PluginError, match="already"):
+            router.add_plugin(Journal(file))
         router.send("echo")
     assert file.numbers() == [1]
 

@@ -23,7 +23,7 @@ EVENTS = Path(os.environ.get("SAMPLE_DATA", ""), "github-events.jsonl")
 
 
 def serving(name, rank, answer="fine", intent="job"):
-    return agent(intent, name=name, node_priority=rank)(lambda env: answer)
+    return agent(intent, name=name, node_priority=rank, effects="none")(lambda env: answer)
 
 
 def failing(name, rank, **error):
@@ -71,6 +71,8 @@ FALLBACK, BROADCAST = {"strategy": "fallback"}, {"strategy": "broadcast"}
         ([A, B], {"target_agent": "b"}, [A], (["b"], [])),
         ([A], {"target_agent": "b"}, [A], None),
         ([A], {"target_agent": "b"}, [A, B], ([], ["b"])),
+        ([DOWN, ANY], FALLBACK, [DOWN, ANY], None),
+        ([DOWN, B], FALLBACK, [DOWN, ANY], (["a", "b"], ["a"])),
         ([A, ANY], {"target_agent": "z"}, [A, ANY], None),
         ([DOWN, C], {"fallback_agents": ["b", "c"]}, [DOWN, C], None),
         (
@@ -129,7 +131,7 @@ def test_what_cannot_be_compared_is_skipped_aloud(file):
 
 def test_execute_shows_what_differs_in_payloads_decisions_and_follow_ups(file):
     def boss(*intents):
-        @agent("job", name="boss")
+        @agent("job", name="boss", effects="none")
         def emitting(env, context):
             print("noise")
             return [context.emit_intent(each).ok for each in intents][:1]
@@ -149,11 +151,14 @@ def test_execute_shows_what_differs_in_payloads_decisions_and_follow_ups(file):
 @pytest.mark.parametrize("served", [True, False], ids=["served", "refused"])
 def test_execute_shows_a_change_in_what_is_emitted_though_no_answer_changes(file, served):
     def agents(label):
-        @agent("job", emits=["label"] if served else ["other"])
+        @agent("job", emits=["label"] if served else ["other"], effects="none")
         def triage(env, context):
             context.emit_intent("label", {"label": label, "token": label})
 
-        return [triage, agent("label", name="labeller")(lambda env: env.payload.clear())]
+        return [
+            triage,
+            agent("label", name="labeller", effects="none")(lambda env: env.payload.clear()),
+        ]
 
     record(file, agents("bug"))
     assert replay(file, agents("bug"), "--execute")["different"] == 0
@@ -220,11 +225,13 @@ def record_envelope(file, payload=None, baggage=None, headers=None):
 def test_execute_sends_no_placeholder_to_an_agent_unless_asked(file, sent, gap):
     record_envelope(file, **sent)
     ran = []
-    report = replay(file, [agent("job", name="a")(ran.append)], "--execute", "@1")
+    report = replay(file, [agent("job", name="a", effects="none")(ran.append)], "--execute", "@1")
     assert (ran, report["skipped"], report["requests"][0]["inexact"]) == ([], 1, [gap])
     assert "--send-redacted" in report["requests"][0]["skipped"]
 
-    replay(file, [agent("job", name="a")(ran.append)], "--execute", "--send-redacted")
+    replay(
+        file, [agent("job", name="a", effects="none")(ran.append)], "--execute", "--send-redacted"
+    )
     assert len(ran) == 1
 
 
@@ -249,7 +256,9 @@ class Doubled:
 )
 def test_execute_sends_no_instance_that_its_class_would_misread(file, payload, type_, gaps):
     ran = []
-    agents = [agent("job", name="a", input=type_)(lambda env: ran.append(env.payload))]
+    agents = [
+        agent("job", name="a", input=type_, effects="none")(lambda env: ran.append(env.payload))
+    ]
     record(file, agents, payload)
 
     report = replay(file, agents, "--execute", "@1")
@@ -261,7 +270,11 @@ def test_execute_sends_no_instance_that_its_class_would_misread(file, payload, t
 
 def test_execute_does_not_run_an_agent_on_a_default_in_place_of_what_was_sent(file):
     ran = []
-    agents = [agent("job", name="a", input=Refund)(lambda env: ran.append(env.payload.cents))]
+    agents = [
+        agent("job", name="a", input=Refund, effects="none")(
+            lambda env: ran.append(env.payload.cents)
+        )
+    ]
     record(file, agents, Refund(amount=5))
 
     assert (replay(file, agents, "--execute", "@1")["different"], ran) == (1, [5])
@@ -272,7 +285,7 @@ def test_an_idempotency_key_is_recorded_and_ignore_keys_strips_only_the_header(f
     record_envelope(file, {"idempotencyKey": "p-1"}, headers={header: "r-1", "Via": "web"})
     assert file.json("show", "@1")["envelope"]["metadata"]["headers"][header] == "r-1"
     ran = []
-    replay(file, [agent("job", name="a")(ran.append)], "--execute", "--ignore-keys")
+    replay(file, [agent("job", name="a", effects="none")(ran.append)], "--execute", "--ignore-keys")
     assert (ran[0].payload, ran[0].metadata.headers) == ({"idempotencyKey": "p-1"}, {"Via": "web"})
 
 
@@ -281,7 +294,9 @@ def test_an_idempotency_key_is_recorded_and_ignore_keys_strips_only_the_header(f
 def test_execute_does_not_run_a_keyed_request_again(file, header, options):
     record_envelope(file, {}, headers={header: "r-1"})
     ran = []
-    report = replay(file, [agent("job", name="a")(ran.append)], "--execute", *options)
+    report = replay(
+        file, [agent("job", name="a", effects="none")(ran.append)], "--execute", *options
+    )
     assert (ran, report["replayed"], report["skipped"]) == ([], 0, 1)
     assert "--ignore-keys" in report["requests"][0]["skipped"]
 
@@ -302,7 +317,7 @@ def test_an_unfinished_request_is_executed_only_when_asked_for(schema_1):
 
 
 def repobot(config=None, **arguments):
-    router = Router(config=config, strict=True, **arguments)
+    router = Router(config=config, **arguments)
     router.load_plugins(["repobot"])
     return closing(router)
 
@@ -316,13 +331,13 @@ def test_real_events_replay_alike_until_a_rank_changes(file):
 
     with repobot(plugins=[Journal(file)]) as router:
         before = paths(router)
-    for mode in ([], ["--execute", "--send-redacted"]):
+    for mode in ([], ["--execute", "--allow", "repeatable", "--send-redacted"]):
         with repobot() as router:
             result = file.run("replay", *mode, router=router)
         assert result.exit_code == 0
         assert result.stdout.startswith("Replayed 250 requests: 0 with a difference.")
     with repobot() as router:
-        report = file.json("replay", "--execute", router=router)
+        report = file.json("replay", "--execute", "--allow", "repeatable", router=router)
     assert (report["replayed"], report["skipped"], report["different"]) == (242, 8, 0)
 
     with repobot({"agents": {"label_for_humans": {"node_priority": 1}}}) as router:

@@ -17,7 +17,7 @@ EVENTS = Path(os.environ.get("SAMPLE_DATA", ""), "github-events.jsonl")
 
 
 def serving(name, intent="job", **options):
-    return agent(intent, name=name, **options)(lambda env: None)
+    return agent(intent, name=name, effects="none", **options)(lambda env: None)
 
 
 def record(file, agents, *payloads, intent="job", plugins=(), **settings):

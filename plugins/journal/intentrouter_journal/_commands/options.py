@@ -64,10 +64,13 @@ filter_options = _all_of(
     click.option("--agent", metavar="NAME", help="Tried anywhere in the tree."),
     click.option("--outcome", metavar="OUTCOME", help="ok, failed, waiting, or an error code."),
     click.option("--tenant", metavar="ID", help="With this tenant_id."),
+    click.option("--user", metavar="ID", help="With this user_id."),
+    click.option("--session", metavar="ID", help="With this session_id."),
     click.option("--since", metavar="TIME", callback=_moment, help="An ISO time, or 15m, 2h, 7d."),
     click.option("--until", metavar="TIME", callback=_moment, help="As --since. UTC by default."),
     click.option("--unfinished", is_flag=True, help="Still running, or cut off by a crash."),
     click.option("--recovered", is_flag=True, help="Succeeded although an attempt failed."),
+    click.option("--may-have-run", is_flag=True, help="Failed, though its work may stand."),
 )
 
 

@@ -10,7 +10,7 @@ import jinja2
 from intentrouter import AgentResponse
 from intentrouter.plugin_kit import printable
 
-from .._record import Record, has_failed, outcome_of
+from .._record import Record, has_failed
 from . import terminal
 from .steps import Step, arrival, steps_of
 
@@ -30,7 +30,6 @@ def render(record: Record) -> str:
         "text": printable,
         "json": _json,
         "duration": terminal.duration,
-        "outcome": outcome_of,
         "style": _style,
     }
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
@@ -41,7 +40,7 @@ def render(record: Record) -> str:
         outcome=terminal.outcome(request),
         started=terminal.started(request),
         response=record.response,
-        failures=sum(map(has_failed, record.response.walk())) if record.response else 0,
+        failures=0 if record.response is None else sum(map(has_failed, record.response.walk())),
         late_tokens=sum(step.late_tokens for step in steps),
         arrival=arrival(record),
         rows=[(step, _bar(step, steps[0])) for step in steps],

@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from intentrouter import Effects
+
 from .._journal import journals_of, mute, redactor_of
 from .._record import Record, read
 from .._recording.redaction import Redactor
@@ -25,11 +27,20 @@ from .terminal import counted, one_line, say, say_json
 
 _MAX_LINES = 10
 _WRONG_ROUTER = "This router has none of the recorded agents. Choose with --config or --app."
+_ALL_WITHHELD = (
+    'Nothing was compared. Give effects="none" to the agents that change nothing, or use --allow '
+    "on a router that touches nothing real."
+)
 
 
 @click.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
-@click.option("--execute", is_flag=True, help="Really run the agents, with all their effects.")
+@click.option("--execute", is_flag=True, help='Really run the agents that have effects="none".')
+@click.option(
+    "--allow",
+    type=click.Choice(["repeatable", "once"]),
+    help="With --execute, also run the repeatable agents, or with 'once' all of them.",
+)
 @click.option(
     "--send-redacted", is_flag=True, help='With --execute, send "[redacted]" where a value was.'
 )
@@ -48,6 +59,7 @@ def replay(
     as_json: bool,
     ids: tuple[str, ...],
     execute: bool,
+    allow: str | None,
     send_redacted: bool,
     ignore_keys: bool,
     **filters: Any,
@@ -60,14 +72,21 @@ def replay(
     wanted, router = Filter(**filters), get_router()
     if ids and wanted != Filter():
         raise click.UsageError("Ids and filters both choose the requests. Give one or the other.")
-    if (send_redacted or ignore_keys) and not execute:
-        option = "--send-redacted" if send_redacted else "--ignore-keys"
-        raise click.UsageError(f"{option} needs --execute. Without it, nothing is sent.")
+    sending = {"--allow": allow, "--send-redacted": send_redacted, "--ignore-keys": ignore_keys}
+    for option, given in sending.items():
+        if given and not execute:
+            raise click.UsageError(f"{option} needs --execute. Without it, nothing is sent.")
     mute(router)
     judge: Callable[[Record], Verdict] = partial(compare_definitions, router)
     if execute:
         redactor = next(map(redactor_of, journals_of(router)), None) or Redactor()
-        executor = Executor(router, redactor, send_redacted=send_redacted, ignore_keys=ignore_keys)
+        executor = Executor(
+            router,
+            redactor,
+            allow=Effects(allow or Effects.NONE),
+            send_redacted=send_redacted,
+            ignore_keys=ignore_keys,
+        )
         judge = _executing(executor, unfinished=bool(ids) or wanted.unfinished)
     report = _Report(as_json)
     with opened(db, get_router) as database:
@@ -78,6 +97,9 @@ def replay(
         if report.agents and report.agents.isdisjoint(router.agents):
             say(_WRONG_ROUTER, err=True)
         click.get_current_context().exit(1)
+    if execute and executor.has_withheld and not report.counts["replayed"]:
+        say(_ALL_WITHHELD, err=True)  # success would pass for "nothing has changed"
+        click.get_current_context().exit(2)
 
 
 def _records(database: Database, ids: Iterable[str], wanted: Filter) -> Iterator[Record]:
@@ -147,7 +169,10 @@ def _say_differences(request: Summary, verdict: Verdict) -> None:
         where = f"{each.intent} at {each.agent}" if each.agent else each.intent
         what = " ".join(filter(None, [each.kind.replace("followUps", "follow-ups"), each.path]))
         then, now = ("absent" if v is ABSENT else one_line(v) for v in (each.recorded, each.now))
-        say(f"  {where}, {what}: was {then}, now {now}")
+        if each.kind == "refused":
+            say(f"  {where}, now refused: {each.now}")
+        else:
+            say(f"  {where}, {what}: was {then}, now {now}")
     if (more := len(verdict.differences) - _MAX_LINES) > 0:
         say(f"  and {more:,} more, which --json lists")
     if verdict.inexact:

@@ -10,7 +10,7 @@ import click
 
 from intentrouter import wire
 
-from .._record import Record, has_failed, outcome_of, read
+from .._record import Record, has_failed, read
 from .._storage.database import Database
 from . import terminal
 from .options import GetRouter, file_options, find, opened
@@ -90,6 +90,8 @@ def _say_tree(record: Record) -> None:
         "request": ids.request_id,
         "correlation": ids.correlation_id,
         "tenant": request.tenant,
+        "user": request.user,
+        "session": request.session,
     }
     for name, value in facts.items():
         if value is not None:
@@ -104,9 +106,14 @@ def _say_tree(record: Record) -> None:
 
 def _say_step(step: Step) -> None:
     response, margin = step.response, "    " * step.depth
-    parts = [step.intent, step.agent and f"-> {step.agent}", step.remark and f"({step.remark})"]
+    parts = [
+        step.intent,
+        step.agent and f"-> {step.agent}",
+        step.effects and f"[{step.effects}]",
+        step.remark and f"({step.remark})",
+    ]
     title, took = " ".join(filter(None, parts)), terminal.duration(response.metadata.duration)
-    say(f"{margin}{title}  {outcome_of(response)}  {took}", failed=has_failed(response))
+    say(f"{margin}{title}  {step.outcome}  {took}", failed=has_failed(response))
     for label, text in _facts(step):
         say(f"{margin}  | {label:<7}{text}")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from intentrouter import AgentResponse, wire
 
-from .._record import Record, has_failed, outcome_named, tries_of
+from .._record import Record, has_failed, may_have_run, outcome_named, outcome_of, tries_of
 from . import terminal
 
 
@@ -25,6 +25,17 @@ class Step(NamedTuple):
         """What sets it apart from a first try that ran."""
         parts = [self.notes.get("label"), self.notes.get("restored") and "restored"]
         return ", ".join(filter(None, parts)) or None
+
+    @property
+    def effects(self) -> str | None:
+        """Those of the row's agent, as they were then."""
+        return self.response.metadata.effects if self.agent else None
+
+    @property
+    def outcome(self) -> str:
+        return outcome_of(self.response) + (
+            " (may have run)" if may_have_run(self.response) else ""
+        )
 
     @property
     def traceback(self) -> list[str]:

@@ -46,7 +46,9 @@ def intent(request: Summary) -> str:
 
 
 def outcome(request: Summary) -> str:
-    return "unfinished" if request.duration is None else outcome_named(request.error)
+    if request.duration is None:
+        return "unfinished"
+    return outcome_named(request.error) + (" (may have run)" if request.may_have_run else "")
 
 
 def status(request: Summary) -> str:
@@ -66,8 +68,11 @@ def as_data(request: Summary) -> dict[str, Any]:
         "startedAt": datetime.fromtimestamp(request.started, UTC).isoformat(),
         "intent": intent(request),
         "tenantId": request.tenant,
+        "userId": request.user,
+        "sessionId": request.session,
         "status": status(request),
         "errorCode": request.error,
+        "mayHaveRun": bool(request.may_have_run),
         "agent": request.agent,
         "duration": request.duration,
     }

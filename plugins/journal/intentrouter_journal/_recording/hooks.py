@@ -1,7 +1,6 @@
 """One router's hooks: a root is written when it arrives, and again with its tree."""
 
 import json
-import threading
 from time import time
 from typing import Any
 
@@ -14,7 +13,7 @@ from intentrouter import (
     hookimpl,
     wire,
 )
-from intentrouter.plugin_kit import Attempt, Request, printable
+from intentrouter.plugin_kit import Attempt, Lock, Request, printable
 
 from .._errors import JournalError
 from .._storage.requests import End, Start, key
@@ -37,7 +36,7 @@ class _Root:
         self.start = start
         self.is_typed = holds_an_instance(arrival.payload)
         self.routes: Routes = {}
-        self.lock = threading.RLock()  # an abandoned attempt may end as the row is being written
+        self.lock = Lock()  # an abandoned attempt may end as the row is being written
 
     def route(self, request: Request) -> Document:
         envelope = request.envelope
@@ -144,7 +143,9 @@ class Recorder:
         found_by = {key(ids.correlation_id or ""): _SHARED, key(ids.request_id): _OWN}
         found_by[trace_id] = _OWN
         name = f"{intent.name}@{intent.version}"
-        start = Start(time(), name, _tenant(envelope), trace_id, encode(found_by), document)
+        caller = _caller(envelope)
+        routes = encode({ids.trace_id: caller}) if caller else None
+        start = Start(time(), name, _tenant(envelope), trace_id, encode(found_by), document, routes)
         return _Root(envelope, start)
 
     def _note_admitted(self, request: Request) -> None:
@@ -184,6 +185,8 @@ def _note_end(root: _Root, request: Request, response: AgentResponse) -> None:
     error = response.error
     if root.is_typed and request.emitter is None:
         root.route(request)["typed"] = True
+    if request.emitter is None and (caller := _caller(request.envelope)):
+        root.route(request).update(caller)
     if request.restored:
         root.route(request)["restored"] = True
     if error is not None and error is request.aborted:
@@ -195,6 +198,11 @@ def _note_end(root: _Root, request: Request, response: AgentResponse) -> None:
 def _tenant(envelope: IntentEnvelope) -> str | None:
     tenant = envelope.context.tenant_id
     return tenant and key(tenant)
+
+
+def _caller(envelope: IntentEnvelope) -> Document:
+    given = {"userId": envelope.context.user_id, "sessionId": envelope.context.session_id}
+    return {name: key(value) for name, value in given.items() if value is not None}
 
 
 def _all_ids(start: Start, stamps: list[ResponseMetadata]) -> str:

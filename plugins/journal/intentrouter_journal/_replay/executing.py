@@ -8,8 +8,8 @@ from typing import Any
 
 import attrs
 
-from intentrouter import AgentResponse, IntentEnvelope, Router, hookimpl, wire
-from intentrouter.plugin_kit import IDEMPOTENCY_KEY, fold_key
+from intentrouter import AgentResponse, Effects, ErrorInfo, IntentEnvelope, Router, hookimpl, wire
+from intentrouter.plugin_kit import IDEMPOTENCY_KEY, Attempt, fold_key
 
 from .._record import Record, outcome_of, tries_of
 from .._recording.documents import Documents, Routes, load_response
@@ -19,15 +19,30 @@ from .verdicts import ABSENT, Difference, Verdict, agents_of, below, gaps, is_ga
 _HAS_GAPS = 'agents would get "[redacted]" for a value. --send-redacted sends it all the same'
 _KEYED = f"its {IDEMPOTENCY_KEY} asks that it run once. --ignore-keys runs it again"
 _MISREAD = "its class would read another value than it wrote. --send-redacted sends it all the same"
+_WITHHELD = "REPLAY_WITHHELD"
+_MILDEST_FIRST = (Effects.NONE, Effects.REPEATABLE, Effects.ONCE)
 
 
 class Executor:
-    """Routes recorded requests again. As a plugin of the router, it hears what they emit."""
+    """Routes recorded requests again.
+
+    As a plugin of the router, it hears what they emit, and ends a request that comes to an agent
+    whose effects are graver than `allow`.
+    """
+
+    has_withheld = False
 
     def __init__(
-        self, router: Router, redactor: Redactor, *, send_redacted: bool, ignore_keys: bool
+        self,
+        router: Router,
+        redactor: Redactor,
+        *,
+        allow: Effects,
+        send_redacted: bool,
+        ignore_keys: bool,
     ) -> None:
         self._router = router
+        self._allowed = _MILDEST_FIRST[: _MILDEST_FIRST.index(allow) + 1]
         self._send_redacted = send_redacted
         self._ignore_keys = ignore_keys
         # What is new gets the journal's treatment, so that like is compared with like.
@@ -46,6 +61,20 @@ class Executor:
             self._emitted[envelope.metadata.trace_id] = {
                 "payload": self._documents.payload(envelope)
             }
+
+    @hookimpl(tryfirst=True)
+    def intentrouter_admit_attempt(self, attempt: Attempt) -> ErrorInfo | None:
+        effects = attempt.capability.effects or Effects.ONCE
+        why = f'has effects="{effects}"' if attempt.capability.effects else "declares no effects"
+        if attempt.is_proxy and effects is Effects.REPEATABLE:
+            effects, why = Effects.ONCE, "is remote, where it may emit any work"
+        if effects in self._allowed:
+            return None
+        self.has_withheld = True
+        name = attempt.definition.name
+        error = ErrorInfo(_WITHHELD, f"agent {name!r} {why}. --allow {effects} runs it")
+        attempt.request.abort(error)  # or its emitter would act on a failure that never happened
+        return error
 
     def execute(self, record: Record) -> Verdict:
         if record.response is not None and record.notes_on(record.response).get("restored"):
@@ -68,7 +97,10 @@ class Executor:
             if not self._send_redacted:
                 return Verdict(inexact=inexact, skipped=_MISREAD)
         self._recorded, self._emitted = record.routes, {}
-        now = load_response(self._documents.response(envelope, self._router.route(envelope)))
+        response = self._router.route(envelope)
+        if response.error is not None and response.error.code == _WITHHELD:
+            return Verdict(skipped=response.error.message)
+        now = load_response(self._documents.response(envelope, response))
         if record.response is None:
             intent = str(record.envelope.intent)
             ended = Difference(intent, None, "outcome", None, "unfinished", outcome_of(now))

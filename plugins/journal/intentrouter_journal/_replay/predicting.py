@@ -1,10 +1,12 @@
 """Where today's definitions would send a recorded request. Nothing runs."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from intentrouter import AgentResponse, ErrorCode, Explanation, Router, RoutingStrategy
+from intentrouter import AgentResponse, Effects, ErrorCode, Explanation, Router, RoutingStrategy
 
-from .._record import Record, outcome_of
+from .._record import Record, outcome_of, tries_of
+from .today import Today
 from .verdicts import Difference, Verdict, agents_of, is_gap
 
 _UNSERVED = (ErrorCode.CAPABILITY_NOT_FOUND, ErrorCode.ROUTING_ERROR)
@@ -17,22 +19,40 @@ def compare_definitions(router: Router, record: Record) -> Verdict:
         return Verdict(skipped="unfinished")
     if not _was_decided(record, record.response):
         return Verdict(skipped="answered or refused before an agent was chosen")
-    differences, inexact = [], []
+    today, differences, inexact = Today(router, record), list[Difference](), []
     for route in record.all_routes():
-        intent, routing = route.metadata.intent, record.routing_of(route)
-        if intent is None or routing is None or not _was_decided(record, route):
+        intent, plan = str(route.metadata.intent), today.plan(route)
+        if plan is None or not _was_decided(record, route):
             continue
-        payload = record.payload_of(route)
-        plan = router.explain(intent, routing=routing, payload=payload)
-        if unknown := _unknown_paths(plan, payload):
+        if unknown := _unknown_paths(plan, record.payload_of(route)):
             inexact += [f"what was sent to {intent} at $.{path}" for path in unknown]
-            continue
-        then, now = agents_of(route), _predicted(plan, route)
-        if _was_cut_short(record, route):
-            now = now[: len(then)]
-        if then != now:
-            differences.append(Difference(str(intent), None, "agents", None, then, now))
+        elif plan.refusal is None:
+            then, now = agents_of(route), _predicted(today, plan, route)
+            if _was_cut_short(record, route):
+                now = now[: len(then)]
+            if then != now:
+                differences.append(Difference(intent, None, "agents", None, then, now))
+            differences += _barred_follow_ups(today, plan, route)
+        elif route.attempts:
+            differences.append(Difference(intent, None, "refused", None, None, plan.refusal))
     return Verdict(differences, list(dict.fromkeys(inexact)))
+
+
+def _barred_follow_ups(
+    today: Today, plan: Explanation, route: AgentResponse
+) -> Iterator[Difference]:
+    """The `once` work that ran beneath this route, and that the router would now refuse."""
+    is_race = plan.strategy is RoutingStrategy.PARALLEL and len(plan.candidates) > 1
+    for attempt in route.attempts:
+        if not is_race and today.effects(attempt) is not Effects.NONE:
+            continue
+        why = "is in a race" if is_race else 'has effects="none"'
+        message = f"Its work must be done only once, and {attempt.metadata.agent!r} above it {why}."
+        follow_ups = [each for one in tries_of(attempt) for each in one.follow_ups]
+        for below in (each for follow_up in follow_ups for each in follow_up.walk()):
+            if today.effects(below) is Effects.ONCE and outcome_of(below) != ErrorCode.UNAUTHORIZED:
+                stamp = below.metadata
+                yield Difference(str(stamp.intent), stamp.agent, "refused", None, None, message)
 
 
 def _unknown_paths(plan: Explanation, payload: Any) -> list[str]:
@@ -55,7 +75,7 @@ def _was_decided(record: Record, route: AgentResponse) -> bool:
     return bool(route.attempts) or outcome_of(route) in _UNSERVED
 
 
-def _predicted(plan: Explanation, route: AgentResponse) -> list[str]:
+def _predicted(today: Today, plan: Explanation, route: AgentResponse) -> list[str]:
     """An agent's last try decides whether a fallback goes on."""
     recorded = {attempt.metadata.agent: attempt for attempt in route.attempts}
     path = []
@@ -68,16 +88,24 @@ def _predicted(plan: Explanation, route: AgentResponse) -> list[str]:
             path.append(name if as_before else f"{name} (does not serve it)")
             continue
         path.append(name)
-        goes_on = attempt is not None and attempt.error is not None and not attempt.error.final
         if plan.strategy is RoutingStrategy.DIRECT or (
-            plan.strategy is RoutingStrategy.FALLBACK and not goes_on
+            plan.strategy is RoutingStrategy.FALLBACK and _ends_a_fallback(today, attempt)
         ):
             break
     return path
+
+
+def _ends_a_fallback(today: Today, attempt: AgentResponse | None) -> bool:
+    """An agent that was not tried then is taken to succeed."""
+    if attempt is None or attempt.error is None:
+        return True
+    return attempt.error.final or today.may_have_run(attempt)
 
 
 def _was_cut_short(record: Record, route: AgentResponse) -> bool:
     outcome = outcome_of(route)
     if outcome in (ErrorCode.CANCELLED, "waiting") or record.notes_on(route).get("aborted"):
         return True
+    if (error := route.error) and "stopped_by" in error.details and not error.may_have_run:
+        return True  # the agent had used up a file or an iterator in the payload
     return outcome in _LIMITS and route.metadata.agent is None

@@ -12,7 +12,10 @@ _MASKED = "*" * 10  # what pydantic writes for a secret, whatever its key
 
 
 class Difference(NamedTuple):
-    """`kind` is sent, agents, tries, outcome, followUps or payload. A route has no `agent`."""
+    """`kind` is sent, agents, refused, tries, outcome, followUps or payload.
+
+    A route has no `agent`.
+    """
 
     intent: str
     agent: str | None

@@ -27,6 +27,7 @@ class Start(NamedTuple):
     trace_id: str
     ids: str
     envelope: str
+    routes: str | None
 
 
 class End(NamedTuple):
@@ -54,6 +55,9 @@ class Summary(NamedTuple):
     duration: float | None
     error: str | None
     agent: str | None
+    user: str | None
+    session: str | None
+    may_have_run: bool
 
 
 class Filter(NamedTuple):
@@ -61,10 +65,13 @@ class Filter(NamedTuple):
     agent: str | None = None
     outcome: str | None = None
     tenant: str | None = None
+    user: str | None = None
+    session: str | None = None
     since: float | None = None
     until: float | None = None
     unfinished: bool = False
     recovered: bool = False
+    may_have_run: bool = False
 
 
 class Retention(NamedTuple):
@@ -72,8 +79,16 @@ class Retention(NamedTuple):
     requests: int | None
 
 
-_SUMMARY = f"SELECT {', '.join(Summary._fields)} FROM requests"
-_BEGIN = f"INSERT INTO requests ({', '.join(Start._fields)}) VALUES (?, ?, ?, ?, ?, ?)"
+# These have no column, so that reading an older journal does not have to alter it.
+_OF_ROOT = """(SELECT max(json_extract(value, '$.{0}')) FROM json_each(routes))"""
+_DERIVED = {
+    "user": _OF_ROOT.format("userId"),
+    "session": _OF_ROOT.format("sessionId"),
+    "may_have_run": f"""CASE WHEN error != '{WAITING}'
+        THEN json_extract(response, '$.error.mayHaveRun') IS 1 ELSE 0 END""",
+}
+_SUMMARY = f"SELECT {', '.join(_DERIVED.get(each, each) for each in Summary._fields)} FROM requests"
+_BEGIN = f"INSERT INTO requests ({', '.join(Start._fields)}) VALUES (?, ?, ?, ?, ?, ?, ?)"
 # A prune may have taken the row meanwhile, and its number gone to another request.
 _FINISH = f"UPDATE requests SET {' = ?, '.join(End._fields)} = ? WHERE number = ? AND started = ?"
 _SEGMENTS = f"""WITH RECURSIVE segments(n) AS (
@@ -242,6 +257,10 @@ def _condition(wanted: Filter) -> tuple[str, dict[str, Any]]:
         add(clause, code=printable(wanted.outcome))
     if wanted.tenant is not None:
         add("tenant = :tenant", tenant=key(wanted.tenant))
+    if wanted.user is not None:
+        add(f"{_DERIVED['user']} = :user", user=key(wanted.user))
+    if wanted.session is not None:
+        add(f"{_DERIVED['session']} = :session", session=key(wanted.session))
     if wanted.since is not None:
         add("started >= :since", since=wanted.since)
     if wanted.until is not None:
@@ -250,4 +269,6 @@ def _condition(wanted: Filter) -> tuple[str, dict[str, Any]]:
         add(_OUTCOMES["unfinished"])
     if wanted.recovered:
         add(_RECOVERED)
+    if wanted.may_have_run:
+        add(_DERIVED["may_have_run"])
     return " AND ".join(clauses), values
