@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from intentrouter import ConfigError, Router, hookimpl
+from intentrouter.plugin_kit import read_table
 
 if TYPE_CHECKING:
     from ._telemetry import Telemetry
@@ -25,13 +26,13 @@ __all__ = ["Telemetry"]
 def intentrouter_setup(router: Router, config: Mapping[str, Any]) -> None:
     if "otel" not in router.plugin_config:
         return
-    if config:
-        raise ConfigError(
-            f"Unknown key {next(iter(config))!r} in [plugins.otel], which takes none. "
-            "Exporters and sampling are set in the OpenTelemetry SDK."
-        )
+    try:
+        settings = read_table("[plugins.otel]", config, ["record_users"])
+    except ConfigError as error:
+        elsewhere = "Exporters and sampling are set in the OpenTelemetry SDK."
+        raise ConfigError(f"{error} {elsewhere}") from None
     from ._metrics import is_watched
     from ._telemetry import Telemetry
 
     if not is_watched(router):  # a `Telemetry` that the host gave beats the file
-        router.add_plugin(Telemetry())
+        router.add_plugin(Telemetry(**settings))

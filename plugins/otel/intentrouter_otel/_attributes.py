@@ -2,7 +2,7 @@
 
 from opentelemetry.trace import Span, StatusCode
 
-from intentrouter import AgentResponse, IntentEnvelope, TokenUsage
+from intentrouter import AgentResponse, IntentContext, IntentEnvelope, TokenUsage
 from intentrouter.plugin_kit import printable
 
 OPERATION = "invoke_agent"
@@ -19,6 +19,11 @@ def of_request(envelope: IntentEnvelope, capability: str) -> dict[str, str]:
         "intentrouter.correlation_id": ids.correlation_id,
         "intentrouter.causation_id": ids.causation_id,
     }
+    return {key: _tame(value) for key, value in given.items() if value is not None}
+
+
+def of_user(context: IntentContext) -> dict[str, str]:
+    given = {"user.id": context.user_id, "session.id": context.session_id}
     return {key: _tame(value) for key, value in given.items() if value is not None}
 
 
@@ -45,6 +50,8 @@ def mark_outcome(span: Span, response: AgentResponse) -> None:
         span.set_attribute("intentrouter.waiting", True)
     elif error := response.error:
         mark_failed(span, str(error.code), error.exception)
+        if error.may_have_run:
+            span.set_attribute("intentrouter.may_have_run", True)
 
 
 def mark_restored(span: Span) -> None:

@@ -4,14 +4,14 @@ An attempt that is abandoned takes its open follow-ups with it, since their thre
 return. That thread may also return at any moment, so whoever comes first ends a span.
 """
 
-import threading
 from time import time_ns
 from typing import NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanKind, Tracer, set_span_in_context
 
-from intentrouter import AgentResponse, IntentEnvelope, TokenUsage
+from intentrouter import AgentResponse, Effects, IntentEnvelope, TokenUsage
+from intentrouter.plugin_kit import Lock
 
 from . import _attributes as attributes
 from ._labels import Labels
@@ -25,6 +25,7 @@ class Instruments(NamedTuple):
     tracer: Tracer
     metrics: Metrics
     labels: Labels
+    record_users: bool
 
 
 class Parent(NamedTuple):
@@ -50,6 +51,8 @@ class RouteSpan:
         self._instruments = instruments
         capability = instruments.labels.capability(envelope.intent)
         self._attributes = attributes.of_request(envelope, capability)
+        if instruments.record_users:
+            self._attributes |= attributes.of_user(envelope.context)
         self._span = instruments.tracer.start_span(
             f"route {capability}",
             parent.context,
@@ -61,15 +64,19 @@ class RouteSpan:
         self.context = set_span_in_context(self._span, parent.context)
         self._open: dict[str, AttemptSpan] = {}  # by agent, whose tries never overlap
         self._tried: set[str] = set()
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._ended = False
 
     def begin_attempt(
-        self, agent: str, number: int, kind: SpanKind, started: int
+        self, agent: str, number: int, kind: SpanKind, effects: Effects, started: int
     ) -> AttemptSpan | None:
         """None if the route has been ended from above."""
         with self._lock:
-            return None if self._ended else self._begin(agent, number, kind, started)
+            if self._ended:
+                return None
+            attempt = self._begin(agent, number, kind, started)
+            attempt.span.set_attribute("intentrouter.effects", effects.value)
+            return attempt
 
     def end_attempt(self, response: AgentResponse, *, restored: bool = False) -> None:
         with self._lock:
@@ -82,7 +89,8 @@ class RouteSpan:
                 self._count(attempt, response)
             answers = {each.metadata.trace_id: each for each in response.follow_ups}
             for follow_up in attempt.follow_ups:
-                if answer := answers.get(follow_up._envelope.metadata.trace_id):
+                answer = answers.get(follow_up._envelope.metadata.trace_id)
+                if answer is not None:
                     follow_up.end(answer)
             attributes.mark_outcome(attempt.span, response)
             attempt.span.end()

@@ -10,7 +10,7 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import Link, SpanKind, TracerProvider
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from intentrouter import AgentDefinition, AgentResponse, AgentState, Router, hookimpl
+from intentrouter import AgentDefinition, AgentResponse, AgentState, Effects, Router, hookimpl
 from intentrouter.plugin_kit import Attempt, Request, check_type
 
 from ._labels import Labels
@@ -23,13 +23,20 @@ _W3C = TraceContextTextMapPropagator()
 
 
 class Telemetry:
-    """Reports routes and attempts to OpenTelemetry. A provider left out is the global one."""
+    """Reports routes and attempts to OpenTelemetry. A provider left out is the global one.
+
+    `record_users` puts `user.id` and `session.id` on spans. The one may be an email address and
+    the other a login's cookie, so they stay off unless asked for.
+    """
 
     def __init__(
         self,
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
+        *,
+        record_users: bool = False,
     ) -> None:
+        check_type("record_users", record_users, bool)
         if tracer_provider is not None:
             check_type("tracer_provider", tracer_provider, TracerProvider)  # type: ignore[type-abstract]
         if meter_provider is not None:
@@ -37,7 +44,7 @@ class Telemetry:
         self._labels = Labels()
         self._metrics = Metrics(meter_provider, self._labels)
         tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
-        self._instruments = Instruments(tracer, self._metrics, self._labels)
+        self._instruments = Instruments(tracer, self._metrics, self._labels, record_users)
         self._attempt_key = context.create_key("intentrouter-attempt")
 
     @hookimpl
@@ -120,8 +127,8 @@ class Telemetry:
     def _begin_attempt(self, attempt: Attempt, started: int) -> None:
         kind = SpanKind.CLIENT if attempt.is_proxy else SpanKind.INTERNAL
         route: RouteSpan = attempt.request.state[self]
-        name = attempt.definition.name
-        attempt.state[self] = route.begin_attempt(name, attempt.number, kind, started)
+        name, effects = attempt.definition.name, attempt.capability.effects or Effects.ONCE
+        attempt.state[self] = route.begin_attempt(name, attempt.number, kind, effects, started)
 
     def _inside(self, attempt: Attempt) -> Context:
         """A context inside the attempt's span, even on a thread that its agent made."""

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -7,7 +8,7 @@ from intentrouter import AgentResponse, PluginError, Router, TokenUsage, agent
 from intentrouter_otel import Telemetry
 
 
-@agent("ask", node_priority=1)
+@agent("ask", node_priority=1, effects="none")
 def flaky(env, context):
     return context.error("Down", code=env.payload.get("code", "DOWN"))
 
@@ -121,8 +122,9 @@ from intentrouter_otel import Telemetry
 
 trace.set_tracer_provider(TracerProvider())
 trace.get_tracer_provider().add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
-with Router(plugins=[Telemetry()], config={"plugins": {"otel": {}}}) as router:
-    router.load_plugins(["otel"])
+router = Router(plugins=[Telemetry()], config={"plugins": {"otel": {}}})
+router.load_plugins(["otel"])
+with router:
     router.send("anything")
 """
 
@@ -134,7 +136,7 @@ def test_a_table_beside_the_hosts_own_telemetry_does_not_double_it():
 
 def test_a_key_in_the_table_is_refused():
     with (
-        Router(config={"plugins": {"otel": {"endpoint": "x"}}}, strict=True) as router,
+        closing(Router(config={"plugins": {"otel": {"endpoint": "x"}}})) as router,
         pytest.raises(PluginError, match=r"Unknown key 'endpoint' in \[plugins.otel\]"),
     ):
         router.load_plugins(["otel"])

@@ -10,17 +10,17 @@ from intentrouter import AgentResponse, ErrorInfo, Router, TokenUsage, agent, ho
 HANG_GUARD = 30
 
 
-@agent("ask", node_priority=2)
+@agent("ask", node_priority=2, effects="none")
 def model(env):
     return AgentResponse.success(usage=TokenUsage(input_tokens=7))
 
 
-@agent("chat")
+@agent("chat", effects="none")
 def chat(env, context):
     return context.emit_intent("ask").unwrap()
 
 
-@agent("ask", node_priority=1)
+@agent("ask", node_priority=1, effects="none")
 def down(env, context):
     context.add_usage(TokenUsage(input_tokens=1))
     raise ConnectionError
@@ -54,11 +54,11 @@ def test_each_try_and_an_open_circuit_have_a_span_and_are_counted(sdk, strategy)
 
 def test_a_timeout_shows_before_the_fallback_has_answered(sdk):
     release = threading.Event()
-    stuck = agent("ask", name="stuck", timeout=0.05, node_priority=1)(
+    stuck = agent("ask", name="stuck", timeout=0.05, node_priority=1, effects="none")(
         lambda env: release.wait(HANG_GUARD)
     )
 
-    @agent("ask")
+    @agent("ask", effects="none")
     def spare(env):
         return [span.name for span in sdk.spans()], sdk.values("agents.request.failure")
 
@@ -72,7 +72,7 @@ def test_a_timeout_shows_before_the_fallback_has_answered(sdk):
 def test_an_abandoned_attempts_tokens_are_counted_once_however_late(sdk, as_follow_up):
     entered, release, reported = (threading.Event() for _ in range(3))
 
-    @agent("ask" if as_follow_up else "chat")
+    @agent("ask" if as_follow_up else "chat", effects="none")
     def slow(env, context):
         context.add_usage(TokenUsage(input_tokens=10))
         entered.set()
@@ -85,7 +85,7 @@ def test_an_abandoned_attempts_tokens_are_counted_once_however_late(sdk, as_foll
             if definition.name == "slow":
                 reported.set()
 
-    quick = agent("chat", name="quick")(lambda env: entered.wait(HANG_GUARD))
+    quick = agent("chat", name="quick", effects="none")(lambda env: entered.wait(HANG_GUARD))
     agents = [slow, quick, chat] if as_follow_up else [slow, quick]
     with Router(agents, plugins=[sdk.plugin(), Watcher()]) as router:
         router.send("chat", strategy="parallel")
@@ -118,7 +118,7 @@ class RestoringRequests:
 
     @hookimpl
     def intentrouter_before_admit(self, request):
-        if self.recorded and request.envelope.intent == "ask":
+        if self.recorded is not None and request.envelope.intent == "ask":
             request.restore(self.recorded)
 
 
@@ -127,7 +127,7 @@ class RestoringAttempts:
 
     @hookimpl
     def intentrouter_admit_attempt(self, attempt):
-        if self.recorded and attempt.definition.name == "model":
+        if self.recorded is not None and attempt.definition.name == "model":
             attempt.restore(self.recorded.attempts[0])
 
 

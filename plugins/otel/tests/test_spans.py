@@ -9,6 +9,7 @@ from opentelemetry.trace import StatusCode
 from intentrouter import (
     AgentResponse,
     ErrorInfo,
+    IntentContext,
     IntentEnvelope,
     IntentMetadata,
     Router,
@@ -17,18 +18,19 @@ from intentrouter import (
     hookimpl,
     wire,
 )
+from intentrouter_otel import Telemetry
 
 HANG_GUARD = 30
 TRACE, SPAN = "ab" * 16, "cd" * 8
 TRACEPARENT = f"00-{TRACE}-{SPAN}-01"
 
 
-@agent("greet")
+@agent("greet", effects="none")
 def greeter(env):
     return AgentResponse.success("hi", usage=TokenUsage(input_tokens=7, output_tokens=3))
 
 
-@agent("signup")
+@agent("signup", effects="none")
 def signup(env, context):
     return context.emit_intent("greet").unwrap()
 
@@ -39,7 +41,7 @@ def sent(intent, **metadata):
 
 @pytest.mark.parametrize("routing", [{}, {"timeout": HANG_GUARD}, {"strategy": "gather"}])
 def test_everything_nests_under_the_hosts_span_on_any_thread(sdk, routing):
-    @agent("order")
+    @agent("order", effects="none")
     def orders(env, context):
         with sdk.tracer.start_as_current_span("transaction"):
             return context.emit_intent("greet", **routing).unwrap()
@@ -73,6 +75,7 @@ def test_a_span_has_our_ids_and_the_genai_attributes(sdk):
         "intentrouter.trace_id": follow_up.trace_id,
         "intentrouter.correlation_id": root.metadata.request_id,
         "intentrouter.causation_id": root.metadata.request_id,
+        "intentrouter.effects": "none",
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.name": "greeter",
         "gen_ai.usage.input_tokens": 7,
@@ -83,7 +86,7 @@ def test_a_span_has_our_ids_and_the_genai_attributes(sdk):
 
 
 def test_a_follow_up_from_an_agents_own_thread_nests_under_it(sdk):
-    @agent("order")
+    @agent("order", effects="none")
     def orders(env, context):
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(context.emit_intent, "greet").result()
@@ -101,7 +104,7 @@ def test_a_follow_up_from_an_agents_own_thread_nests_under_it(sdk):
 def test_one_envelope_routed_twice_at_once_gives_two_whole_traces(sdk):
     both = threading.Barrier(2, timeout=HANG_GUARD)
 
-    @agent("order")
+    @agent("order", effects="none")
     def orders(env, context):
         both.wait()
         return context.emit_intent("greet")
@@ -118,7 +121,7 @@ def test_one_envelope_routed_twice_at_once_gives_two_whole_traces(sdk):
 
 
 def test_failures_are_marked_without_payload_or_exception_text(sdk):
-    @agent("greet", node_priority=1)
+    @agent("greet", node_priority=1, effects="none")
     def broken(env):
         raise ValueError(env.payload)
 
@@ -139,7 +142,7 @@ def test_failures_are_marked_without_payload_or_exception_text(sdk):
 def test_a_timed_out_attempt_shows_while_its_thread_hangs(sdk):
     release = threading.Event()
 
-    @agent("greet", node_priority=1, timeout=0.05)
+    @agent("greet", node_priority=1, timeout=0.05, effects="none")
     def stuck(env):
         release.wait(HANG_GUARD)
 
@@ -154,17 +157,17 @@ def test_a_timed_out_attempt_shows_while_its_thread_hangs(sdk):
 def test_an_abandoned_follow_up_shows_at_once_and_only_once(sdk):
     entered, release, returned = (threading.Event() for _ in range(3))
 
-    @agent("query")
+    @agent("query", effects="none")
     def stuck(env):
         entered.set()
         release.wait(HANG_GUARD)
 
-    @agent("race", node_priority=1)
+    @agent("race", node_priority=1, effects="none")
     def slow(env, context):
         context.emit_intent("query")
         returned.set()
 
-    @agent("race")
+    @agent("race", effects="none")
     def quick(env):
         return entered.wait(HANG_GUARD)
 
@@ -218,7 +221,7 @@ def test_a_route_shows_the_outcome_that_the_caller_got(sdk):
 
 
 def test_an_exception_that_passes_through_ends_the_spans(sdk):
-    @agent("greet", node_priority=200)
+    @agent("greet", node_priority=200, effects="none")
     def impatient(env):
         raise KeyboardInterrupt
 
@@ -286,8 +289,9 @@ class Parents(SpanProcessor):
         if span.name == "route greet":
             print(span.context.trace_id, span.parent.span_id)
 
-with Router([remote], config={"plugins": {"otel": {}}}) as router:
-    router.load_plugins(["otel"])
+router = Router([remote], config={"plugins": {"otel": {}}})
+router.load_plugins(["otel"])
+with router:
     trace.set_tracer_provider(TracerProvider())
     trace.get_tracer_provider().add_span_processor(Parents())
     router.route(wire.load_envelope(sys.stdin.read())).unwrap()
@@ -295,7 +299,7 @@ with Router([remote], config={"plugins": {"otel": {}}}) as router:
 
 
 def test_a_trace_crosses_to_a_process_that_has_only_an_empty_table(sdk):
-    @agent("greet")
+    @agent("greet", effects="none")
     def proxy(env, context):
         with ThreadPoolExecutor(1) as pool:
             message = wire.dump_envelope(pool.submit(context.forward).result())
@@ -306,3 +310,32 @@ def test_a_trace_crosses_to_a_process_that_has_only_an_empty_table(sdk):
         printed = router.route(sent("greet", headers={"Traceparent": TRACEPARENT})).unwrap()
     attempt = sdk.span("invoke_agent proxy").context
     assert printed.split() == [str(int(TRACE, 16)), str(attempt.span_id)]
+
+
+@pytest.mark.parametrize(
+    ("declared", "effects", "may_have_run"),
+    [(None, "once", True), ("once", "once", True), ("repeatable", "repeatable", None)],
+)
+def test_a_span_has_the_effects_and_says_if_work_may_stand(sdk, declared, effects, may_have_run):
+    @agent("pay", effects=declared)
+    def card(env):
+        raise ConnectionError
+
+    with Router([card], plugins=[sdk.plugin()]) as router:
+        router.send("pay")
+
+    assert sdk.span("invoke_agent card").attributes["intentrouter.effects"] == effects
+    flags = [span.attributes.get("intentrouter.may_have_run") for span in sdk.spans()]
+    assert flags == [may_have_run] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "ids"), [({}, (None, None)), ({"record_users": True}, ("ada@example.org", "s-1"))]
+)
+def test_user_and_session_are_on_spans_only_if_asked_for(sdk, options, ids):
+    with Router([greeter], plugins=[Telemetry(sdk.tracers, sdk.meters, **options)]) as router:
+        router.send("greet", context=IntentContext(user_id="ada@example.org", session_id="s-1"))
+
+    found = [tuple(map(span.attributes.get, ["user.id", "session.id"])) for span in sdk.spans()]
+    assert found == [ids] * 2
+    assert list(sdk.values("agents.request.success")) == [("greeter", "greet")]
