@@ -24,12 +24,14 @@ CONFIG = b"""
 max_depth = 3
 max_scope = "standard"
 plugins = []
+strict = false
 [routes."a.*@2.*"]
 strategy = "fallback"
 fallback_agents = ["b"]
 timeout = 1.5
 [agents.b]
 enabled = true
+effects = "repeatable"
 config = { team = "core" }
 [plugins.journal]
 path = "journal.db"

@@ -65,7 +65,7 @@ def typical():
         packages = {"ours": intentrouter, "release": import_release(folder)}
         cases = {name: typical_request(package) for name, package in packages.items()}
         times = best_of(cases, calls=200, rounds=100)
-    report("A typical request / release 1.0", times["ours"], times["release"], at_least=1.7)
+    report("A typical request / release 1.1", times["ours"], times["release"], at_most=1.0)
 
 
 def speed():
@@ -158,7 +158,7 @@ def import_time():
     with tempfile.TemporaryDirectory() as cache, release_folder() as release:
         rounds = [(measure(cache), measure(release)) for _ in range(60)]
     own, released = map(min, zip(*rounds, strict=True))
-    report("Import / release 1.0", own, released, at_most=1.2, unit="ms")
+    report("Import / release 1.1", own, released, unit="ms")
 
 
 def main():

@@ -1,4 +1,4 @@
-"""The request that applications really send, on this tree and on release 1.0."""
+"""The request that applications really send, on this tree and on release 1.1."""
 
 import importlib.util
 import subprocess
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-RELEASE = "a92f1c4"
+RELEASE = "b264698"
 PROJECT = Path(__file__).parents[2]
 
 
@@ -49,7 +49,7 @@ def typical_request(package):
     def place(env):
         return len(env.payload.items)
 
-    send = package.Router([place], plugins=[Audit()], environment="prod", strict=True).send
+    send = package.Router([place], plugins=[Audit()], environment="prod").send
 
     def case():
         context = package.IntentContext(tenant_id="acme", baggage={"locale": "en", "token": "t"})

@@ -3,7 +3,7 @@
 from intentrouter import agent
 
 
-@agent("math.square")
+@agent("math.square", effects="none")
 def square(env, context):
     context.publish("squaring")
     return env.payload["number"] ** 2

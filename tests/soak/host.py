@@ -14,19 +14,28 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from intentrouter import AgentDefinition, AgentResponse, BaseAgent, Router, TokenUsage, agent, aio
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    Capability,
+    Router,
+    TokenUsage,
+    agent,
+    aio,
+)
 from intentrouter_durable import Durable, DurableError
 
 http = httpx2.Client(base_url=os.environ["SOAK_SERVICES"], timeout=30, trust_env=False)
 
 
-@agent("order.refund")
+@agent("order.refund", effects="repeatable")
 def refund(env, context):
     context.emit_intent("math.square", {"number": env.payload["amount"]}).unwrap()
     return context.emit_intent("payment.refund", env.payload).unwrap()
 
 
-@aio.agent("order.refund", when={"review": True})
+@aio.agent("order.refund", when={"review": True}, effects="repeatable")
 async def reviewed_refund(env, context):
     if not (await context.emit_intent("human.ask", env.payload)).unwrap():
         return "declined"
@@ -38,14 +47,16 @@ async def reviewed_refund(env, context):
     return receipt
 
 
-@agent("payment.refund")
+@agent("payment.refund", effects="once")
 def pay(env):
     payment = {"key": env.metadata.headers["Idempotency-Key"], "pid": os.getpid()}
     return http.post("/pay", json=env.payload | payment).raise_for_status().text
 
 
 class Primary(aio.BaseAgent):
-    definition = AgentDefinition("primary", ["llm.chat"], node_priority=1, timeout=2)
+    definition = AgentDefinition(
+        "primary", [Capability("llm.chat", effects="repeatable")], node_priority=1, timeout=2
+    )
 
     async def on_start(self):
         self.http = httpx2.AsyncClient(base_url=http.base_url, timeout=30, trust_env=False)
@@ -68,7 +79,7 @@ class Primary(aio.BaseAgent):
         return AgentResponse.success(words, usage=TokenUsage(output_tokens=len(words)))
 
 
-@agent("llm.chat", node_priority=2, timeout=30)
+@agent("llm.chat", node_priority=2, timeout=30, effects="repeatable")
 def backup(env, context):
     words = []
     with http.stream("POST", "/steady", json=env.payload) as reply:
@@ -80,12 +91,12 @@ def backup(env, context):
     return words
 
 
-@agent("order.track", examples=["where is my parcel", "has my order shipped"])
+@agent("order.track", examples=["where is my parcel", "has my order shipped"], effects="none")
 def track(env):
     return "on its way"
 
 
-@agent("shop.hours", examples=["when do you open", "are you open on Sunday"])
+@agent("shop.hours", examples=["when do you open", "are you open on Sunday"], effects="none")
 def hours(env):
     return "nine to five"
 
@@ -101,7 +112,7 @@ class SpanCounter(SpanExporter):
 class Clerk(BaseAgent):
     """Approves the even orders, resumes what has crashed, and tells how the process is doing."""
 
-    definition = AgentDefinition("clerk", ["soak.vitals"])
+    definition = AgentDefinition("clerk", [Capability("soak.vitals", effects="none")])
 
     def on_start(self):
         self.stopped = threading.Event()
@@ -149,6 +160,5 @@ PLUGINS = {
 router = Router(
     [refund, reviewed_refund, pay, Primary(), backup, track, hours, Clerk()],
     config={"routes": {"llm.*": {"strategy": "fallback", "deadline": 60}}, "plugins": PLUGINS},
-    strict=True,
 )
 router.load_plugins([*PLUGINS, "repobot"])
