@@ -59,15 +59,8 @@ def describe_class(name, cls):
         yield f"{name}.{member}" + (signature(value) if inspect.isroutine(value) else "")
 
 
-def public_names(module):
-    if hasattr(module, "__all__"):
-        return module.__all__
-    own = [n for n, each in vars(module).items() if inspect.getmodule(each) is module]
-    return [name for name in own if name[0] != "_" and callable(getattr(module, name))]
-
-
 def describe(module):
-    for attribute in sorted(public_names(module)):
+    for attribute in sorted(module.__all__):
         name, value = f"{module.__name__}:{attribute}", getattr(module, attribute)
         if inspect.isclass(value):
             yield from describe_class(name, value)

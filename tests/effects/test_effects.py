@@ -63,18 +63,15 @@ def test_unknown_effects_are_refused_with_the_choices(make_router):
         make_router(config={"agents": {"card": {"effects": "idempotent"}}})
 
 
-def test_what_may_have_run_is_never_retryable(make_router):
+@pytest.mark.parametrize("passing", [{}, {"retryable": True}, {"retry_after": 1}])
+def test_what_may_have_run_is_never_retryable_but_says_if_it_would_be(make_router, passing):
     @agent("pay")
     def card(env, context):
-        with pytest.raises(ValueError, match="Drop retryable="):
-            context.error("Lost.", may_have_run=True, **env.payload)
+        return context.error("Lost.", may_have_run=True, **passing)
 
-    router = make_router(card)
+    error = make_router(card).send("pay").error
 
-    assert not ErrorInfo("AGENT_TIMEOUT", "Late.", may_have_run=True).retryable
-    assert not ErrorInfo("LOST", "Lost.", retryable=True, may_have_run=True).retryable
-    assert router.send("pay", {"retryable": True}).ok
-    assert router.send("pay", {"retry_after": 0}).ok
+    assert (error.retryable, "transient" in error.details) == (False, bool(passing))
 
 
 @STRATEGIES

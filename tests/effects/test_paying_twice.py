@@ -123,6 +123,19 @@ def test_a_payment_through_another_router_counts(cast, make_router, three_tries,
     assert cast.calls == ["card"]
 
 
+def test_a_payment_through_another_router_counts_from_further_down(cast, make_router):
+    bank = make_router(cast("card"))
+    orders = agent("order", name="orders", effects="repeatable")(lambda env: bank.send("pay").ok)
+    router = make_router(
+        cast("web", "checkout", sends=["order"], ends="raises", effects="repeatable"),
+        cast("phone", "checkout", sends=["order"]),
+        orders,
+    )
+    router.send("checkout", strategy="fallback")
+
+    assert cast.calls == ["web", "card"]
+
+
 def test_none_bars_a_payment_through_another_router(cast, make_router):
     bank = make_router(cast("card"))
     preview = agent("preview", name="preview", effects="none")(lambda env: bank.send("pay"))
