@@ -204,6 +204,7 @@ def test_each_code_has_its_usual_flags():
         "DEADLINE_EXCEEDED",
         "CANCELLED",
         "PLUGIN_ERROR",
+        "REJECTED",
     }
     assert not ErrorInfo("UNAUTHORIZED", "m", final=False).final
 
