@@ -15,7 +15,7 @@ from semantic_router import IndexedRouter, Route
 from semantic_router.encoders import DenseEncoder
 
 from intentrouter_text import Classifier
-from intentrouter_text._arguments import DEFAULT_MODEL
+from intentrouter_text._checks import DEFAULT_MODEL
 from intentrouter_text._classifying.encoder import Encoder
 
 DATA = Path(os.environ.get("SAMPLE_DATA", ""), "intents")

@@ -14,12 +14,18 @@ _HOMES = {
     "Candidate": "._classifying.classifier",
     "Classification": "._classifying.classifier",
     "Classifier": "._classifying.classifier",
+    "Field": "._arguments.fields",
+    "Form": "._arguments.form",
+    "TextReader": "._reader",
     "TextRouter": "._plugin",
 }
 
 if TYPE_CHECKING:
+    from ._arguments.fields import Field
+    from ._arguments.form import Form
     from ._classifying.classifier import Candidate, Classification, Classifier
     from ._plugin import TextRouter
+    from ._reader import TextReader
 else:
 
     def __getattr__(name):
@@ -28,7 +34,16 @@ else:
         return getattr(import_module(_HOMES[name], __name__), name)
 
 
-__all__ = ["Candidate", "Classification", "Classifier", "TextError", "TextRouter"]
+__all__ = [
+    "Candidate",
+    "Classification",
+    "Classifier",
+    "Field",
+    "Form",
+    "TextError",
+    "TextReader",
+    "TextRouter",
+]
 
 
 @hookimpl

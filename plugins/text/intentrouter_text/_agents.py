@@ -20,8 +20,9 @@ from intentrouter import (
 )
 
 from ._classifying.classifier import Classification
-from ._follower import Follower
+from ._errors import TextError
 from ._gates import NEEDS_CONFIRMATION, ONLY_A_GUESS, ROUTING_AGENT
+from ._reader import TextReader
 from ._settings import CLASSIFY, ROUTE
 
 _FIRST = -1000
@@ -34,12 +35,12 @@ _UNWANTED_TEXT = {"path": "$.text", "message": "is not a known key"}
 
 
 class _TextAgent(BaseAgent):
-    def __init__(self, follower: Follower, router: Router) -> None:
-        self._follower = follower
+    def __init__(self, reader: TextReader, router: Router) -> None:
+        self._reader = reader
         self._router = router
 
     def on_start(self) -> None:
-        self._follower.start()
+        self._reader._start()
 
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
         payload = env.payload
@@ -48,9 +49,10 @@ class _TextAgent(BaseAgent):
         )
         if not isinstance(text, str):
             return AgentResponse.failure(_NO_TEXT)
-        return self._answer(self._follower.classify(text), payload)
+        self._reader._allow_grace(self.context.time_left())
+        return self._answer(env, text, self._reader.classify(text))
 
-    def _answer(self, result: Classification, payload: Any) -> AgentResponse:
+    def _answer(self, env: IntentEnvelope, text: str, result: Classification) -> AgentResponse:
         raise NotImplementedError
 
 
@@ -63,8 +65,8 @@ class ClassifyText(_TextAgent):
         emits=[],
     )
 
-    def _answer(self, result: Classification, payload: Any) -> AgentResponse:
-        return AgentResponse.success({"intent": result.intent, "candidates": _candidates(result)})
+    def _answer(self, env: IntentEnvelope, text: str, result: Classification) -> AgentResponse:
+        return AgentResponse.success(as_data(result))
 
 
 class RouteText(_TextAgent):
@@ -75,24 +77,47 @@ class RouteText(_TextAgent):
         node_priority=_FIRST,
     )
 
-    def _answer(self, result: Classification, payload: Any) -> AgentResponse:
+    def _answer(self, env: IntentEnvelope, text: str, result: Classification) -> AgentResponse:
         if result.intent is None:
             message = "The text matches no intent well enough. Ask for other words."
-            details = {"candidates": _candidates(result)}
+            details = {"candidates": as_data(result)["candidates"]}
             return AgentResponse.failure(self.error(message, code="NO_MATCH", details=details))
-        response = self._send(result.intent, payload)
+        try:
+            payload = self._filled(env, text, result.intent, result.arguments)
+            response = self._send(result.intent, payload)
+        except TextError as error:
+            unfit = ErrorInfo(ErrorCode.VALIDATION_ERROR, str(error), exception=error, final=True)
+            return AgentResponse.failure(unfit)
+        return self._judged(response, result.intent, result.candidates[0].score)
+
+    def _filled(
+        self, env: IntentEnvelope, text: str, intent: str, arguments: Mapping[str, str]
+    ) -> Any:
+        """The payload, with the fields that it lacks taken from the text."""
+        if not arguments:
+            return env.payload
+        timezone = env.context.baggage.get("timezone")
+        values = self._reader.form(intent).fill(text, arguments, timezone=timezone)
+        if not isinstance(env.payload, Mapping):
+            values = {name: values[name] for name in values if not hasattr(env.payload, name)}
+        if not values:
+            return env.payload
+        given = self._as_mapping(env.payload)
+        return {**given, **{name: values[name] for name in values if given.get(name) is None}}
+
+    def _judged(self, response: AgentResponse, intent: str, score: float) -> AgentResponse:
         error = response.error
         if error is None or error.code != ErrorCode.UNAUTHORIZED:
-            self.context.add_metadata("intent", result.intent)
-            self.context.add_metadata("score", result.candidates[0].score)
+            self.context.add_metadata("intent", intent)
+            self.context.add_metadata("score", score)
         if error is None:
             return response
         if faults := _input_faults(response):
-            message = f"The text means {result.intent!r}, which needs other input. {error.message}"
+            message = f"The text means {intent!r}, which needs other input. {error.message}"
             error = ErrorInfo(
                 "NEEDS_INPUT",
                 message,
-                details={"intent": result.intent, "errors": faults},
+                details={"intent": intent, "errors": faults},
                 cause=error,
             )
         elif not error.final:  # the intent was tried, so no fallback may take the text again
@@ -129,22 +154,24 @@ class RouteText(_TextAgent):
         return is_closed and "text" not in schema.get("properties", ())
 
     def _send_without_text(self, intent: str, payload: Any) -> AgentResponse:
-        if not isinstance(payload, Mapping):
-            try:
-                payload = wire.to_dict(payload, converter=self._router.converter, exact=True)
-            except WireError as error:  # such as for a secret, which would arrive as stars
-                message = (
-                    f'{intent!r} forbids the key "text", which cannot be taken out of this '
-                    f"{type(payload).__name__} without changing the rest. Send a dict instead."
-                )
-                return AgentResponse.failure(
-                    ErrorInfo(ErrorCode.VALIDATION_ERROR, message, exception=error)
-                )
-        return self._emit(intent, {key: payload[key] for key in payload if key != "text"})
+        given = self._as_mapping(payload)
+        return self._emit(intent, {key: given[key] for key in given if key != "text"})
+
+    def _as_mapping(self, payload: Any) -> Mapping[str, Any]:
+        if isinstance(payload, Mapping):
+            return payload
+        try:
+            return dict(wire.to_dict(payload, converter=self._router.converter, exact=True))
+        except WireError as error:  # such as for a secret, which would arrive as stars
+            raise TextError(
+                f'Arguments cannot be added to this {type(payload).__name__}, nor "text" taken '
+                "out, without changing the rest. Send a dict instead."
+            ) from error
 
 
-def _candidates(result: Classification) -> list[dict[str, Any]]:
-    return [attrs.asdict(each) for each in result.candidates]
+def as_data(result: Classification) -> dict[str, Any]:
+    candidates = [attrs.asdict(each) for each in result.candidates]
+    return {"intent": result.intent, "candidates": candidates, "arguments": dict(result.arguments)}
 
 
 def _input_faults(response: AgentResponse) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from intentrouter.plugin_kit import printable
 
-from . import _arguments
+from . import _checks
 from ._errors import TextError
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -133,7 +133,7 @@ def _from_object(where: str, row: object) -> Labelled:
 
 
 def _from_table(table: object) -> Iterator[Labelled]:
-    for intent, texts in _arguments.examples(table).items():
+    for intent, texts in _checks.examples(table).items():
         yield from (Labelled(text.strip(), intent.strip()) for text in texts)
 
 

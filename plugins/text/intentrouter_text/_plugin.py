@@ -14,12 +14,14 @@ from intentrouter import (
 )
 from intentrouter.plugin_kit import IntentPattern, did_you_mean, read_path, read_table
 
-from . import _arguments
+from . import _checks
 from ._agents import ClassifyText, RouteText
-from ._arguments import DEFAULT_MODEL, Model
-from ._follower import Follower
+from ._arguments.fields import fields_of
+from ._checks import DEFAULT_MODEL, Model
 from ._gates import Gates
-from ._settings import CLASSIFY, ROUTE, GivenExamples, Settings, read_examples
+from ._marks import marked_names, read_marks
+from ._reader import TextReader
+from ._settings import CLASSIFY, ROUTE, GivenExamples, Settings, input_types, read_examples
 
 _TABLE = "[plugins.text]"
 
@@ -28,7 +30,8 @@ class TextRouter:
     """Serves `text.classify` and `text.route`, from the capabilities' `examples` and these.
 
     `examples` is a mapping of intents to texts, or a file. `intents` are the patterns that text
-    may reach; a peer's examples count only if they are given. The rest is as for `Classifier`.
+    may reach; a peer's examples count only if they are given. `language` is that of the dates and
+    numbers in a text. The rest is as for `Classifier`.
     """
 
     def __init__(
@@ -38,24 +41,24 @@ class TextRouter:
         out_of_scope: Iterable[str] = (),
         threshold: float | None = None,
         intents: str | Iterable[str] | None = None,
+        language: str = "en",
     ) -> None:
         in_scope, unlabelled = read_examples(examples)
         self._settings = Settings(
-            model=_arguments.model(model),
+            model=_checks.model(model),
             examples=in_scope,
-            out_of_scope=(*_arguments.texts("out_of_scope", out_of_scope), *unlabelled),
-            threshold=_arguments.threshold(threshold),
+            out_of_scope=(*_checks.texts("out_of_scope", out_of_scope), *unlabelled),
+            threshold=_checks.threshold(threshold),
             intents=None if intents is None else _patterns(intents),
+            language=_checks.language(language),
         )
 
     @hookimpl
     def intentrouter_agents(self, router: Router) -> list[BaseAgent]:
-        follower = Follower(self._settings, router)
-        return [ClassifyText(follower, router), RouteText(follower, router)]
-
-    @hookimpl
-    def intentrouter_setup(self, router: Router) -> None:
+        reader = TextReader(self._settings, router)
+        router.add_plugin(reader)
         router.add_plugin(Gates(router))
+        return [ClassifyText(reader, router), RouteText(reader, router)]
 
     @hookimpl
     def intentrouter_check(self, router: Router) -> list[Problem]:
@@ -65,7 +68,7 @@ class TextRouter:
         examples = self._settings.examples_in(router)
         if not examples:
             yield "No intent can be reached by text. Give examples= to an agent or to TextRouter."
-        if reason := _arguments.why_too_many(examples, self._settings.out_of_scope):
+        if reason := _checks.why_too_many(examples, self._settings.out_of_scope):
             yield reason
         for pattern in self._settings.intents or ():
             if not any(map(pattern.matches, examples)):
@@ -78,16 +81,30 @@ class TextRouter:
             if not (explanation := router.explain(intent)).candidates:
                 hint = did_you_mean(intent, explanation.suggestions)
                 yield f"There are examples for {intent!r}, which no agent serves.{hint}"
-            for text in texts:
+            yield from _stray_marks(router, intent, texts)
+            for text in (read_marks(each).text for each in texts):
                 if text.casefold() in out_of_scope:
                     yield f"{text[:80]!r} is an example of {intent!r} and out of scope. Keep one."
                 if (first := owners.setdefault(text.casefold(), intent)) != intent:
                     yield f"{text[:80]!r} is an example of {first!r} and of {intent!r}. Keep one."
 
 
+def _stray_marks(router: Router, intent: str, examples: Iterable[str]) -> Iterator[str]:
+    typed = [fields_of(each, router.converter) for each in input_types(router, intent)]
+    if not typed or None in typed:
+        return
+    fields = {name: field for each in typed for name, field in (each or {}).items()}
+    for name in marked_names(examples):
+        marked = f"An example of {intent!r} marks a value as {name!r}"
+        if name not in fields:
+            yield f"{marked}, which is no field of its input.{did_you_mean(name, fields)}"
+        elif fields[name].kind == "other":
+            yield f"{marked}, whose type cannot be read from a text. Take the mark out."
+
+
 def _patterns(intents: str | Iterable[str]) -> tuple[IntentPattern, ...]:
     listed = [intents] if isinstance(intents, str) else intents
-    return tuple(map(IntentPattern, _arguments.texts("intents", listed)))
+    return tuple(map(IntentPattern, _checks.texts("intents", listed)))
 
 
 def from_table(table: Mapping[str, Any], base_dir: Path) -> TextRouter:

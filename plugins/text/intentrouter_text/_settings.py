@@ -4,14 +4,15 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from intentrouter import BaseAgent, IntentRef, Router
 from intentrouter.plugin_kit import IntentPattern, printable
 
-from . import _arguments
-from ._arguments import Examples, Model
+from . import _checks
+from ._checks import Examples, Model
 from ._errors import TextError
 from ._files import read_labelled
 
@@ -28,6 +29,7 @@ class Settings:
     out_of_scope: tuple[str, ...]
     threshold: float | None
     intents: tuple[IntentPattern, ...] | None
+    language: str
 
     def examples_in(self, router: Router) -> Examples:
         """The examples of every intent that text may reach at this moment."""
@@ -39,12 +41,18 @@ class Settings:
                 for capability in agent.definition.capabilities:
                     if capability.examples:
                         found[str(IntentRef(capability.intent))] += capability.examples
-        return _arguments.examples({name: found[name] for name in found if self._allows(name)})
+        return _checks.examples({name: found[name] for name in found if self._allows(name)})
 
     def _allows(self, intent: str) -> bool:
         if intent in (CLASSIFY, ROUTE):
             return False
         return self.intents is None or any(each.matches(intent) for each in self.intents)
+
+
+def input_types(router: Router, intent: str) -> list[Any]:
+    """The `input=` of each agent that could get the intent and has one, by rank."""
+    capabilities = (each.capability for each in router.explain(intent).candidates)
+    return [each.input for each in capabilities if each and each.input is not None]
 
 
 def _is_a_peers(agent: BaseAgent, router: Router) -> bool:
@@ -56,7 +64,7 @@ def _is_a_peers(agent: BaseAgent, router: Router) -> bool:
 def read_examples(given: GivenExamples) -> tuple[Examples, tuple[str, ...]]:
     """The examples by intent, and the texts that a file has with no intent."""
     if not isinstance(given, str | os.PathLike):
-        return _by_exact_intent(_arguments.examples({} if given is None else given)), ()
+        return _by_exact_intent(_checks.examples({} if given is None else given)), ()
     labelled: dict[str, list[str]] = defaultdict(list)
     for text, intent in read_labelled(Path(given)):
         labelled[intent or ""].append(text)
@@ -71,4 +79,4 @@ def _by_exact_intent(examples: Mapping[str, Iterable[str]]) -> Examples:
     merged: dict[str, list[str]] = defaultdict(list)
     for intent, texts in examples.items():
         merged[str(IntentRef(intent))] += texts  # `a` and `a@1.0` are one intent
-    return _arguments.examples(merged)
+    return _checks.examples(merged)

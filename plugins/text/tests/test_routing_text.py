@@ -1,6 +1,5 @@
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import attrs
 import pydantic
@@ -18,7 +17,7 @@ from intentrouter import (
     agent,
     wire,
 )
-from intentrouter_text import TextRouter
+from intentrouter_text import TextReader, TextRouter
 
 PARCEL = {"text": "where is my parcel"}
 
@@ -227,37 +226,45 @@ def test_the_classifier_follows_agents_as_they_come_and_go(text_router):
     router = text_router()
     assert router.send("text.route", PARCEL).error.code == "NO_MATCH"
     router.register(tracker())
+    assert router.find_plugin(TextReader).wait(60)
     assert meant(router, "where is my parcel") == "order.track"
     router.unregister("track")
     assert meant(router, "where is my parcel") is None
 
 
-def test_other_requests_go_on_while_one_fits_anew(text_router, model, monkeypatch):
+def test_no_request_does_the_learning_or_waits_for_its_end(text_router, model, monkeypatch):
     router = text_router(tracker(), cancel, model=model)
-    fitting, finish = threading.Event(), threading.Event()
+    reader, learning, finish = router.find_plugin(TextReader), threading.Event(), threading.Event()
     session = sys.modules["onnxruntime"].InferenceSession
     run = session.run
 
     def slow_at_first(*given):
-        if not fitting.is_set():
-            fitting.set()
+        if not learning.is_set():
+            learning.set()
             assert finish.wait(60)
         return run(*given)
 
     monkeypatch.setattr(session, "run", slow_at_first)
-    router.unregister("cancel")
     router.register(agent("greet", name="greet", examples=["good morning"])(lambda env: None))
-    with ThreadPoolExecutor(1) as pool:
-        first = pool.submit(meant, router, "good morning")
-        assert fitting.wait(60)
-        meanwhile = [meant(router, text) for text in ("where is my parcel", "cancel my order")]
-        finish.set()
-    assert (meanwhile, first.result()) == (["order.track", None], "greet")
+    assert learning.wait(60)  # before any request
+    router.unregister("cancel")
+    meanwhile = [meant(router, text) for text in ("where is my parcel", "cancel my order")]
+    assert (meanwhile, reader.wait(0)) == (["order.track", None], False)
+    finish.set()
+    assert reader.wait(60)
+    assert meant(router, "good morning") == "greet"
+
+
+def test_a_router_that_stops_leaves_no_learning_behind():
+    with Router([cancel], plugins=[TextRouter(None)]) as router:
+        router.register(agent("big", name="big", examples=list(map(str, range(500))))(lambda _: 1))
+    assert "intentrouter-text" not in [each.name for each in threading.enumerate()]
 
 
 def test_too_many_examples_later_on_leave_the_last_fit_in_use(text_router, caplog):
     router = text_router(cancel)
     router.register(agent("big", name="big", examples=list(map(str, range(5000))))(lambda env: 1))
+    assert router.find_plugin(TextReader).wait(60)
     assert [meant(router, "cancel my order") for _ in range(2)] == ["order.cancel"] * 2
     assert caplog.text.count("limit is 5,000") == 1
     assert "limit is 5,000" in router.check()[0].message

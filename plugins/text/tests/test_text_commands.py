@@ -49,7 +49,7 @@ def test_try_shows_the_scores_the_nearest_examples_and_the_threshold(text):
     assert lines[:2] == ["Intent order.track", f"Threshold {data['threshold']:.3f}"]
     assert f"{data['candidates'][0]['score']:.3f} order.track" in lines
     assert "1.000 where is my parcel order.track" in lines
-    assert text("try", "where is my parcel", "--threshold", "0.99")[0] == 1
+    assert text("try", "where is the parcel", "--threshold", "0.99")[0] == 1
 
 
 def test_try_reads_its_text_the_same_under_an_ascii_locale(text, tmp_path):

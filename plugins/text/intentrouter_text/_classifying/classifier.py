@@ -1,7 +1,6 @@
 """Telling which intent a text means."""
 
 import copy
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Self
@@ -11,15 +10,16 @@ import numpy as np
 
 from intentrouter.plugin_kit import check_type
 
-from .. import _arguments
-from .._arguments import DEFAULT_MODEL, Examples, Model
+from .. import _checks
+from .._arguments.tagger import Tagger
+from .._checks import DEFAULT_MODEL, MAX_CHARACTERS, Examples, Model
 from .._errors import TextError
+from .._marks import marked_names, read_marks
+from .._words import name_as_words
 from .encoder import Encoder
 from .fit import Fit, Floats
 
-MAX_CHARACTERS = 1000
 _CANDIDATES = 5
-_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
 @attrs.frozen
@@ -32,10 +32,14 @@ class Candidate:
 
 @attrs.frozen
 class Classification:
-    """`intent` is the first candidate's, unless the threshold or the out-of-scope texts beat it."""
+    """`intent` is the first candidate's, unless the threshold or the out-of-scope texts beat it.
+
+    `arguments` has that intent's values, from each marked name to the text as it was typed.
+    """
 
     intent: str | None
     candidates: tuple[Candidate, ...]
+    arguments: Mapping[str, str] = attrs.field(factory=dict, hash=False)
 
 
 class Classifier:
@@ -53,10 +57,11 @@ class Classifier:
         out_of_scope: Iterable[str] = (),
         threshold: float | None = None,
     ) -> None:
-        self._out_of_scope = _arguments.texts("out_of_scope", out_of_scope)
-        self._given_threshold = _arguments.threshold(threshold)
-        checked, model = self._checked(examples), _arguments.model(model)
+        self._out_of_scope = _checks.texts("out_of_scope", out_of_scope)
+        self._given_threshold = _checks.threshold(threshold)
+        checked, model = self._checked(examples), _checks.model(model)
         self._encoder = None if model is None else Encoder(model)
+        self._taggers: dict[tuple[str, ...], Tagger] = {}  # by an intent's examples
         self._learn(checked, {})
 
     @property
@@ -70,7 +75,21 @@ class Classifier:
         """The best five intents. Only the first 1,000 characters are read."""
         if not (cleaned := _cleaned(text)) or self._fit is None:
             return Classification(None, ())
-        return self._judge(self._fit.scores(cleaned))
+        scores = self._fit.scores(cleaned)
+        columns = self._exact.get(cleaned.strip(), ())
+        if len(columns) == 1:  # an example that only one intent has
+            scores = np.minimum(scores, 0.99)
+            scores[list(columns)] = 1
+        result = self._judge(scores)
+        if result.intent is None:
+            return result
+        return attrs.evolve(result, arguments=self.arguments(text, result.intent))
+
+    def arguments(self, text: str, intent: str) -> dict[str, str]:
+        """The values in a text that is known to mean this intent, as they were typed."""
+        check_type("The text", text, str)
+        tagger = self._taggers.get(self._examples.get(intent, ()))
+        return tagger.arguments(text.lstrip()[:MAX_CHARACTERS]) if tagger else {}
 
     def nearest(self, text: str, count: int = 5) -> list[tuple[str, str | None, float]]:
         """The examples most like the text, each with its intent and a likeness from 0 to 1."""
@@ -94,24 +113,34 @@ class Classifier:
         return other
 
     def _checked(self, examples: object) -> Examples:
-        checked = _arguments.examples(examples)
-        if reason := _arguments.why_too_many(checked, self._out_of_scope):
+        checked = _checks.examples(examples)
+        if reason := _checks.why_too_many(checked, self._out_of_scope):
             raise TextError(reason)
         return checked
 
     def _learn(self, examples: Examples, embedded: Mapping[str, Floats]) -> None:
-        self._intents = list(examples)
+        self._examples, self._intents = examples, list(examples)
+        self._taggers = {
+            texts: self._taggers.get(texts) or Tagger(texts, self._encoder)
+            for texts in examples.values()
+            if marked_names(texts)
+        }
         self._labelled: list[tuple[str, str | None]] = [
-            *((text, intent) for intent, texts in examples.items() for text in texts),
-            *((text, None) for text in self._out_of_scope),
+            *((read_marks(text).text, name) for name, texts in examples.items() for text in texts),
+            *((read_marks(text).text, None) for text in self._out_of_scope),
         ]
         # Each intent's name is one more example.
-        rows = self._labelled + [(_as_words(intent), intent) for intent in examples]
+        rows = self._labelled + [
+            (name_as_words(intent.partition("@")[0]), intent) for intent in examples
+        ]
         columns = {intent: column for column, intent in enumerate([*examples, None])}
         targets = np.zeros((len(rows), len(columns)), np.float32)
         for row, (_, intent) in enumerate(rows):
             targets[row, columns[intent]] = 1
         texts = [_cleaned(text) for text, _ in rows]
+        self._exact: dict[str, set[int]] = {}
+        for text, (_, intent) in zip(texts, self._labelled, strict=False):
+            self._exact.setdefault(text.strip(), set()).add(columns[intent])
         self._fit = Fit(texts, targets, self._encoder, embedded) if examples else None
 
     def _judge(self, scores: Floats) -> Classification:
@@ -132,7 +161,3 @@ def _cleaned(text: str) -> str:
     check_type("The text", text, str)
     start = unicodedata.normalize("NFKC", text.lstrip()[:MAX_CHARACTERS])
     return start.encode(errors="replace").decode()  # the tokenizer refuses a lone surrogate
-
-
-def _as_words(intent: str) -> str:
-    return _BETWEEN_WORDS.sub(" ", intent.partition("@")[0]).strip().lower()

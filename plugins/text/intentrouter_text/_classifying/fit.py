@@ -39,9 +39,10 @@ class Fit:
             for text in dict.fromkeys(texts):
                 self.embedded[text] = embedded[text] if text in embedded else encoder.embed(text)
             self._vectors = np.array([self.embedded[text] for text in texts])
-            kernel = _blend(self._vectors @ self._vectors.T, kernel)
-        kernel[np.diag_indices(len(texts))] += (
-            _RIDGE_WITH_MODEL if encoder else _RIDGE_WITHOUT_MODEL
+            kernel = _blend(self._vectors, self._vectors, kernel)
+        is_read = self._vectors.any(axis=1) if encoder else np.zeros(len(texts), bool)
+        kernel[np.diag_indices(len(texts))] += np.where(
+            is_read, _RIDGE_WITH_MODEL, _RIDGE_WITHOUT_MODEL
         )
         inverse = np.linalg.inv(kernel).astype(np.float32, copy=False)
         self._weights: Floats = inverse @ targets
@@ -54,16 +55,24 @@ class Fit:
         wording = self._wording.likeness(text)
         if self._encoder is None:
             return wording
-        return _blend(self._vectors @ self._encoder.embed(text), wording)
+        likeness: Floats = _blend(self._encoder.embed(text)[None], self._vectors, wording)[0]
+        return likeness
 
     def scores(self, text: str) -> Floats:
         scores: Floats = self.likeness(text) @ self._weights
         return scores
 
 
-def _blend(cosines: Floats, wording: Floats) -> Floats:
-    blended: Floats = _SHARE_OF_MEANING * cosines**2 + (1 - _SHARE_OF_MEANING) * wording
+def _blend(some: Floats, others: Floats, wording: Floats) -> Floats:
+    """For each pair of vectors. Where the model reads neither, wording counts in full."""
+    shares = np.outer(_root_share_of_wording(some), _root_share_of_wording(others))
+    blended: Floats = _SHARE_OF_MEANING * (some @ others.T) ** 2 + shares * wording
     return blended
+
+
+def _root_share_of_wording(vectors: Floats) -> Floats:
+    is_read = np.einsum("ij,ij->i", vectors, vectors) > 0
+    return np.where(is_read, (1 - _SHARE_OF_MEANING) ** 0.5, 1).astype(np.float32)
 
 
 def _threshold(scores: Floats, targets: Floats) -> float:

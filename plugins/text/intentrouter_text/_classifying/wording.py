@@ -1,18 +1,25 @@
 """How alike two texts are in their wording: the cosine of their TF-IDF vectors."""
 
 import math
-import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
+import regex  # type: ignore[import-untyped]
 from numpy.typing import NDArray
+
+from .._words import UNSPACED
 
 Gram = str | tuple[str, ...]  # a run of characters within a word, or one or two whole words
 
-_WORD = re.compile(r"\w+")
+_WORD = regex.compile(
+    rf"\p{{Han}}|(?P<spelt>[[\w&&{UNSPACED}]--\p{{Han}}]+)|[\w--{UNSPACED}]+", regex.V1
+)
+# Emoji, the likes of `+`, `#` and `$`, and smileys. Other punctuation says little of the intent.
+_SIGN = regex.compile(r"[:;]-?[()]|[\p{S}#%@&--`]", regex.V1)
+_NO_LETTER = regex.compile(r"[\ufe00-\ufe0f\u200c\u200d]")  # they join, or choose an emoji's style
+_ANY_SIGN = regex.compile(r"\S")
 
 
 class Wording:
@@ -62,9 +69,17 @@ class Wording:
         return vector
 
 
+def _words(text: str) -> Iterator[str]:
+    """A Chinese character is a word. In Thai or kana, any three letters in a row stand for one."""
+    for found in _WORD.finditer(_NO_LETTER.sub("", text.casefold())):
+        if run := found["spelt"]:
+            yield from (run[start : start + 3] for start in range(max(len(run) - 2, 1)))
+        else:
+            yield found[0]
+
+
 def _count_grams(text: str) -> tuple[Counter[Gram], Counter[Gram]]:
-    emoji = [each for each in text if unicodedata.category(each) == "So"]
-    words = _WORD.findall(text.casefold()) + emoji
+    words = [*_words(text), *_SIGN.findall(text)] or _ANY_SIGN.findall(text)
     phrases: list[Gram] = [*((word,) for word in words), *pairwise(words)]
     runs: list[Gram] = [
         word[start : start + length]

@@ -48,8 +48,8 @@ def chosen_classifier(
     threshold: float | None,
 ) -> "Classifier":
     """That of the router's `TextRouter`, or of a default one. No agent is started."""
-    from .._follower import fit  # `intentrouter --help` imports this module, and needs no numpy
     from .._plugin import TextRouter
+    from .._reader import fit  # `intentrouter --help` imports this module, and needs no numpy
 
     if model and no_model:
         raise click.UsageError("--model and --no-model both choose the model. Give one of them.")

@@ -7,6 +7,7 @@ from intentrouter.plugin_kit import check_list, check_number
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_EXAMPLES = 5000
+MAX_CHARACTERS = 1000
 
 Model = str | os.PathLike[str] | None
 Examples = Mapping[str, tuple[str, ...]]
@@ -43,6 +44,15 @@ def _flattened(table: Mapping[object, object], prefix: str = "") -> Iterator[tup
 def model(given: object) -> Model:
     if given is not None and not (isinstance(given, str | os.PathLike) and given):
         raise TypeError(f"model must be a hub id, a folder or None, not {given!r}.")
+    return given
+
+
+def language(given: object) -> str:
+    # It is slow to import, and `--help` imports this module.
+    from dateparser.data import language_order  # type: ignore[import-untyped]
+
+    if not isinstance(given, str) or given not in language_order:
+        raise ValueError(f'language must be a code such as "en", "de" or "zh", not {given!r}.')
     return given
 
 

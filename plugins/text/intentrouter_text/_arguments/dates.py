@@ -1,0 +1,137 @@
+"""Days and times as people type them.
+
+dateparser finds a date in almost any word or number, so it gets only what can mean one thing.
+"""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from typing import NamedTuple
+
+from dateparser.date import DateDataParser  # type: ignore[import-untyped]
+
+from .numbers import in_digits
+
+_MAX_CHARACTERS = 80
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_MONTHS = (
+    r"january|february|march|april|may(?= \d)|june|july|august|september|october|november|december"
+)
+DATE_WORD = re.compile(
+    rf"\b(?:{'|'.join(_WEEKDAYS)}|{_MONTHS}|today|tonight|tomorrow|yesterday|weeks?|months?"
+    r"|days? (?:after|before|from))\b",
+    re.IGNORECASE,
+)
+
+_CLOCK = re.compile(
+    r"(?:\bat )?\b(?P<named>noon|midday)\b"
+    r"|(?:\bat |(?<![\d:./-])(?=\d\d?(?::\d\d|(?:\.\d\d)? ?(?:[ap]\.?m\b|o'clock))))"
+    r"(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d))? ?(?:(?P<half>[ap])\.?m\b\.?|o'clock|\b)"
+)
+_PART_OF_DAY = re.compile(r"(?:in the |at )?\b(morning|afternoon|evening|night)\b")
+_ARTICLE = r"(?:the|am|den|der|le|el|il|dia|de)"
+_ORDINAL = re.compile(
+    rf"(?:(?P<weekday>{'|'.join(_WEEKDAYS)}),? )?"
+    rf"(?:{_ARTICLE} (?=\d)|(?=\d+[^\d]))(?P<day>\d\d?)(?:st|nd|rd|th|er|e|o|\.)?"
+)
+_OFFSET = re.compile(r"(?:an?|(?P<count>\d{1,3})) (?P<unit>day|week)s? (?:from|after) (?P<day>.+)")
+_DAY_AND_MONTH = re.compile(r"(?<![\d/.-])(\d\d?)[/.-](\d\d?)(?!\d)")
+_NO_DAY = re.compile(r"[\W\d]{0,4}|\d+|[a-z]{2}|\d+ (?:day|week|month|year)s?|.*\b(?:or|not)\b.*")
+
+
+class Moment(NamedTuple):
+    """What a text says. It may lack either part."""
+
+    day: date | None
+    clock: time | None
+    has_doubtful_clock: bool = False  # as in "Friday at 8"
+
+
+def read_moment(text: str, language: str, now: datetime, previous: date | None) -> Moment | None:
+    """None if it is no day or time, or its day is doubtful. `previous` is a day being corrected."""
+    if len(text) > _MAX_CHARACTERS:
+        return None
+    if re.fullmatch(r"\d{4}-\d\d-\d\dT\S+", text):
+        with suppress(ValueError):
+            exact = datetime.fromisoformat(text)
+            exact = exact.astimezone(now.tzinfo) if exact.tzinfo else exact
+            return Moment(exact.date(), exact.time())
+    text = " ".join(in_digits(text, language).lower().split())
+    text = re.sub(r"\bthis (?=morning|afternoon|evening)", "today ", text)
+    text = text.replace("tonight", "today evening")
+    part, clock = _PART_OF_DAY.search(text), _CLOCK.search(text)
+    rest = _PART_OF_DAY.sub("", _CLOCK.sub("", text, count=1))
+    rest = " ".join(rest.split()).strip(", ").removeprefix("on ")
+    found = _read_day(rest, language, now, previous) if rest else Moment(None, None)
+    if found is None or (clock is None and part is None):
+        return found
+    at = _read_clock(clock, part[1] if part else None, language) if clock else None
+    return Moment(found.day, at, has_doubtful_clock=at is None)
+
+
+def _read_clock(clock: re.Match[str], part_of_day: str | None, language: str) -> time | None:
+    if clock["named"]:
+        return time(12)
+    hour, minute = int(clock["hour"]), int(clock["minute"] or 0)
+    half = clock["half"] or {"morning": "a", "afternoon": "p", "evening": "p"}.get(
+        part_of_day or ""
+    )
+    if half and 1 <= hour <= 12:
+        hour = hour % 12 + (12 if half == "p" else 0)
+    elif language == "en" and 1 <= hour <= 11 and not clock["hour"].startswith("0"):
+        return None  # in the morning or in the evening
+    return time(hour, minute) if hour < 24 and minute < 60 else None
+
+
+def _read_day(text: str, language: str, now: datetime, previous: date | None) -> Moment | None:
+    if offset := _OFFSET.fullmatch(text):  # dateparser counts these backwards
+        start = _read_day(offset["day"], language, now, None)
+        days = int(offset["count"] or 1) * (7 if offset["unit"] == "week" else 1)
+        if start is None or start.day is None or (date.max - start.day).days < days:
+            return None
+        return Moment(start.day + timedelta(days), None)
+    if ordinal := _ORDINAL.fullmatch(text):
+        found = Moment(_day_of_month(int(ordinal["day"]), now.date(), previous), None)
+    elif _NO_DAY.fullmatch(text) or _could_be_either_order(text):
+        return None
+    else:
+        found = _parse(text, language, now)
+    named = {number for number, name in enumerate(_WEEKDAYS) if name in text}
+    return found if found.day and named <= {found.day.weekday()} else None
+
+
+def _day_of_month(day: int, today: date, previous: date | None) -> date | None:
+    if previous is not None:
+        with suppress(ValueError):
+            return previous.replace(day=day)
+        return None
+    coming = (today + timedelta(days) for days in range(63))
+    return next((each for each in coming if each.day == day), None)
+
+
+def _could_be_either_order(text: str) -> bool:
+    found = _DAY_AND_MONTH.search(text)
+    return found is not None and found[1] != found[2] and max(map(int, found.groups())) <= 12
+
+
+def _parse(text: str, language: str, now: datetime) -> Moment:
+    # dateparser keeps every set of settings that it has seen, so ours change once a minute at most.
+    base = now.replace(tzinfo=None, second=0, microsecond=0)
+    settings = {"PREFER_DATES_FROM": "future", "RELATIVE_BASE": base, "RETURN_TIME_AS_PERIOD": True}
+    try:
+        parsed = DateDataParser(languages=[language], settings=settings).get_date_data(text)
+    except (ValueError, OverflowError):
+        return Moment(None, None)
+    found: datetime | None = parsed.date_obj
+    is_exact = parsed.period in ("day", "time") or (
+        parsed.period == "week" and re.search(r"\d|\ba week", text)
+    )
+    if found is None or found.tzinfo or not is_exact:
+        return Moment(None, None)
+    day, today = found.date(), base.date()
+    is_a_year_on = (day.year - 1, day.month, day.day) == (today.year, today.month, today.day)
+    if is_a_year_on and not re.search(rf"{day.year % 100}|year", text.replace(str(day.day), "", 1)):
+        day = today  # to dateparser, today's own date is no longer in the future
+    if text.startswith("this ") and day == today + timedelta(7):
+        day = today
+    return Moment(day, found.time() if parsed.period == "time" else None)
