@@ -29,6 +29,7 @@ class Call:
     notice: float = 0  # how much earlier it must know that the call has not begun
     is_cancelled: Callable[[], bool] = lambda: False
     on_event: Callable[[bytes], None] | None = None  # if someone streams
+    may_repeat: bool = False
     sent_before: bool = False
     due: float = attrs.field(init=False)
 
@@ -65,8 +66,8 @@ class Misconfigured(TransportError):
 class Refused(Misconfigured):
     """Waiting does not mend it, so at start-up it is an error."""
 
-    def __init__(self, reason: str, *, may_have_run: bool = False) -> None:
-        super().__init__(reason, may_have_run=may_have_run, retryable=False)
+    def __init__(self, reason: str, *, sent: bool = False) -> None:
+        super().__init__(reason, sent=sent, retryable=False)
 
 
 def tls_fault(error: BaseException | None) -> str | None:

@@ -39,4 +39,4 @@ def load_event(line: bytes) -> Event:
         form = json.loads(line)["event"]
         return Event(form["data"], str(form["agent"]), form["intent"], str(form["attempt"]))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise TransportError("one of its events cannot be read", may_have_run=True) from error
+        raise TransportError("one of its events cannot be read", sent=True) from error

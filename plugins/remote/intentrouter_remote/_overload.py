@@ -4,13 +4,14 @@ In a plain queue that is too long, every call starts with its time nearly spent,
 """
 
 import queue
-import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from math import inf
 from time import monotonic
 from typing import Generic, TypeVar
+
+from intentrouter.plugin_kit import Lock
 
 from ._proxy import GRACE, OutOfTime, TransportError
 
@@ -81,7 +82,7 @@ class Line(Generic[T]):
     """Lends workers to calls, first come first served. `workers` names them in messages."""
 
     def __init__(self, workers: str, idle: list[T], give_back: Callable[[T], None] | None = None):
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self.idle = idle
         self.refusal: str | None = None  # why no call may join the line just now
         self._workers = workers

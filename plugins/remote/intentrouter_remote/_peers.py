@@ -14,7 +14,10 @@ from intentrouter import (
     AgentDefinition,
     AgentResponse,
     BaseAgent,
+    Capability,
     ConfigError,
+    Effects,
+    ErrorInfo,
     IntentEnvelope,
     LifecycleError,
     RegistrationError,
@@ -26,7 +29,9 @@ from intentrouter.plugin_kit import check_seconds, check_type
 
 from . import _arguments as arguments
 from ._calls import Call, Misconfigured, Peer, Refused
+from ._effects import has_work_standing, in_doubt
 from ._events import load_event
+from ._follow_ups import as_given, reasons
 from ._overload import notice
 from ._proxy import GRACE, Cancellation, OutOfTime, Proxy, TransportError, note_cut_short
 
@@ -60,8 +65,24 @@ class PeerAgent(Proxy):
     def __repr__(self) -> str:
         return f"<agent {self.definition.name!r} at {self._peer.label}>"
 
+    def on_start(self) -> None:
+        definition = self.definition
+        counted_as_once = reasons(definition)
+        for capability in definition.capabilities:
+            if capability.may_repeat and (reason := counted_as_once.get(capability.intent)):
+                raise ConfigError(f"{reason} The host's config cannot overrule that.")
+        if definition.emits is None:  # now, and not when a fallback stops in an outage
+            for reason in set(counted_as_once.values()):
+                self.context.logger.warning("%s", reason)
+
     def on_stop(self, reason: ShutdownReason) -> None:
         self._peer.hang_up()
+
+    def _failure(self, error: TransportError, capability: Capability) -> ErrorInfo:
+        failure = super()._failure(error, capability)
+        if failure.may_have_run and (reason := reasons(self.definition).get(capability.intent)):
+            return attrs.evolve(failure, message=f"{failure.message} {reason}")
+        return failure
 
     def _call(self, context: AgentContext, env: IntentEnvelope) -> AgentResponse:
         envelope = context.forward()
@@ -76,6 +97,7 @@ class PeerAgent(Proxy):
             # Of the time the agent knows by itself, and what it answers then is still of use.
             is_cancelled=lambda: context.time_left() != 0 and cancellation.has_come(),
             on_event=partial(self._relay, context) if context.is_streaming() else None,
+            may_repeat=context.capability.may_repeat,
         )
         if routing.deadline is not None:
             allowed = min(routing.deadline, arguments.LONGEST_WAIT)
@@ -88,7 +110,7 @@ class PeerAgent(Proxy):
             return self._send(context, call(self._timeout))
         except OutOfTime as error:
             remedy = f"For more than timeout={self._timeout:g} seconds, give the call a deadline"
-            raise OutOfTime(f"{error}. {remedy}", may_have_run=error.may_have_run) from error
+            raise OutOfTime(f"{error}. {remedy}", sent=error.sent) from error
 
     def _relay(self, context: AgentContext, line: bytes) -> None:
         event = load_event(line)
@@ -100,13 +122,21 @@ class PeerAgent(Proxy):
         try:
             response = self._load(self._peer.send(call))
         except TransportError as error:
-            error.may_have_run |= call.sent_before
+            error.sent |= call.sent_before
             if isinstance(error, Misconfigured):
                 self.misconfiguration = str(error)
             raise
         self.misconfiguration = None
-        if context.time_left() == 0 or (call.is_cancelled() and not response.ok):
+        if response.error is None:
+            # The peer's router has failed any other success that came after `is_stopping()`.
+            if context.capability.effects is Effects.ONCE and context.time_left() == 0:
+                note_cut_short(context)
+            return response
+        if context.time_left() == 0 or call.is_cancelled():
             note_cut_short(context)
+        # A retryable abort has no such mark. It ends the request there, but no fallback here.
+        if has_work_standing(response):
+            return attrs.evolve(response, error=in_doubt(response.error))
         return response
 
 
@@ -126,6 +156,10 @@ class Scout(BaseAgent):
         self._proxy = proxy
         self._done = threading.Event()
         self._error: TransportError | None = error
+
+    @property
+    def is_searching(self) -> bool:
+        return not self._done.is_set()
 
     @property
     def misconfiguration(self) -> str | None:
@@ -182,7 +216,7 @@ def peer_agents(
         converter=None if converter is None else arguments.converter("converter", converter),
     )
     if definitions is not None:
-        return [proxy(each) for each in _checked(definitions)]
+        return [proxy(as_given(each)) for each in _checked(definitions)]
     try:
         return [proxy(each) for each in _discover(peer, _START_UP_PATIENCE)]
     except Refused as error:

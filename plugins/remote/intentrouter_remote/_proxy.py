@@ -1,15 +1,13 @@
 """The local agent that stands for one elsewhere."""
 
-from functools import partial
-from typing import TYPE_CHECKING, Any
-
-import attrs
+from typing import TYPE_CHECKING
 
 from intentrouter import (
     AgentContext,
     AgentDefinition,
     AgentResponse,
     BaseAgent,
+    Capability,
     ErrorCode,
     ErrorInfo,
     IntentEnvelope,
@@ -19,7 +17,7 @@ from intentrouter import (
 )
 from intentrouter.plugin_kit import check_type
 
-from ._replies import TYPED_ANSWER
+from ._effects import in_doubt
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -27,29 +25,31 @@ if TYPE_CHECKING:
 # A deadline is cooperative: an agent that wraps up when its time is out must still be heard.
 GRACE = 0.25
 MAX_BYTES = 16 * 1024 * 1024  # the wire's
-_MASKED = "*" * 10  # what pydantic writes for a secret
 
 
 class TransportError(IntentRouterError):
-    """No answer came. The text goes on from "Agent 'x' gave no answer:", and holds no secret."""
+    """No answer came. The text goes on from "Agent 'x' gave no answer:", and holds no secret.
+
+    `sent` is false only if the call certainly never started at the other end.
+    """
 
     code = ErrorCode.TRANSPORT_ERROR
 
-    def __init__(self, reason: str, *, may_have_run: bool = False, retryable: bool = True) -> None:
+    def __init__(self, reason: str, *, sent: bool = False, retryable: bool = True) -> None:
         super().__init__(reason)
-        self.may_have_run = may_have_run
+        self.sent = sent
         self.retryable = retryable
 
-    def info(self, agent: str) -> ErrorInfo:
-        outcome = "The call may have run." if self.may_have_run else "The call did not run."
-        unsafe = self.may_have_run and self.code is ErrorCode.TRANSPORT_ERROR
-        return ErrorInfo(
+    def info(self, agent: str, *, may_repeat: bool = False) -> ErrorInfo:
+        outcome = "The call may have run." if self.sent else "The call did not run."
+        error = ErrorInfo(
             self.code,
             f"Agent {agent!r} gave no answer: {str(self).removesuffix('.')}. {outcome}",
-            retryable=self.retryable and not unsafe,
-            details={"may_have_run": self.may_have_run},
+            retryable=self.retryable,
+            details={"sent": self.sent},
             exception=self,
         )
+        return in_doubt(error) if self.sent and not may_repeat else error
 
 
 class OutOfTime(TransportError):
@@ -59,8 +59,8 @@ class OutOfTime(TransportError):
 class Cancelled(TransportError):
     code = ErrorCode.CANCELLED
 
-    def __init__(self, *, may_have_run: bool) -> None:
-        super().__init__("its caller stopped waiting", may_have_run=may_have_run, retryable=False)
+    def __init__(self, *, sent: bool) -> None:
+        super().__init__("its caller stopped waiting", sent=sent, retryable=False)
 
 
 class Cancellation:
@@ -89,7 +89,6 @@ class Proxy(BaseAgent):
     """Carries an agent's definition, and makes the remote attempt its own."""
 
     is_proxy = True
-    _knows_input = False  # a definition that has crossed the wire has lost it
 
     def __init__(
         self, definition: AgentDefinition, include_secrets: bool, converter: "Converter | None"
@@ -103,34 +102,29 @@ class Proxy(BaseAgent):
         try:
             return context.adopt(self._call(context, env))
         except TransportError as error:
-            failure = error.info(self.definition.name)
+            failure = self._failure(error, context.capability)
             if isinstance(error, Cancelled):
                 note_cut_short(context)
             else:
                 context.logger.warning("%s", failure)
             return AgentResponse.failure(failure)
 
+    def _failure(self, error: TransportError, capability: Capability) -> ErrorInfo:
+        return error.info(self.definition.name, may_repeat=capability.may_repeat)
+
     def _call(self, context: AgentContext, env: IntentEnvelope) -> AgentResponse:
         """Get the remote response, or raise `TransportError`."""
         raise NotImplementedError
 
     def _dump(self, envelope: IntentEnvelope) -> str:
-        capability, metadata = self.context.capability, envelope.metadata
-        if capability.output not in (None, Any):
-            headers = {**metadata.headers, TYPED_ANSWER: "1"}
-            envelope = attrs.evolve(envelope, metadata=attrs.evolve(metadata, headers=headers))
-        dump = partial(
-            wire.dump_envelope,
-            envelope,
-            include_secrets=self._include_secrets,
-            converter=self._converter,
-        )
         try:
-            # An agent that builds no class is served by the usual form, unless that masks a secret.
-            is_untyped = self._knows_input and capability.input in (None, Any)
-            if is_untyped and _MASKED not in (text := dump()):
-                return text
-            return dump(exact=True, input=capability.input)
+            return wire.dump_envelope(
+                envelope,
+                include_secrets=self._include_secrets,
+                converter=self._converter,
+                exact=True,
+                input=self.context.capability.input,
+            )
         except WireError as error:
             raise TransportError(f"the request cannot be sent. {error}", retryable=False) from error
 
@@ -139,8 +133,9 @@ class Proxy(BaseAgent):
             response = wire.load_response(reply)
         except WireError as error:
             reason = f"its reply cannot be read. {error}"
-            raise TransportError(reason, may_have_run=True) from error
+            raise TransportError(reason, sent=True) from error
         # CANCELLED is final, and another router's closing must not end this one's fallback.
-        if response.error and response.error.code is ErrorCode.CANCELLED and not response.attempts:
+        reached_no_agent = not response.attempts and response.metadata.agent is None
+        if response.error and response.error.code is ErrorCode.CANCELLED and reached_no_agent:
             raise TransportError("its router is closing")
         return response

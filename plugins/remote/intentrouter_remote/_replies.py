@@ -4,35 +4,25 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from intentrouter import AgentResponse, ErrorCode, ErrorInfo, IntentEnvelope, WireError, wire
+from intentrouter import AgentResponse, ErrorCode, ErrorInfo, WireError, wire
+
+from ._effects import has_work_standing
 
 if TYPE_CHECKING:
     from cattrs import Converter
 
 
-# Set by a proxy with an `output` type. Others get a model's usual form, with its secrets masked.
-TYPED_ANSWER = "Intentrouter-Typed-Answer"
-
-
-def wants_typed_answer(envelope: IntentEnvelope) -> tuple[IntentEnvelope, bool]:
-    """The envelope without that header, which is not the agent's, and whether it had it."""
-    headers = dict(envelope.metadata.headers)
-    if headers.pop(TYPED_ANSWER, None) is None:
-        return envelope, False
-    return attrs.evolve(envelope, metadata=attrs.evolve(envelope.metadata, headers=headers)), True
-
-
-def dump_reply(response: AgentResponse, converter: "Converter | None", exact: bool = False) -> str:
+def dump_reply(response: AgentResponse, converter: "Converter | None") -> str:
+    """A payload that would arrive as another value makes it a failure."""
     try:
-        return wire.dump_response(response, converter=converter, exact=exact)
+        return wire.dump_response(response, converter=converter, exact=True)
     except WireError as error:
         whole = error
     try:
-        return wire.dump_response(
-            _Salvage(converter).answer(response, exact), converter=converter, exact=exact
-        )
+        kept = _Salvage(converter).answer(response)
+        return wire.dump_response(kept, converter=converter, exact=True)
     except WireError:
-        failure = AgentResponse.failure(_unsendable(whole), usage=response.total_usage)
+        failure = AgentResponse.failure(_unsendable(response, whole), usage=response.total_usage)
         return wire.dump_response(failure)
 
 
@@ -42,10 +32,11 @@ class _Salvage:
     def __init__(self, converter: "Converter | None") -> None:
         self._converter = converter
 
-    def answer(self, response: AgentResponse, exact: bool) -> AgentResponse:
+    def answer(self, response: AgentResponse) -> AgentResponse:
         kept = self._tree(response)
-        fault = self._fault(response, exact)
-        return kept if fault is None else attrs.evolve(kept, payload=None, error=_unsendable(fault))
+        if (fault := self._fault(response, exact=response.ok)) is None:
+            return kept
+        return attrs.evolve(kept, payload=None, error=_unsendable(response, fault))
 
     def _tree(self, response: AgentResponse) -> AgentResponse:
         # On the wire, a response with attempts finds its follow-ups under one of them.
@@ -61,15 +52,17 @@ class _Salvage:
     def _fault(self, response: AgentResponse, exact: bool = False) -> WireError | None:
         alone = AgentResponse(payload=response.payload, metadata=response.metadata)
         try:
-            wire.dump_response(alone, converter=self._converter, exact=exact and response.ok)
+            wire.dump_response(alone, converter=self._converter, exact=exact)
         except WireError as error:
             return error
         return None
 
 
-def _unsendable(fault: WireError) -> ErrorInfo:
+def _unsendable(response: AgentResponse, fault: WireError) -> ErrorInfo:
     return ErrorInfo(
         ErrorCode.TRANSPORT_ERROR,
         f"The call ran, but its answer cannot be sent. {fault}",
-        details={"may_have_run": True},
+        retryable=False,
+        may_have_run=has_work_standing(response),
+        details={"sent": True},
     )

@@ -9,6 +9,7 @@ import attrs
 from intentrouter import (
     AgentDefinition,
     AgentResponse,
+    BaseAgent,
     IntentEnvelope,
     Listener,
     Router,
@@ -17,8 +18,9 @@ from intentrouter import (
     wire,
 )
 
-from ._peers import PeerAgent
-from ._replies import dump_reply, wants_typed_answer
+from ._follow_ups import as_listed
+from ._peers import PeerAgent, Scout
+from ._replies import dump_reply
 
 # Only an agent may ask, from inside a durable request of this router.
 _ASKING_A_PERSON = re.compile(r"human\.ask(@.*)?")
@@ -26,15 +28,25 @@ _ASKING_A_PERSON = re.compile(r"human\.ask(@.*)?")
 
 def listing(router: Router) -> str:
     """The agents that run here. Two routers that list each other must not get their own back."""
-    forms = []
-    for agent in router.agents.values():
+    forms, agents = [], list(router.agents.values())
+    served = [_reachable(agent) for agent in agents]
+    for agent in agents:
         definition = _offered(agent.definition)
         if definition.capabilities and not isinstance(agent, PeerAgent):
             try:
-                forms.append(wire.to_dict(definition, converter=router.converter))
+                form = wire.to_dict(as_listed(definition, served), converter=router.converter)
             except WireError:  # ranking needs neither, and they are used only where it runs
-                forms.append(wire.to_dict(attrs.evolve(definition, metadata={}, permissions=())))
+                bare = attrs.evolve(definition, metadata={}, permissions=())
+                form = wire.to_dict(as_listed(bare, served))
+            forms.append(form)
     return json.dumps({"agents": forms})
+
+
+def _reachable(agent: BaseAgent) -> AgentDefinition:
+    """A peer that is still down may turn out to serve anything."""
+    if isinstance(agent, Scout) and agent.is_searching:
+        return attrs.evolve(agent.definition, capabilities=["*@*"])
+    return agent.definition
 
 
 def _offered(definition: AgentDefinition) -> AgentDefinition:
@@ -50,7 +62,7 @@ class Received:
         target = envelope.routing.target_agent
         if target is not None and isinstance(router.agents.get(target), PeerAgent):
             envelope = _relayed(envelope, target)
-        self.envelope, self._exact = wants_typed_answer(envelope)
+        self.envelope = envelope
 
     def answer(self, listener: Listener) -> str:
         return self.reply(self._router.route(self.envelope, listener=listener))
@@ -59,7 +71,7 @@ class Received:
         if response.error and response.usage is None and response.attempts:
             # An abort's response has no usage of its own, and the host takes it from there.
             response = attrs.evolve(response, usage=response.attempts[-1].usage)
-        return dump_reply(response, self._router.converter, self._exact)
+        return dump_reply(response, self._router.converter)
 
 
 def kind_of(envelope: IntentEnvelope) -> Hashable:

@@ -2,6 +2,7 @@
 
 import pytest
 from remote_rigs import eventually
+from remote_specimens import REPEATABLE_DOER
 
 from intentrouter import ErrorInfo, Router, agent, hookimpl
 from intentrouter_remote import ProcessAgent
@@ -32,8 +33,12 @@ def halter():
 
 @pytest.fixture(scope="module")
 def host(halter):
-    failing = agent("do.*", name="failing")(lambda env, context: context.error("No."))
-    with Router([ProcessAgent("remote_specimens:doer"), failing], plugins=[halter]) as router:
+    @agent("do.*", effects="none", node_priority=200)
+    def failing(env, context):
+        return context.error("No.")
+
+    agents = [ProcessAgent("remote_specimens:doer"), failing]
+    with Router(agents, plugins=[halter], config=REPEATABLE_DOER) as router:
         yield router
 
 
@@ -82,5 +87,8 @@ def test_the_attempt_tells_whether_the_agent_saw_that_it_was_stopping(host, halt
     host.send("do.echo", deadline=60)
     assert not halter.attempt.saw_stopping
 
-    eventually(lambda: host.send("do.until_stopping", "", deadline=0.1).ok)
+    def is_cut_short():  # and neither killed nor refused, as on a busy machine
+        return "is_stopping()" in host.send("do.until_stopping", "", deadline=0.1).error.message
+
+    eventually(is_cut_short)
     assert halter.attempt.saw_stopping

@@ -57,7 +57,7 @@ def test_a_message_is_json_expires_and_holds_no_payload(redis_server, store):
         error = router.send("do.echo", "a private matter", deadline=0.5).error
 
     message = store.rpop("unserved")
-    assert (error.code, error.details) == ("AGENT_TIMEOUT", {"may_have_run": False})
+    assert (error.code, error.details) == ("AGENT_TIMEOUT", {"sent": False})
     assert b'"content-type": "application/json"' in message
     assert b'"expires": "2' in message
     assert b"private" not in message + base64.b64decode(json.loads(message)["body"])
@@ -90,28 +90,31 @@ def test_time_in_the_queue_counts_against_the_deadline(celery_rig, tmp_path, pub
             mark.unlink()
 
     assert queued.result().payload["time"] < 99.5
-    assert expired.error.details == {"may_have_run": False}
+    assert expired.error.details == {"sent": False}
     call = published[-1][1][0]
     eventually(lambda: celery_rig.log.read_text().count(call) > 1)  # received, then dealt with
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("retries", [0, 1])
-def test_a_call_whose_process_dies_runs_again_only_if_the_host_opts_in(
-    celery_rig, tmp_path, retries
+@pytest.mark.parametrize(
+    ("retries", "effects", "resent"), [(0, "repeatable", 0), (1, "repeatable", 1), (1, "once", 0)]
+)
+def test_a_call_whose_process_dies_runs_again_only_if_the_host_opts_in_and_it_may_repeat(
+    celery_rig, tmp_path, retries, effects, resent
 ):
     mark = tmp_path / "mark"
     agents = celery_rig.connect(definitions=DOER, retries=retries)
+    config = {"agents": {"doer": {"effects": effects}}}
 
-    with Router(agents) as router, ThreadPoolExecutor(1) as threads:
+    with Router(agents, config=config) as router, ThreadPoolExecutor(1) as threads:
         call = threads.submit(router.send, "do.hold", str(mark))
         os.kill(pid_in(mark), signal.SIGKILL)
         eventually(lambda: call.done() or len(lines(mark)) > 1)
         runs = len(lines(mark))
         mark.unlink()
 
-    assert runs == 1 + retries
-    assert call.result().ok == bool(retries)
+    assert runs == 1 + resent
+    assert call.result().ok == bool(resent)
 
 
 @pytest.mark.parametrize(("pool", "routers"), [("prefork", 2), ("threads", 1)])
@@ -267,7 +270,7 @@ def test_a_worker_that_accepts_no_json_says_so(redis_server, tmp_path):
         error = router.send("do.echo").error
 
     assert "Add 'json' to accept_content" in error.message
-    assert (error.retryable, error.details) == (False, {"may_have_run": False})
+    assert (error.retryable, error.details) == (False, {"sent": False})
 
 
 def test_a_redis_user_without_our_keys_or_channels_is_told_which(redis_installed, tmp_path_factory):
@@ -288,7 +291,7 @@ def test_a_redis_user_without_our_keys_or_channels_is_told_which(redis_installed
             error = router.send("do.echo").error
 
     assert "&intentrouter:*" in error.message
-    assert (error.retryable, error.details) == (False, {"may_have_run": False})
+    assert (error.retryable, error.details) == (False, {"sent": False})
 
 
 def test_a_database_that_redis_lacks_is_told_from_an_outage(redis_server):

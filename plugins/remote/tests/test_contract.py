@@ -132,7 +132,7 @@ def test_sensitive_baggage_crosses_when_the_host_says_so(rig):
     assert seen["context"]["baggage"] == {"locale": "sv", "api_key": "hunter2"}
 
 
-def test_an_attempts_own_key_crosses_and_the_callers_stays_behind(rig):
+def test_an_attempts_own_key_crosses_in_place_of_the_callers(rig):
     class Steps:
         @hookimpl
         def intentrouter_admit_attempt(self, envelope, attempt):
@@ -147,7 +147,7 @@ def test_an_attempts_own_key_crosses_and_the_callers_stays_behind(rig):
 
     assert [each["metadata"].get("headers", {}) for each in seen] == [
         {"Idempotency-Key": "own"},
-        {},
+        {"idempotency_key": "caller"},
     ]
 
 
@@ -190,14 +190,14 @@ def test_a_request_that_json_cannot_hold_is_not_sent(host):
     error = host.send("do.echo", {"tags": {1}}).error
 
     assert (error.code, error.retryable) == ("TRANSPORT_ERROR", False)
-    assert error.details == {"may_have_run": False}
+    assert error.details == {"sent": False}
     assert "$.payload.tags" in error.message
 
 
 def test_an_answer_that_json_cannot_hold_says_that_it_ran(host):
     response = host.send("do.set")
 
-    assert (response.error.code, response.error.details["may_have_run"]) == (
+    assert (response.error.code, response.error.details["sent"]) == (
         "TRANSPORT_ERROR",
         True,
     )
@@ -207,7 +207,7 @@ def test_an_answer_that_json_cannot_hold_says_that_it_ran(host):
 def test_a_timeout_goes_on_to_a_local_agent_and_sends_nothing_twice(rig, tmp_path):
     backup, mark = agent("do.hold", name="backup")(lambda env: "local"), tmp_path / "mark"
 
-    with Router([*rig.agents("doer"), backup]) as router:
+    with Router([*rig.agents("doer"), backup], config=specimens.REPEATABLE_DOER) as router:
         response = router.send(
             "do.hold", str(mark), target_agent="doer", fallback_agents=["backup"], timeout=1.5
         )
@@ -223,7 +223,7 @@ def test_a_deadline_bounds_an_agent_that_ignores_it(host, tmp_path):
     error = host.send("do.hold", str(tmp_path / "mark"), deadline=1.5).error
     (tmp_path / "mark").unlink()
 
-    assert (error.code, error.details) == ("AGENT_TIMEOUT", {"may_have_run": True})
+    assert (error.code, error.details) == ("AGENT_TIMEOUT", {"sent": True, "transient": True})
     assert host.send("do.echo", 1).payload == 1
 
 

@@ -248,7 +248,7 @@ def test_a_certificate_is_an_error_at_start_up_until_it_is_trusted(router, tmp_p
         with Router(http_agents(server.url)) as host:
             assert host.send("do.work", {"log": str(tmp_path / "log"), "seconds": 0.3}).ok
 
-    assert (error.retryable, error.details) == (False, {"may_have_run": False})
+    assert (error.retryable, error.details) == (False, {"sent": False})
 
 
 def test_https_to_a_server_that_answers_in_plain_http_is_an_error_at_start_up():
@@ -266,7 +266,7 @@ def test_an_https_url_for_serve_is_told_from_an_outage(http_rig):
         error = host.send("do.echo").error
 
     assert "does not speak TLS" in error.message
-    assert (error.retryable, error.details) == (False, {"may_have_run": False})
+    assert (error.retryable, error.details) == (False, {"sent": False})
 
 
 def test_check_lists_a_peer_that_answers_wrongly_until_it_is_mended(router):
@@ -279,7 +279,7 @@ def test_check_lists_a_peer_that_answers_wrongly_until_it_is_mended(router):
 
             server.set_app(wsgi_app(router))
             assert host.send("do.echo", target_agent="a-doer").ok
-            eventually(lambda: host.check() == [])
+            eventually(lambda: "misconfigured_peer" not in {each.kind for each in host.check()})
 
     assert (problem.kind, "status 404" in problem.message) == ("misconfigured_peer", True)
 
@@ -295,7 +295,7 @@ def test_given_definitions_a_peer_that_is_down_is_a_transport_error():
 
 
 @pytest.mark.parametrize(
-    ("status", "body", "may_have_run"),
+    ("status", "body", "sent"),
     [
         ("502 Bad Gateway", b"<html>", True),
         ("200 OK", b"<html>", True),
@@ -305,14 +305,14 @@ def test_given_definitions_a_peer_that_is_down_is_a_transport_error():
     ],
     ids=lambda value: str(value)[:10],
 )
-def test_a_reply_that_is_no_response_says_whether_the_call_may_have_run(status, body, may_have_run):
+def test_a_reply_that_is_no_response_says_whether_the_call_may_have_run(status, body, sent):
     with (
         listening(replying(status, body)) as server,
         Router(http_agents(server.url, definitions=[specimens.doer.definition])) as router,
     ):
         error = router.send("do.echo").error
 
-    assert (error.code, error.details["may_have_run"]) == ("TRANSPORT_ERROR", may_have_run)
+    assert (error.code, error.details["sent"]) == ("TRANSPORT_ERROR", sent)
     assert error.message.isprintable()
 
 
@@ -468,7 +468,7 @@ def test_health_and_the_listing_answer_while_every_thread_is_busy(tmp_path):
         assert not any(call.done() for call in calls)
         mark.unlink()
 
-    assert (refused.code, refused.details) == ("AGENT_TIMEOUT", {"may_have_run": False})
+    assert (refused.code, refused.details) == ("AGENT_TIMEOUT", {"sent": False})
     assert min(call.result().payload["time"] for call in calls[1:]) < 99
 
 

@@ -41,4 +41,4 @@ def test_the_calls_that_run_succeed_and_the_others_are_refused_as_not_run(one_wo
     }
     # A busy machine may delay an answer or a refusal past the timeout, but not most of them.
     assert answered >= max(2, started - 1)
-    assert sum(not each.error.details["may_have_run"] for each in refused) > (24 - started) / 2
+    assert sum(not each.error.details["sent"] for each in refused) > (24 - started) / 2

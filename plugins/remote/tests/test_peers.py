@@ -44,12 +44,12 @@ def test_a_host_lives_through_a_peer_that_is_down_comes_up_dies_and_returns(outa
         pid_in(mark)
         part.kill()
         error = call.result().attempts[0].error
-        assert (error.code, error.details) == ("TRANSPORT_ERROR", {"may_have_run": True})
-        assert not error.retryable
-        assert call.result().payload == "local"
+        assert (error.code, error.details) == ("TRANSPORT_ERROR", {"sent": True, "transient": True})
+        assert (error.may_have_run, error.retryable) == (True, False)
+        assert call.result().metadata.decision_path == ("doer",)
 
         unsent = router.send("do.note", str(mark), target_agent="doer", deadline=0.2).error
-        assert unsent.details == {"may_have_run": False}
+        assert unsent.details == {"sent": False}
 
         mark = mark.rename(tmp_path / "runs")
         part.start()
@@ -77,7 +77,7 @@ def test_a_sigterm_under_load_gives_only_answers_and_refusals_to_retry(outage, t
 
     responses = [response for caller in callers for response in caller.result()]
     errors = [response.error for response in responses if response.error]
-    assert {(each.retryable, each.details["may_have_run"]) for each in errors} == {(True, False)}
+    assert {(each.retryable, each.details["sent"]) for each in errors} == {(True, False)}
     assert len(responses) - len(errors) == len(lines(runs))
 
 

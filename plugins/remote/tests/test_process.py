@@ -148,7 +148,7 @@ def test_after_a_crash_it_restarts_from_its_last_checkpoint(counter):
 
     error = counter.send("count", "exit").error
 
-    assert (error.code, error.details) == ("TRANSPORT_ERROR", {"may_have_run": True})
+    assert (error.code, error.details) == ("TRANSPORT_ERROR", {"sent": True, "transient": True})
     assert not error.retryable
     assert "status 3" in error.message
     assert counter.send("count").payload == 3
@@ -176,7 +176,7 @@ def test_while_restarts_fail_callers_are_told_and_later_it_recovers(counter, dia
     error = counter.send("count").error
     diary.with_name("fail-start").unlink()
 
-    assert (error.code, error.details) == ("TRANSPORT_ERROR", {"may_have_run": False})
+    assert (error.code, error.details) == ("TRANSPORT_ERROR", {"sent": False})
     assert eventually(lambda: counter.send("count").payload) == 1
     assert "Replacing a child: its process does not start" in caplog.text
 
@@ -191,7 +191,7 @@ def test_a_replacement_that_hangs_in_its_start_is_replaced(counter, diary):
     (problem,) = counter.check()
     diary.with_name("hang-start").unlink()
 
-    assert error.details == {"may_have_run": False}
+    assert error.details == {"sent": False}
     assert "seconds in its import or on_start" in error.message
     assert (problem.kind, "on_start" in problem.message) == ("missing_child", True)
     assert eventually(lambda: counter.send("count").payload) == 1
@@ -225,18 +225,18 @@ def test_a_call_in_flight_sees_that_the_router_is_closing(counter, diary):
     assert counter.checkpoints.load("counter") == {"count": 1}
 
 
-def test_killing_the_child_in_mid_call_falls_back_and_service_resumes(host, tmp_path):
-    host.register(agent("do.hold", name="backup")(lambda env: "local"))
+def test_killing_the_child_in_mid_call_falls_back_and_service_resumes(tmp_path):
+    agents = [moved("doer"), agent("do.hold", name="backup")(lambda env: "local")]
     chain = {"target_agent": "doer", "fallback_agents": ["backup"]}
 
-    with ThreadPoolExecutor(1) as threads:
+    with Router(agents, config=specimens.REPEATABLE_DOER) as host, ThreadPoolExecutor(1) as threads:
         call = threads.submit(host.send, "do.hold", str(tmp_path / "mark"), **chain)
         os.kill(pid_in(tmp_path / "mark"), signal.SIGKILL)
-    host.unregister("backup")
 
-    assert call.result().payload == "local"
+        assert call.result().payload == "local"
+        assert pid_of(host) != pid_in(tmp_path / "mark")
+
     assert "signal 9. The call may have run." in call.result().attempts[0].error.message
-    assert pid_of(host) != pid_in(tmp_path / "mark")
     assert len(lines(tmp_path / "mark")) == 1
 
 
@@ -270,7 +270,7 @@ def test_a_caller_waits_within_its_time_and_does_not_harm_the_busy_child(host, t
         error = host.send("do.note", str(tmp_path / "ran"), deadline=0.3).error
         (tmp_path / "mark").unlink()
 
-    assert (error.code, error.details) == ("AGENT_TIMEOUT", {"may_have_run": False})
+    assert (error.code, error.details) == ("AGENT_TIMEOUT", {"sent": False})
     assert call.result().payload == "released"
     assert host.send("do.echo").ok
     assert not (tmp_path / "ran").exists()
@@ -375,7 +375,7 @@ def test_both_ends_use_the_named_converter():
     halver = moved("halver", converter="remote_specimens:fraction_converter")
 
     with Router([halver], converter=specimens.fraction_converter()) as router:
-        assert router.send("halve", Fraction(1, 3)).payload == "1/6"
+        assert router.send("halve", Fraction(1, 3)).payload == Fraction(1, 6)
 
 
 def test_an_unrecoverable_error_fails_the_agent_for_good():

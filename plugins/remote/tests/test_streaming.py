@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from remote_rigs import eventually, lines, pid_in
+from remote_specimens import REPEATABLE_DOER
 
 from intentrouter import IntentEnvelope, Listener, Router, agent, hookimpl
 
@@ -114,9 +115,9 @@ def test_plugins_learn_that_a_cancelled_call_was_cut_short(rig, tmp_path):
 
 def test_the_loser_of_a_race_is_told_and_the_winner_stands(rig, tmp_path):
     mark = tmp_path / "mark"
-    winner = agent("do.*", name="winner")(lambda env: pid_in(mark))
+    winner = agent("do.*", name="winner", effects="none")(lambda env: pid_in(mark))
 
-    with Router([*rig.agents("doer"), winner]) as router:
+    with Router([*rig.agents("doer"), winner], config=REPEATABLE_DOER) as router:
         response = router.send("do.until_cancelled", str(mark), strategy="parallel")
         eventually(lambda: "told" in lines(mark))
 

@@ -36,7 +36,7 @@ def test_generated_values_are_seen_alike_in_a_child_or_fail_before_it_runs(recor
                 assert not shape.sound, (value, remote.error.message)
                 assert (remote.error.code, remote.error.details) == (
                     "TRANSPORT_ERROR",
-                    {"may_have_run": False},
+                    {"sent": False},
                 )
             outcomes[remote.ok] += 1
     record_property("outcomes", dict(outcomes))
@@ -69,7 +69,7 @@ def unknowing(server):
 def test_an_aliased_field_keeps_its_value_there_and_back(knowing, unknowing):
     query = typed.Query(pageSize=50)
     assert knowing.send("query", query).unwrap() == query
-    assert unknowing.send("query", query).unwrap() == {"page_size": 50}
+    assert unknowing.send("query", query).unwrap() == {"pageSize": 50}
 
 
 def test_a_declared_output_with_sets_and_numeric_keys_comes_back(knowing, unknowing):
@@ -87,21 +87,27 @@ def test_a_masked_secret_is_never_built_into_a_value(knowing, unknowing):
     for router in (knowing, unknowing):
         refused = router.send("login", typed.Login(password="s3cret")).error
         assert (refused.details, "$.payload.password" in refused.message) == (
-            {"may_have_run": False},
+            {"sent": False},
             True,
         )
-    lost = knowing.send("login", {"password": "s3cret"})
-    assert (lost.error.code, lost.error.details) == ("TRANSPORT_ERROR", {"may_have_run": True})
-    assert unknowing.send("login", {"password": "s3cret"}).unwrap() == {"password": "**********"}
+        lost = router.send("login", {"password": "s3cret"}).error
+        assert (lost.code, lost.details, lost.may_have_run) == (
+            "TRANSPORT_ERROR",
+            {"sent": True},
+            True,
+        )
 
 
-def test_an_untyped_child_gets_the_usual_form_of_a_model_but_no_masked_secret():
+def test_an_untyped_child_gets_a_models_fields_unless_one_would_be_lost():
     class User(pydantic.BaseModel):
         name: str
         password: str = pydantic.Field("", exclude=True)
 
     with Router([ProcessAgent("remote_typed:echo")]) as router:
-        assert router.send("echo", User(name="Ada", password="p")).unwrap() == {"name": "Ada"}
+        assert router.send("echo", User(name="Ada")).unwrap() == {"name": "Ada"}
+        assert (
+            "$.payload.password" in router.send("echo", User(name="A", password="p")).error.message
+        )
         assert router.send("echo", "*" * 10).unwrap() == "*" * 10
         assert "$.payload.password" in router.send("echo", typed.Login(password="p")).error.message
 

@@ -43,7 +43,7 @@ def celery_agents(
     """A proxy for each agent that a worker on `queue` lists, or for each of `definitions`.
 
     If no worker answers, the list holds one agent that registers the others when one does.
-    A call whose worker dies is sent again up to `retries` times, so it may then run twice.
+    A call whose worker dies is sent again up to `retries` times, unless its effects are `once`.
     `prefix` goes before the names, and `timeout` bounds a call that has no limit of its own.
     """
     with arguments.extra("celery"):

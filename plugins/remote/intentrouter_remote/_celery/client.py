@@ -52,7 +52,7 @@ class CeleryPeer:
         return self._call(call)
 
     def send(self, call: Call) -> bytes:
-        for _ in range(self._retries):
+        for _ in range(self._retries if call.may_repeat else 0):
             try:
                 return self._call(call)
             except _Lost:
@@ -97,15 +97,15 @@ class CeleryPeer:
                 return reply
             if not cancelled and call.is_cancelled():
                 if mailbox.withdraw(ticket) or call.message == LIST_AGENTS:
-                    return Cancelled(may_have_run=False)
+                    return Cancelled(sent=False)
                 mailbox.cancel(ticket)  # and wait on, for what the agent has done and spent
                 cancelled = True
             stage = mailbox.stage(ticket)
             taken = stage is not Stage.WAITING
             if stage is Stage.LOST:
-                return _Lost(f"the worker on {self.label} was lost", may_have_run=True)
+                return _Lost(f"the worker on {self.label} was lost", sent=True)
             if stage is Stage.RUNNING and not call.left():
-                return OutOfTime(f"{self.label} did not reply in time", may_have_run=True)
+                return OutOfTime(f"{self.label} did not reply in time", sent=True)
             if taken:
                 continue
             place = mailbox.place(ticket, self._queue)
@@ -131,10 +131,10 @@ class CeleryPeer:
     def _broker_fault(self, error: Exception, posted: bool) -> TransportError:
         broker, cause = f"the broker of {self.label}", cause_of(error)
         if fault := lasting_fault(error):
-            return Refused(f"{broker} {fault}", may_have_run=posted)
+            return Refused(f"{broker} {fault}", sent=posted)
         # Redis's own complaints can quote a command, and so a password or a payload.
         told = cause if isinstance(cause, redis.ConnectionError) else type(cause).__name__
-        return TransportError(f"{broker} cannot be used ({told})", may_have_run=posted)
+        return TransportError(f"{broker} cannot be used ({told})", sent=posted)
 
     def _opened(self, reply: bytes) -> bytes:
         if not reply.startswith(b'"'):

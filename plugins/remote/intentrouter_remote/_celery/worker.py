@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -16,7 +15,7 @@ from celery import Celery, signals
 from kombu.exceptions import ContentDisallowed
 
 from intentrouter import ConfigError, Listener, Router, WireError, wire
-from intentrouter.plugin_kit import check_type
+from intentrouter.plugin_kit import Lock, check_type
 
 from .. import _serving as serving
 from .._overload import Pace
@@ -38,7 +37,7 @@ class Worker:
         self._app = app
         self._make_router = make_router
         self._routers: dict[int, Router] = {}  # by process id
-        self._starting = threading.Lock()
+        self._starting = Lock()
         self._brokers = Brokers(app)
         self._mailboxes: dict[str | None, Spares[Mailbox]] = {}  # by broker
         self._pace = Pace()

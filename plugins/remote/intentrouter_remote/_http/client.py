@@ -65,26 +65,26 @@ class HttpPeer:
                 searched = 0
             if len(body) > MAX_BYTES:
                 reason = f"{self.label} sent more than {MAX_BYTES:,} bytes"
-                raise TransportError(reason, may_have_run=True)
+                raise TransportError(reason, sent=True)
         return bytes(body)
 
     def _link_fault(self, error: Exception) -> TransportError:
         sent = not isinstance(error, _UNSENT)
         if fault := tls_fault(error):
             remedy = "Check the url, and name a private certificate authority in SSL_CERT_FILE"
-            return Refused(f"{self.label} {fault}. {remedy}", may_have_run=sent)
+            return Refused(f"{self.label} {fault}. {remedy}", sent=sent)
         if not sent:
             return TransportError(f"{self.label} cannot be reached ({error})")
         if isinstance(error, httpcore.TimeoutException):
-            return OutOfTime(f"{self.label} did not reply in time", may_have_run=True)
+            return OutOfTime(f"{self.label} did not reply in time", sent=True)
         reason = f"the connection to {self.label} broke ({type(error).__name__})"
-        return TransportError(reason, may_have_run=True)
+        return TransportError(reason, sent=True)
 
     def _not_served(self, response: httpcore.Response, body: bytes) -> TransportError:
         status = response.status
         reason = f"{self.label} replied with status {status}{_reason_in(body)}"
         if not 300 <= status < 500:  # a gateway's 5xx says nothing of how far the call got
-            return TransportError(reason, may_have_run=True)
+            return TransportError(reason, sent=True)
         if status < 400:
             target = _location(response)
             return Refused(f"{reason}, a redirect to {target!r}. Give the url that it leads to")

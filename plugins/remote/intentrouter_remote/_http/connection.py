@@ -53,7 +53,7 @@ class _Stream(httpcore.NetworkStream):
         call = self._connection.call
         while seconds := call.left():
             if call.is_cancelled():
-                raise Cancelled(may_have_run=True)
+                raise Cancelled(sent=True)
             with suppress(httpcore.ReadTimeout):
                 return self._stream.read(max_bytes, min(seconds, _LOOK_SECONDS))
         raise httpcore.ReadTimeout

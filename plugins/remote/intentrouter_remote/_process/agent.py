@@ -43,8 +43,6 @@ class ProcessAgent(Proxy):
     name the children's in the same way, since objects cannot cross over.
     """
 
-    _knows_input = True
-
     def __init__(
         self,
         agent: str,
@@ -61,7 +59,7 @@ class ProcessAgent(Proxy):
         if services is not None:
             arguments.imported("services", services)
         blueprint = loading.load_blueprint(agent)
-        definition = blueprint.definition
+        self._declared = definition = blueprint.definition
         if workers > 1 and loading.saves_state(blueprint):
             raise ValueError(
                 f"{loading.one_checkpoint(definition.name, workers)} "
@@ -91,6 +89,9 @@ class ProcessAgent(Proxy):
             "config": wire.to_dict(self._unbound.config, converter=self._converter),
             "context_scope": self.definition.context_scope.value,
         }
+        declared, configured = self._declared.capabilities, self.definition.capabilities
+        if [each.effects for each in configured] != [each.effects for each in declared]:
+            overrides["effects"] = configured[0].effects  # the config has one for them all
         self._setup |= {"overrides": overrides, "log_levels": log_levels(self.definition.name)}
         self._pool().await_start()
         if not self._pool().takes_state and type(self).on_resume is ProcessAgent.on_resume:

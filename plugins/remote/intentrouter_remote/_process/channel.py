@@ -6,9 +6,10 @@ side channel any thread of the child may speak at any time, and numbers pair up 
 
 import select
 import socket
-import threading
 from contextlib import suppress
 from typing import NamedTuple
+
+from intentrouter.plugin_kit import Lock
 
 
 class Frame(NamedTuple):
@@ -24,7 +25,7 @@ class Channel:
         link.setblocking(True)  # whatever the host's socket.setdefaulttimeout()
         link.set_inheritable(False)
         self._link = link
-        self._sending = threading.Lock()
+        self._sending = Lock()
         self._unread = bytearray()
 
     def send(self, kind: str, body: str = "null", number: int = 0) -> None:

@@ -14,6 +14,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from intentrouter import LifecycleError, ShutdownReason
+from intentrouter.plugin_kit import Lock
 
 from .._proxy import OutOfTime, TransportError
 from .channel import Channel, Frame
@@ -67,7 +68,7 @@ class Child:
             self._warden = Warden(self._process.pid)
             ours.pop_all()
         self._calls, self._side = channels
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._errand: Errand | None = None
         self._number = self._last_cancelled = 0  # of the calls
         self._ended = threading.Event()
@@ -140,7 +141,7 @@ class Child:
             return self._calls.receive()
         except OSError:
             cause = self.cause_of_death()
-        raise (OutOfTime if self.timed_out else TransportError)(cause, may_have_run=True)
+        raise (OutOfTime if self.timed_out else TransportError)(cause, sent=True)
 
     def cause_of_death(self) -> str:
         if not self._ended.wait(1):  # it lives on without its channel

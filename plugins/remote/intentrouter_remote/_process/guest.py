@@ -33,11 +33,11 @@ from intentrouter import (
     hookimpl,
     wire,
 )
-from intentrouter.plugin_kit import Attempt, Request
+from intentrouter.plugin_kit import Attempt, Lock, Request
 
 from .._events import dump_event
 from .._proxy import TransportError
-from .._replies import dump_reply, wants_typed_answer
+from .._replies import dump_reply
 from . import loading
 from .channel import Channel, Frame
 from .logs import ForwardingHandler
@@ -74,7 +74,7 @@ class Guest:
         self._side = side
         self._numbers = itertools.count(1)
         self._asking: dict[int, queue.SimpleQueue[Frame]] = {}
-        self._handlers_turn = threading.Lock()  # on the call channel
+        self._handlers_turn = Lock()  # on the call channel
         self._attempt: Attempt | None = None
         self._call: tuple[int, Listener] = (0, Listener())  # by its number
         self._last_cancelled = 0
@@ -136,7 +136,7 @@ class Guest:
 
     def _handle(self, order: Frame) -> tuple[str, str, int]:
         """The frame's number tells whether the agent saw that it was stopping."""
-        envelope, exact = wants_typed_answer(wire.load_envelope(order.body))
+        envelope = wire.load_envelope(order.body)
         publish = partial(self._publish, envelope.metadata.request_id)
         listener = Listener(publish if order.kind == "stream" else None)
         self._call = (order.number, listener)
@@ -144,17 +144,16 @@ class Guest:
         self._context = envelope.context
         response, kind = self._router.route(envelope, listener=listener), "done"
         attempt = self._attempt
-        if attempt is not None and (abort := attempt.request.aborted):
-            response = response.attempts[-1]  # what the agent itself answered
-            if response.error is abort and abort is not _NOT_AWAITED:
-                kind = "aborted"
-        if response.ok and not (exact or response.follow_ups or response.metadata.extra):
-            # The parent stamps it anew, and the stamps are most of the wire's work.
-            response = AgentResponse.success(response.payload, usage=response.usage)
+        if attempt is not None:
+            response = response.attempts[-1]  # what the agent itself answered, even to an abort
+            abort = attempt.request.aborted
+            if abort is not _NOT_AWAITED and _is_same(response.error, abort):
+                # Without this router's `may_have_run`: the parent raises it, and judges for itself.
+                response, kind = attrs.evolve(response, error=abort), "aborted"
         if not response.ok and self._router.agents[self._name].state is AgentState.FAILED:
             kind = "failed"
         saw_stopping = attempt is not None and attempt.saw_stopping
-        return kind, dump_reply(response, self._converter, exact), int(saw_stopping)
+        return kind, dump_reply(response, self._converter), int(saw_stopping)
 
     def listen(self) -> None:
         """Read the side channel for as long as the parent lives."""
@@ -264,6 +263,12 @@ class Guest:
         reply = self._asking[number] = queue.SimpleQueue()
         self._side.send(kind, body, number)
         return reply.get()
+
+
+def _is_same(one: ErrorInfo | None, other: ErrorInfo | None) -> bool:
+    if one is None or other is None:
+        return False
+    return (one.code, one.message) == (other.code, other.message)
 
 
 def _without_the_parents_guards(agent: AgentProtocol) -> Any:

@@ -37,7 +37,7 @@ def note(path, text):
         file.write(f"{text}\n")
 
 
-@agent("do.*", context_scope="full")
+@agent("do.*", context_scope="full", effects="once")
 def doer(env, context):
     """Does what the intent's last word names: a function here, or one of DEEDS."""
     deed = env.intent.name.removeprefix("do.")
@@ -199,12 +199,12 @@ DEEDS = {
 }
 
 
-@agent("price", node_priority=1)
+@agent("price", node_priority=1, effects="none")
 def sold_out(env, context):
     return AgentResponse.failure(context.error("Sold out."), usage=TokenUsage(input_tokens=1))
 
 
-@agent("price", node_priority=2)
+@agent("price", node_priority=2, effects="none")
 def in_stock(env):
     return AgentResponse.success(5, usage=TokenUsage(output_tokens=10))
 
@@ -279,7 +279,7 @@ def right(env, context):
     return context.emit_intent("gate", "left").unwrap()
 
 
-@agent("halve", input=Fraction)
+@agent("halve", input=Fraction, output=Fraction)
 def halver(env):
     return env.payload / 2
 
@@ -298,7 +298,7 @@ def services():
 class Counter(BaseAgent):
     """Writes each lifecycle hook to its diary, and fails or hangs in the one that a file names."""
 
-    definition = AgentDefinition("counter", ["count"])
+    definition = AgentDefinition("counter", [Capability("count", effects="once")])
     count = 0
 
     def _note(self, hook, detail=""):
@@ -341,6 +341,9 @@ class Counter(BaseAgent):
         return AgentResponse.success(self.count)
 
 
+# For a host whose calls of `doer` do no harm if another agent makes them too.
+REPEATABLE_DOER = {"agents": {"doer": {"effects": "repeatable"}}}
+
 HELPERS = [sold_out, in_stock, nester, looper, setter, tenant_teller, whisperer]
 
 
@@ -350,8 +353,10 @@ def grant_shop(feature, context):
 
 def make_router():
     """What a server or a worker serves."""
+    from remote_effects import SERVED  # it imports asyncio, which a child can do without
+
     router = Router(
-        [doer, orderer, fixer, *HELPERS, Counter()],
+        [doer, orderer, fixer, *HELPERS, *SERVED, Counter()],
         has_feature=grant_shop,
         routes={"price": RoutingOptions(strategy="fallback")},
         config={"agents": {"counter": {"config": {"diary": os.environ["RIG_DIARY"]}}}},
