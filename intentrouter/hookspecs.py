@@ -25,6 +25,7 @@ __all__ = [
     "intentrouter_agents",
     "intentrouter_attempted",
     "intentrouter_before_admit",
+    "intentrouter_before_undo",
     "intentrouter_check",
     "intentrouter_defer",
     "intentrouter_forward",
@@ -114,6 +115,20 @@ def intentrouter_handle(
     attempt: Attempt,
 ) -> AgentResponse | None:
     """Wrap one attempt, on the thread that runs it, or return a response in the agent's place."""
+
+
+@_hookspec(firstresult=True)
+def intentrouter_before_undo(
+    definition: AgentDefinition,
+    envelope: IntentEnvelope,
+    response: AgentResponse,
+    request: Request,
+    attempt: Attempt,
+) -> bool | None:
+    """Steps in `response` are about to be undone. Return True to have them left for now.
+
+    They are offered again whenever an attempt above fails, or `attempt.undo()` undoes them.
+    """
 
 
 @_hookspec

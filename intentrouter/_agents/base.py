@@ -8,14 +8,14 @@ from .._dispatch.handler import Handler
 from .._dispatch.pipeline import emit, route
 from .._hosting.registration import Registration
 from .._values import checks
-from .._values.contracts import Contract, Name
+from .._values.contracts import Call, Contract, Name
 from .._values.definition import AgentDefinition
 from .._values.enums import AgentState, ErrorCode, ShutdownReason
 from .._values.envelope import IntentEnvelope, traced
 from .._values.errors import ErrorInfo, LifecycleError, RegistrationError
 from .._values.ids import AgentId
 from .._values.intents import IntentRef
-from .._values.request import RoutingArguments, routing_options
+from .._values.request import RoutingArguments, follow_up_options
 from .._values.response import AgentResponse, ResponseMetadata
 from .context import AgentContext, current_attempt, error_info, no_call_error
 
@@ -137,14 +137,29 @@ class BaseAgent(Handler):
 
     @overload
     def emit_intent(
-        self, intent: Contract[P, R], payload: P = ..., **routing: Unpack[RoutingArguments]
+        self,
+        intent: Contract[P, R],
+        payload: P = ...,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> AgentResponse[R]: ...
     @overload
     def emit_intent(
-        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> AgentResponse: ...
     def emit_intent(
-        self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: Name,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> AgentResponse:
         """Route a follow-up from the top, and return its response."""
         attempt = current_attempt()
@@ -152,7 +167,9 @@ class BaseAgent(Handler):
             if self._registered_as is None:
                 raise LifecycleError(self.__no_router())
             raise no_call_error("emit_intent", self._registered_as.name)
-        return emit(attempt, new_follow_up(attempt, intent, payload, routing_options(routing)))
+        return emit(
+            attempt, new_follow_up(attempt, intent, payload, follow_up_options(routing, undo))
+        )
 
     error = staticmethod(error_info)
 

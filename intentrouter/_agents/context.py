@@ -25,8 +25,15 @@ from .._values.event import BLANK_EVENT, Event, evolve_event
 from .._values.ids import AgentId
 from .._values.intents import IntentRef, as_intent
 from .._values.mappings import EMPTY
-from .._values.request import NO_ROUTING, RoutingArguments, routing_options
-from .._values.response import AgentResponse, IntentError, TokenUsage
+from .._values.request import NO_ROUTING, RoutingArguments, follow_up_options
+from .._values.response import (
+    AgentResponse,
+    IntentError,
+    TokenUsage,
+    evolve_stamp,
+    flatten,
+    unflatten,
+)
 from .protocol import AnyAgent
 
 P = TypeVar("P")
@@ -134,6 +141,8 @@ class BaseContext:
     def is_stopping(self) -> bool:
         """Is it time to wrap up, because time is out, nobody waits, or the agent is stopping?"""
         attempt, stopping = self._attempt, self._registration.stopping
+        if attempt is not None and attempt.request.is_undoing:  # a closing router waits for it
+            stopping = False
         if attempt is not None and (stopping or not attempt.is_awaited or attempt.time_left() == 0):
             attempt.note_stopping()
             return True
@@ -244,34 +253,76 @@ class AgentContext(BaseContext):
 
     @overload
     def emit_intent(
-        self, intent: Contract[P, R], payload: P = ..., **routing: Unpack[RoutingArguments]
+        self,
+        intent: Contract[P, R],
+        payload: P = ...,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> AgentResponse[R]: ...
     @overload
     def emit_intent(
-        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> AgentResponse: ...
     def emit_intent(
-        self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: Name,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> AgentResponse:
         """Route a follow-up from the top, and return its response."""
         attempt = self._attempt_for("emit_intent")
         return emit(
-            attempt, envelopes.new_follow_up(attempt, intent, payload, routing_options(routing))
+            attempt,
+            envelopes.new_follow_up(attempt, intent, payload, follow_up_options(routing, undo)),
         )
 
     @overload
     def call(
-        self, intent: Call[None, R], payload: None = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: Call[None, R],
+        payload: None = None,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> R: ...
     @overload
-    def call(self, intent: Call[P, R], payload: P, **routing: Unpack[RoutingArguments]) -> R: ...
+    def call(
+        self,
+        intent: Call[P, R],
+        payload: P,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
+    ) -> R: ...
     @overload
     def call(
-        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Any: ...
-    def call(self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]) -> Any:
+    def call(
+        self,
+        intent: Name,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
+    ) -> Any:
         """A follow-up's result. A failure raises what the contract lists, or `IntentError`."""
-        return self._result_of(intent, self.emit_intent(called(intent), payload, **routing))
+        return self._result_of(
+            intent, self.emit_intent(called(intent), payload, undo=undo, **routing)
+        )
 
     @overload
     def notify(self, topic: News[None], payload: None = None) -> None: ...
@@ -304,10 +355,20 @@ class AgentContext(BaseContext):
 
 def _adopt(attempt: Attempt, follow_ups: Iterable[AgentResponse]) -> None:
     for each in follow_ups:
-        if attempt.follow_ups.adopt(each):
+        if attempt.follow_ups.adopt(_out_of_reach(each)):
             attempt.request.limits.charge(each)
             for failure in each.failures:
                 attempt.note_loss(failure.error)
+
+
+def _out_of_reach(response: AgentResponse) -> AgentResponse:
+    """A peer's steps cannot be undone from here."""
+    if not any(each.metadata.undo for each in response.walk()):
+        return response
+    nodes = flatten(response)
+    return unflatten(
+        [each._replace(metadata=evolve_stamp(each.metadata, undo=None)) for each in nodes]
+    )
 
 
 def new_event(attempt: Attempt, data: Any) -> Event:

@@ -83,6 +83,8 @@ def _tree_lines(out: Output, root: AgentResponse) -> Iterator[str]:
         title = [printable(str(stamp.intent))] if which_try is None else []
         if stamp.agent is not None and not apart:
             title += [arrow, out.style(printable(stamp.agent), fg="cyan")]
+        if stamp.undoes is not None and which_try is None:
+            title.append(out.style("(undo)", dim=True))
         if which_try:
             title.append(out.style(which_try, dim=True))
         if error is None:

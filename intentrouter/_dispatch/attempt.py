@@ -2,31 +2,34 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from math import inf
 from time import perf_counter
 from typing import Any
 
-from .._hooks.calling import HOOK_FAULTS, Arguments, Hook, first_refusal, observe
+from .._hooks.calling import HOOK_FAULTS, Arguments, Hook
 from .._hosting.registration import Registration
 from .._matching.bindings import Binding
 from .._values import checks
 from .._values.definition import AgentDefinition, Capability
-from .._values.enums import Effects, ErrorCode, RoutingStrategy
+from .._values.enums import Effects
 from .._values.envelope import IntentEnvelope, evolve_envelope
-from .._values.errors import ErrorInfo, RequestAborted, causes
+from .._values.errors import ErrorInfo, LifecycleError
 from .._values.ids import new_id
 from .._values.mappings import EMPTY, read_only, with_headers
 from .._values.request import evolve_metadata
 from .._values.response import BLANK_RESPONSE, AgentResponse, TokenUsage, evolve_response, sum_of
-from .cancellation import NOT_AWAITED
-from .effects import in_doubt, is_same_error, standing
+from .cancellation import NOT_AWAITED, Callbacks
+from .effects import after_undoing, in_doubt, is_from_follow_up
 from .follow_ups import FollowUps
 from .hook_answers import own_usage, restamped
-from .limits import Owner, Timeout, seconds_until
+from .limits import Bar, Owner, Timeout, seconds_until
 from .request import Request
 from .services import ABSENT, Scope
+from .stamps import marked, new_stamp
+from .steps import has_undone, standing, step_name
+
+_NO_EFFECTS = Effects.NONE
 
 
 class Attempt:
@@ -39,6 +42,7 @@ class Attempt:
     _may_repeat = False
     _provided: Mapping[Any, Any] = EMPTY
     has_own_services = False
+    has_transaction = False
     scope: Scope | None = None  # the services that are open for it alone
 
     # What the agent has done so far.
@@ -67,7 +71,7 @@ class Attempt:
         self.state: dict[Any, Any] = {}
         self.headers: dict[str, str] = {}
         self.follow_ups: FollowUps[Request] = FollowUps()
-        self._on_cancel: list[Callable[[], object]] = []
+        self.callbacks = Callbacks()
         self._is_last = [True, False]  # one each for the caller and the thread that runs it
         # Two threads may end it at once. Each writes only its own of these, so they need no lock.
         self._answer: AgentResponse | None = None
@@ -104,26 +108,10 @@ class Attempt:
             "response": response,
         }
 
-    def admit(self) -> None:
-        """Let the hooks refuse or restore the attempt, which ends it, or give it headers."""
-        hooks = self.request.hooks.admit_attempt
-        if refusal := first_refusal(hooks, self.hook_arguments(), self) or self._add_headers():
-            self._recorded = None
-            self.finish(None, refusal)
-        elif self.restored:
-            self.take_recorded()
-
-    def _add_headers(self) -> ErrorInfo | None:
-        try:
-            own = checks.mapping("attempt.headers", self.headers, of=str)
-        except TypeError as error:
-            message = f"An intentrouter_admit_attempt hook set headers that cannot be sent. {error}"
-            return ErrorInfo(ErrorCode.PLUGIN_ERROR, message)
-        if own:
-            ids = self.envelope.metadata
-            metadata = evolve_metadata(ids, headers=with_headers(ids.headers, own))
-            self.envelope = evolve_envelope(self.envelope, metadata=metadata)
-        return None
+    def add_headers(self, headers: Mapping[str, str]) -> None:
+        ids = self.envelope.metadata
+        metadata = evolve_metadata(ids, headers=with_headers(ids.headers, headers))
+        self.envelope = evolve_envelope(self.envelope, metadata=metadata)
 
     def limit_to(self, seconds: float) -> None:
         owner: Owner = "agent"
@@ -146,14 +134,16 @@ class Attempt:
             self.ran = False
         return self.ran
 
-    def bars_effects(self) -> str | None:
+    def bars_effects(self) -> Bar | None:
         """Why no `once` agent may run beneath it, if none may."""
-        plan, agent = self.request.plan, self.binding.agent
-        if self.binding.effects is Effects.NONE:
-            return f'agent {agent!r} above it has effects="none"'
-        if plan and plan.strategy is RoutingStrategy.PARALLEL and len(plan.steps) > 1:
-            return f"agent {agent!r} above it is in a race, where the others may do the same"
-        return None
+        request, agent = self.request, self.binding.agent
+        if self.binding.effects is _NO_EFFECTS:
+            return Bar(f'agent {agent!r} above it has effects="none"', is_race=False)
+        is_race = request.plan is not None and request.plan.is_race
+        if is_race and request.limits.bar is None and request.envelope.routing.undo is None:
+            reason = f"agent {agent!r} above it is in a race, and the step has no undo="
+            return Bar(reason, is_race=True)
+        return request.limits.bar
 
     @property
     def _has_begun(self) -> bool:
@@ -203,24 +193,17 @@ class Attempt:
             self.extra = read_only({**self.extra, key: value})
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
-        self._on_cancel.append(callback)
+        self.callbacks.add(callback)
         if self.abandoned or self.request.aborted:
             self.tell_cancelled()
 
-    def forget_on_cancel(self, callback: Callable[[], object]) -> None:
-        with suppress(ValueError):  # it has been called
-            self._on_cancel.remove(callback)
-
     def tell_cancelled(self) -> None:
-        while self.abandoned or self.follow_ups.is_open:
-            try:
-                callback = self._on_cancel.pop()
-            except IndexError:
-                return
-            try:
-                callback()
-            except (Exception, RequestAborted) as error:  # or the abort would stop half-way
-                self.registration.log_exception("An on_cancel callback raised", error)
+        if self.abandoned or self.follow_ups.is_open:
+            self.callbacks.call(self.registration.log_exception)
+
+    def refuse(self, error: ErrorInfo) -> None:
+        self._recorded = None
+        self.finish(None, error)
 
     def finish(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
         """End with the agent's answer. If that comes too late, the outcome is the timeout."""
@@ -240,7 +223,8 @@ class Attempt:
         """End without waiting for the agent. The first reason stands."""
         if self._abandonment is None:
             self.follow_ups.shut()
-            self._abandonment = self._respond(None, in_doubt(error) if self._has_begun else error)
+            error = in_doubt(error) if self._has_begun else error
+            self._abandonment = self._respond(None, error, lingers=True)
             self.registration.in_flight.recount()
             self.tell_cancelled()
         return self._abandonment
@@ -254,28 +238,60 @@ class Attempt:
         outcome = self.outcome
         return self.abandon(error) if outcome is None else outcome
 
-    def _respond(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
-        follow_ups, binding = self.follow_ups.close(), self.binding
-        if error is not None and self._has_work_standing(follow_ups):
+    def _respond(
+        self, payload: Any, error: ErrorInfo | None, lingers: bool = False
+    ) -> AgentResponse:
+        follow_ups, binding, request = self.follow_ups.close(), self.binding, self.request
+        # A restored error stays as it was, so that a resumed request takes the same way.
+        if error is not None and not self.restored and self._has_work_standing(follow_ups):
             error = in_doubt(error)
-        stamp = self.request.stamp(
-            binding.agent, binding.path, self.extra, self, binding.effects, binding.output
+        effects = Effects.ONCE if self.follow_ups.elsewhere else binding.effects
+        stamp = new_stamp(
+            request.envelope,
+            binding.agent,
+            binding.path,
+            self.started,
+            self.started_at,
+            self.extra,
+            effects,
+            binding.output,
         )
+        stamp = marked(self.envelope, request.undoes, stamp, payload, lingers)
         return evolve_response(
             BLANK_RESPONSE, payload, error, self.usage, stamp, (), follow_ups, self.retried
         )
 
     def _has_work_standing(self, follow_ups: tuple[AgentResponse, ...]) -> bool:
-        if self.restored:  # its error stays as it was, so that a resumed request takes the same way
-            return False
-        work = [*self.retried, *follow_ups, *self.follow_ups.elsewhere]
-        return self._in_doubt or standing(work) is not None
+        own = step_name(self.envelope.metadata.request_id, self.binding.agent)
+        if any(each.ok and each.metadata.undoes == own for each in follow_ups):
+            return False  # its own undo has replaced those of its steps
+        is_unknown = self._in_doubt or self.follow_ups.elsewhere
+        return is_unknown or standing([*self.retried, *follow_ups]) is not None
+
+    def add_undos(self, response: AgentResponse, undos: list[AgentResponse]) -> None:
+        """Put them in that response, which is its answer or its abandonment."""
+        for each in undos:
+            self.follow_ups.adopt(each)
+        follow_ups, error = (*response.follow_ups, *undos), response.error
+        is_abandonment = response is self._abandonment
+        if error is not None:
+            is_unknown = self._has_begun if is_abandonment else self._in_doubt
+            error = after_undoing(
+                error,
+                [*self.retried, *follow_ups],
+                in_doubt=is_unknown or self.follow_ups.elsewhere,
+            )
+        amended = evolve_response(response, error=error, follow_ups=follow_ups)
+        if is_abandonment:
+            self._abandonment = amended
+        else:
+            self._answer = amended
 
     def take_recorded(self) -> AgentResponse:
         """End with what a hook has restored."""
         assert self._recorded is not None
         bindings = {self._recorded.metadata.agent or "": self.binding}
-        response = restamped(self._recorded, self.request.envelope, bindings)
+        response = restamped(self._recorded, self.request.envelope, bindings, self.request.undoes)
         self.usage, self.extra = response.usage, response.metadata.extra
         self.retried += response.retried
         self.follow_ups.restore(response.follow_ups)
@@ -292,44 +308,41 @@ class Attempt:
         """End with what a wrapper has made of `inner`."""
         if inner is self._abandonment:  # no edit can count
             return inner
-        self._in_doubt |= inner.ok and self.binding.is_once
+        if inner.ok and not answer.ok:
+            self._drop(inner)
         if answer.metadata is inner.metadata:
             return self._from_hook(answer, answer.usage)
         # The agent's tokens are spent, whoever answers.
         return self._from_hook(answer, sum_of(self.usage, own_usage(answer, inner)))
 
+    def _drop(self, success: AgentResponse) -> None:
+        """Its work is done, but its answer will not be used."""
+        if success.metadata.undo is not None:
+            self.request.runtime.undo(self, success, apart=True)
+        self._in_doubt |= self.binding.is_once and standing([self.cut_off(NOT_AWAITED)]) is not None
+
     def _from_hook(self, answer: AgentResponse, usage: TokenUsage | None) -> AgentResponse:
         self.usage, self.extra = usage, read_only({**self.extra, **answer.metadata.extra})
         return self.finish(answer.payload, answer.error)
 
-    def end(self) -> AgentResponse:
-        """On the caller's side: the outcome takes the attempt's place, and the observers hear."""
-        response, hooks = self.cut_off(NOT_AWAITED), self.request.hooks
-        self.request.enter(self.binding.agent, response)
-        if hooks.attempted:
-            observe(hooks.attempted, self.hook_arguments(response))
-        if hooks.late_outcome:
-            self.report_if_late()
-        return response
-
-    def expect_another_report(self) -> None:
-        """For a coroutine that is left behind, which calls `report_if_late` too when it ends."""
+    def expect_another_side(self) -> None:
+        """For a coroutine that is left behind, which calls `let_go` too when it ends."""
         self._is_last.append(False)
 
-    def report_if_late(self) -> None:
-        """The side that is done last reports, so a late outcome never comes before the end."""
-        if self._is_last.pop() and self.abandoned:
-            if self._answer is None:  # it never ran, or an exception left it
-                self.finish(None, NOT_AWAITED)
-            assert self._answer is not None
-            late = evolve_response(self._answer, usage=self.usage)
-            hooks = self.request.runtime.hooks  # none, once the plugins have been shut down
-            observe(hooks.late_outcome, self.hook_arguments(late))
+    def let_go(self) -> AgentResponse | None:
+        """The late outcome, for the side that is done last: it never comes before the end."""
+        if not (self._is_last.pop() and self._abandonment is not None):
+            return None
+        # If there is no answer, it never ran or an exception left it.
+        answer = self._respond(None, NOT_AWAITED) if self._answer is None else self._answer
+        self._answer = evolve_response(answer, usage=self.usage)
+        return self._answer
 
     def may_be_repeated(self, failure: AgentResponse) -> bool:
         if (self._in_doubt or (self.abandoned and self._has_begun)) and not self._may_repeat:
             return False
-        return standing([*failure.follow_ups, *self.follow_ups.elsewhere]) is None
+        steps = failure.follow_ups
+        return not self.follow_ups.elsewhere and standing(steps) is None and not has_undone(steps)
 
     def ask_retry(self, hook: Hook, failure: AgentResponse) -> float | None:
         """The seconds that the hook wants to wait before the agent is tried again, if it does."""
@@ -399,14 +412,7 @@ class Attempt:
 
     @property
     def failed_by_follow_up(self) -> bool:
-        if (outcome := self.outcome) is None:
-            return False
-        below = [each.error for each in outcome.follow_ups]
-        return any(
-            error.code is ErrorCode.FOLLOW_UP_FAILED
-            or any(is_same_error(each, error) for each in below)
-            for error in causes(outcome.error)
-        )
+        return self.outcome is not None and is_from_follow_up(self.outcome)
 
     @property
     def restored(self) -> bool:
@@ -424,3 +430,12 @@ class Attempt:
 
     def separate_services(self) -> None:
         self.has_own_services = True
+
+    def begin_transaction(self) -> None:
+        self.has_transaction = True
+
+    def undo(self) -> AgentResponse:
+        if self._answer is None:
+            raise LifecycleError("attempt.undo() is for a wrapper, after its `yield`.")
+        self.request.runtime.undo(self, self._answer, apart=False, ask=False)
+        return self._answer if self._abandonment is None else self._abandonment

@@ -1,10 +1,12 @@
 """How a request is ended early: aborted with its whole tree, or given up by itself."""
 
 import queue
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from .._values.enums import ErrorCode
-from .._values.errors import ErrorInfo
+from .._values.errors import ErrorInfo, RequestAborted
 
 CLOSED = ErrorInfo(ErrorCode.CANCELLED, "The router is closed. Make a new one to route again.")
 NOT_AWAITED = ErrorInfo(ErrorCode.CANCELLED, "Cancelled: nobody waits for this answer any more.")
@@ -19,6 +21,9 @@ class Cancellation:
         self._inbox: queue.SimpleQueue[Any] | None = None
         self.given_up = False  # nobody waits for the answer any more
 
+    def below(self) -> "Cancellation":
+        return Cancellation(self._root or self)
+
     @property
     def aborted(self) -> ErrorInfo | None:
         return (self._root or self)._abort
@@ -27,8 +32,9 @@ class Cancellation:
         """Why the request must not go on."""
         return (self._root or self)._abort or (NOT_AWAITED if self.given_up else None)
 
-    def abort(self, error: ErrorInfo) -> None:
-        self._abort = self._abort or error
+    def abort(self, error: ErrorInfo, *, replace: bool = False) -> None:
+        top = self._root or self
+        top._abort = error if replace else top._abort or error
         self.wake()
 
     def give_up(self) -> None:
@@ -43,3 +49,30 @@ class Cancellation:
     def wake(self) -> None:
         if self._inbox is not None:
             self._inbox.put(None)
+
+
+class Callbacks:
+    """What an agent wants called when its attempt is cancelled. Each is called once."""
+
+    __slots__ = ("_waiting",)
+
+    def __init__(self) -> None:
+        self._waiting: list[Callable[[], object]] = []
+
+    def add(self, callback: Callable[[], object]) -> None:
+        self._waiting.append(callback)
+
+    def forget(self, callback: Callable[[], object]) -> None:
+        with suppress(ValueError):  # it has been called
+            self._waiting.remove(callback)
+
+    def call(self, log: Callable[[str, BaseException], None]) -> None:
+        while True:
+            try:
+                callback = self._waiting.pop()
+            except IndexError:
+                return
+            try:
+                callback()
+            except (Exception, RequestAborted) as error:  # or the abort would stop half-way
+                log("An on_cancel callback raised", error)

@@ -1,28 +1,40 @@
-"""Which work may stand behind a failure, so that the router neither repeats nor replaces it."""
+"""What a failure says of the work behind it, and of why the router has not gone on."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import attrs
 
 from .._values.enums import MAY_REPEAT, ErrorCode
-from .._values.errors import ErrorInfo
+from .._values.errors import ErrorInfo, causes
 from .._values.response import AgentResponse, evolve_response
-
-
-def standing(responses: Iterable[AgentResponse]) -> AgentResponse | None:
-    """In these trees, a `once` attempt that succeeded, or else the deepest that may have run."""
-    in_doubt = None
-    for response in responses:
-        for each in (response, *response.walk()):
-            if each.error is not None:
-                in_doubt = each if each.error.may_have_run else in_doubt
-            elif each.metadata.agent is not None and each.metadata.effects not in MAY_REPEAT:
-                return each
-    return in_doubt
+from .steps import all_standing, has_undone, standing
 
 
 def in_doubt(error: ErrorInfo) -> ErrorInfo:
     return error if error.may_have_run else attrs.evolve(error, may_have_run=True)
+
+
+def after_undoing(error: ErrorInfo, work: Sequence[AgentResponse], *, in_doubt: bool) -> ErrorInfo:
+    """Not retryable, since a resend's steps would have the keys of those that were undone."""
+    stands = [
+        {"intent": str(each.metadata.intent), "agent": each.metadata.agent}
+        for each in all_standing(work)
+    ]
+    return attrs.evolve(
+        error,
+        retryable=False,
+        may_have_run=in_doubt or standing(work) is not None,
+        details={**error.details, "standing": stands},
+    )
+
+
+def is_from_follow_up(failure: AgentResponse) -> bool:
+    below = [each.error for each in failure.follow_ups]
+    return any(
+        error.code is ErrorCode.FOLLOW_UP_FAILED
+        or any(is_same_error(each, error) for each in below)
+        for error in causes(failure.error)
+    )
 
 
 def is_same_error(one: ErrorInfo | None, other: ErrorInfo) -> bool:
@@ -33,6 +45,11 @@ def is_same_error(one: ErrorInfo | None, other: ErrorInfo) -> bool:
 def stopped_by_effects(failure: AgentResponse, instead: str) -> AgentResponse:
     """The failure, saying whose work kept the router from doing something `instead`."""
     culprit = standing([failure])
+    if culprit is None and has_undone([failure]):
+        agent = failure.metadata.agent
+        return _explained(
+            failure, f"The steps of agent {agent!r} were undone, so {instead}.", agent
+        )
     culprit = failure if culprit is None else culprit
     agent = culprit.metadata.agent
     why = (

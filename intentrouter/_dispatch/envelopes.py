@@ -9,7 +9,7 @@ from .._values.contracts import Name
 from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope, payload_or_empty
 from .._values.ids import new_id
-from .._values.intents import as_intent
+from .._values.intents import ANY, IntentRef, as_intent
 from .._values.mappings import read_only, with_headers
 from .._values.request import (
     NO_CONTEXT,
@@ -18,13 +18,22 @@ from .._values.request import (
     evolve_metadata,
     evolve_path,
 )
+from .._values.response import AgentResponse
 from .attempt import Attempt
+from .isolation import copy_containers
 from .keys import fingerprint, key_of, with_key_from
+from .steps import step_id
 from .visibility import cut_context, cut_metadata
 
 
 def new_follow_up(
     attempt: Attempt, intent: Name, payload: Any, routing: RoutingOptions
+) -> IntentEnvelope:
+    return _with_own_key(attempt, _descendant(attempt, as_intent(intent), payload, routing))
+
+
+def _descendant(
+    attempt: Attempt, intent: IntentRef, payload: Any, routing: RoutingOptions
 ) -> IntentEnvelope:
     """An envelope with new ids, and the context, correlation and headers of the request."""
     above = attempt.request.envelope
@@ -36,12 +45,28 @@ def new_follow_up(
         source=attempt.binding.agent,
         created_at=datetime.now(UTC),
     )
-    ref = as_intent(intent)
-    payload = payload_or_empty(ref, payload)
-    envelope = evolve_envelope(
-        above, ref, payload, above.context, metadata, routing, _one_deeper(attempt)
+    payload = payload_or_empty(intent, payload)
+    return evolve_envelope(
+        above, intent, payload, above.context, metadata, routing, _one_deeper(attempt)
     )
-    return _with_own_key(attempt, envelope)
+
+
+def new_undo(attempt: Attempt, step: AgentResponse, seconds: float) -> IntentEnvelope:
+    """With the step's answer, under its context, and for the same agent if that serves it."""
+    intent, agent, live = step.metadata.undo, step.metadata.agent, step.metadata._step
+    assert intent is not None
+    answer = copy_containers(live.answer if live else step.payload)
+    serving = attempt.request.runtime.table.candidates(intent, answer).by_name
+    routing = RoutingOptions(deadline=seconds)
+    if agent in serving and serving[agent].pattern.name != ANY:
+        routing = RoutingOptions(strategy="direct", target_agent=agent, deadline=seconds)
+    made = _descendant(attempt, intent, answer, routing)
+    origin = live.envelope if live else attempt.envelope  # a restored step's own is gone
+    path = evolve_path(made.routing_metadata, call_chain=attempt.binding.path)
+    made = evolve_envelope(made, context=origin.context, routing_metadata=path)
+    if (key := key_of(origin)) is None:
+        return made
+    return with_key_from(made, key, "undo", None if live else step_id(step))
 
 
 def as_follow_up(attempt: Attempt, envelope: IntentEnvelope) -> IntentEnvelope:
@@ -69,15 +94,24 @@ def as_follow_up(attempt: Attempt, envelope: IntentEnvelope) -> IntentEnvelope:
         context = above.context  # it gave none, or what it was handed
     path = _one_deeper(attempt)
     made = evolve_envelope(envelope, context=context, metadata=metadata, routing_metadata=path)
-    has_own_key = key_of(envelope) not in (None, key_of(above), key_of(attempt.envelope))
-    return made if has_own_key else _with_own_key(attempt, made)
+    return made if brings_a_key(attempt, envelope) else _with_own_key(attempt, made)
+
+
+def brings_a_key(attempt: Attempt, envelope: IntentEnvelope) -> bool:
+    inherited = (None, key_of(attempt.request.envelope), key_of(attempt.envelope))
+    return key_of(envelope) not in inherited
 
 
 def _with_own_key(attempt: Attempt, step: IntentEnvelope) -> IntentEnvelope:
     """With its emitter's key, a provider would take two steps for one."""
     if (key := key_of(attempt.envelope)) is None:
         return step
-    asked = fingerprint(step, attempt.request.runtime.settings.converter)
+    request = attempt.request
+    # A resend may reach another agent of a fallback, whose equal step is then the same payment.
+    # Not so one that can be undone, since the next agent may have to do it again.
+    if request.strategy is RoutingStrategy.FALLBACK and step.routing.undo is None:
+        key = key_of(request.envelope) or key
+    asked = fingerprint(step, request.runtime.settings.converter)
     return with_key_from(step, key, asked, attempt.follow_ups.count_equal(asked))
 
 

@@ -8,7 +8,7 @@ from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo
 from .._values.ids import new_id
 from .._values.response import UNSTAMPED, AgentResponse
-from .effects import standing
+from .steps import standing
 
 
 class Sent(Protocol):
@@ -27,15 +27,15 @@ R = TypeVar("R", bound=Sent)
 class FollowUps(Generic[R]):
     """Each is a request while it runs, and then its response. Any thread may add one."""
 
-    __slots__ = ("_by_id", "_in_order", "_raised", "_steps", "elsewhere", "is_open")
+    __slots__ = ("_by_id", "_in_order", "_raised", "_steps", "elsewhere", "has_undo", "is_open")
 
     def __init__(self) -> None:
         self._by_id: dict[str, R | AgentResponse] = {}  # oldest first
         self._in_order = 0
         self._raised: tuple[tuple[BaseException, ErrorInfo | None], ...] = ()
         self._steps: dict[str, Iterator[int]] = {}
-        # What another router answered is no part of the tree, but its work stands all the same.
-        self.elsewhere: tuple[AgentResponse, ...] = ()
+        self.elsewhere = False  # may work stand on another router, which is no part of the tree?
+        self.has_undo = False  # is one of them a step with an undo?
         self.is_open = True  # until the attempt ends
 
     def __contains__(self, request_id: str) -> bool:
@@ -59,6 +59,8 @@ class FollowUps(Generic[R]):
 
     def add(self, request: R) -> bool:
         """False if the attempt has ended."""
+        if request.envelope.routing.undo is not None:
+            self.has_undo = True
         request_id = request.envelope.metadata.request_id
         if self.is_open and self._by_id.setdefault(request_id, request) is not request:
             self._by_id[new_id()] = request  # one envelope, sent twice to another router
@@ -86,6 +88,9 @@ class FollowUps(Generic[R]):
     def restore(self, responses: Iterable[AgentResponse]) -> None:
         self._by_id = {str(at): each for at, each in enumerate(responses)}
 
+    def finished(self) -> list[AgentResponse]:
+        return [each for each in self._by_id.copy().values() if isinstance(each, AgentResponse)]
+
     def running(self) -> list[R]:
         return [each for each in self._by_id.copy().values() if not isinstance(each, AgentResponse)]
 
@@ -93,8 +98,7 @@ class FollowUps(Generic[R]):
         """Is this the response of one of them, whose usage is in the tree already?"""
         return response.metadata is not UNSTAMPED and any(
             each.metadata.request_id == response.metadata.request_id
-            for follow_up in self._by_id.copy().values()
-            if isinstance(follow_up, AgentResponse)
+            for follow_up in self.finished()
             for each in follow_up.walk()
         )
 
@@ -119,5 +123,5 @@ class FollowUps(Generic[R]):
         return tuple(responses)
 
     def _note_elsewhere(self, response: AgentResponse) -> None:
-        if not self.elsewhere and standing([response]) is not None:
-            self.elsewhere = (response,)
+        if standing([response]) is not None:
+            self.elsewhere = True

@@ -79,7 +79,7 @@ def _locked(registration: Registration, feature: str) -> ErrorInfo:
 def effects_barred(registration: Registration, reason: str) -> ErrorInfo:
     return ErrorInfo(
         ErrorCode.UNAUTHORIZED,
-        f"Agent {registration.name!r} does work that must be done only once, and {reason}. If it "
+        f"Agent {registration.name!r} does work that must be done only once, but {reason}. If it "
         'changes nothing or may be repeated, give it effects="none" or "repeatable".',
     )
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import final
 
 from .._current import current
+from .._hooks.calling import observe
 from .._hooks.wrappers import around
 from .._matching.bindings import Binding
 from .._matching.plans import Plan, lesser
@@ -19,6 +20,7 @@ from .._values.mappings import EMPTY
 from .._values.request import NO_CONTEXT, UNROUTED, evolve_path
 from .._values.response import AgentResponse, evolve_response
 from . import failures, guards
+from .admission import admit_attempt
 from .attempt import Attempt
 from .cancellation import NOT_AWAITED
 from .isolation import copy_containers
@@ -26,6 +28,7 @@ from .keys import key_of, with_key_from
 from .request import Request
 from .service_scopes import leave
 from .services import ABSENT
+from .unused import let_go, undo
 from .visibility import NONE, cut_context, cut_metadata
 
 _DIRECT = RoutingStrategy.DIRECT
@@ -46,8 +49,10 @@ def begin_attempt(
         envelope = with_key_from(envelope, key, binding.agent)
     retried = () if after is None else (*after.retried, evolve_response(after, retried=()))
     attempt = Attempt(request, binding, envelope, retried)
+    if request.undoing is not None and request.undoing.apart:
+        attempt.separate_services()
     if hooks.admit_attempt:
-        attempt.admit()
+        admit_attempt(attempt)
     if timeout is not None and attempt.is_running:
         attempt.limit_to(timeout)
     return attempt
@@ -55,24 +60,44 @@ def begin_attempt(
 
 def run_attempt(attempt: Attempt) -> None:
     """Run it on this thread, unless a plugin has refused or restored it."""
-    hooks = attempt.request.hooks
     try:
         if attempt.outcome is not None:
             return
-        if hooks.handle:
-            around(hooks.handle, attempt.hook_arguments(), attempt, partial(_serve, attempt))
+        if hooks := attempt.request.hooks.handle:
+            response = around(hooks, attempt.hook_arguments(), attempt, partial(_serve, attempt))
         else:
-            _serve(attempt)
+            response = _serve(attempt)
+        if response.error is not None and not attempt.abandoned:  # perhaps only by a wrapper
+            undo(attempt, response, apart=True)
     finally:
-        if hooks.late_outcome:
-            attempt.report_if_late()
+        let_go(attempt)
+
+
+def end_attempt(attempt: Attempt) -> AgentResponse:
+    """On the caller's side: the outcome takes the attempt's place, and the observers hear."""
+    request, response = attempt.request, attempt.cut_off(NOT_AWAITED)
+    if response.error is None:
+        request.note_success(attempt)
+    elif attempt.abandoned:
+        undo(attempt, response, apart=True)
+        response = attempt.cut_off(NOT_AWAITED)
+    request.enter(attempt.binding.agent, response)
+    if request.hooks.attempted:
+        observe(request.hooks.attempted, attempt.hook_arguments(response))
+    let_go(attempt)
+    return response
 
 
 def _serve(attempt: Attempt) -> AgentResponse:
-    """Call the agent, and then leave the services that were opened for this attempt alone."""
+    """Call the agent, undo its steps if it fails, and leave the services that are its alone."""
     try:
         response = _call_agent(attempt)
+        if response.error is not None and not attempt.abandoned:
+            undo(attempt, response, apart=False)
+            response = attempt.cut_off(NOT_AWAITED)
     except BaseException as error:
+        if isinstance(error, Exception):  # a type in `propagate`; anything else is as a crash
+            undo(attempt, attempt.cut_off(NOT_AWAITED), apart=False)
         if attempt.scope is not None:
             attempt.scope.leave(error)
         raise
@@ -111,8 +136,8 @@ class Handler:
             return self._handle_without_router(env)  # it sets up an attempt, and comes back here
         registration = attempt.registration
         try:
-            if attempt.binding.is_once and (reason := attempt.request.limits.no_effects):
-                return attempt.finish(None, guards.effects_barred(registration, reason))
+            if attempt.binding.is_once and (bar := attempt.request.limits.bar):
+                return attempt.finish(None, guards.effects_barred(registration, bar.reason))
             if refusal := guards.enter(registration, attempt, env.context):
                 return attempt.finish(None, refusal)  # the agent is paused, busy or not licensed
             for key in registration.needs:
@@ -177,6 +202,8 @@ def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
             return attempt.fail(attempt.refusal or unrun)
         payload = None
     if answer.error is not None:
+        if not attempt.is_proxy and attempt.follow_ups.include(answer):
+            attempt.note_doubt()  # a follow-up's error says nothing of what the agent has done
         return attempt.finish(None if attempt.refusal else payload, attempt.refusal or answer.error)
     if attempt.refusal is not None:
         return attempt.fail(attempt.refusal)

@@ -15,11 +15,15 @@ from .._values.response import (
     flatten,
     unflatten,
 )
+from .stamps import marked
 from .unfit import payload_failure
 
 
 def restamped(
-    recorded: AgentResponse, envelope: IntentEnvelope, bindings: Mapping[str, Binding]
+    recorded: AgentResponse,
+    envelope: IntentEnvelope,
+    bindings: Mapping[str, Binding],
+    undoes: AgentResponse | None,
 ) -> AgentResponse:
     """The recorded tree under the envelope's ids, and its own answers built by `output=`."""
     ids, then = envelope.metadata, recorded.metadata.request_id
@@ -29,7 +33,7 @@ def restamped(
         if stamp.request_id == then:
             node = _rebuilt(node, bindings.get(stamp.agent or ""))
             stamp = evolve_stamp(
-                stamp,
+                marked(envelope, undoes, evolve_stamp(stamp, undo=None), node.payload),
                 intent=envelope.intent,
                 request_id=ids.request_id,
                 trace_id=ids.trace_id,

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from math import inf
 from operator import length_hint
 from time import perf_counter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
@@ -29,42 +29,53 @@ TOO_NESTED = ErrorInfo(
 DEADLINE_PASSED = ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, "The request's deadline has passed.")
 
 
+class Bar(NamedTuple):
+    """Why no `once` agent may run."""
+
+    reason: str
+    is_race: bool  # then a step that can be undone may
+
+
 class Limits:
-    __slots__ = (
-        "_call_chain",
-        "_hops",
-        "_is_aftermath",
-        "deadline",
-        "depth",
-        "expires",
-        "max_depth",
-        "nesting",
-        "no_effects",
-    )
+    # Few requests have others than these.
+    nesting = 0  # how many hooks, one inside another, have sent a request to get here
+    bar: Bar | None = None
+    in_transaction = False
+    is_undoing = False
+    _is_aftermath = False
 
     def __init__(self, settings: Settings, call_chain: Sequence[str], hops: "Hops") -> None:
         self._call_chain = call_chain
         self._hops = hops
-        self._is_aftermath = False
         self.depth = len(call_chain)
         self.max_depth = settings.max_depth
-        self.nesting = 0  # how many hooks, one inside another, have sent a request to get here
         self.deadline = inf
         self.expires = inf  # the deadline, or the timeout of an attempt above if that is sooner
-        self.no_effects: str | None = None  # why no `once` agent may run here
 
-    def below(
-        self, settings: Settings, call_chain: Sequence[str], cutoff: float, no_effects: str | None
-    ) -> "Limits":
+    def below(self, settings: Settings, call_chain: Sequence[str], cutoff: float) -> "Limits":
         """Those of a request that an agent sends, whose own time ends at `cutoff`."""
         limits = Limits(settings, call_chain, self._hops.lowered_to(settings.max_hops))
         limits.depth = max(limits.depth, self.depth + 1)
         limits.max_depth = min(limits.max_depth, self.max_depth)
-        limits.nesting, limits._is_aftermath = self.nesting, self._is_aftermath
         limits.deadline = self.deadline
         limits.expires = min(self.expires, cutoff)
-        limits.no_effects = no_effects or self.no_effects
+        limits.nesting, limits.in_transaction = self.nesting, self.in_transaction
+        limits.is_undoing, limits._is_aftermath = self.is_undoing, self._is_aftermath
         return limits
+
+    def for_undo(self, settings: Settings) -> "Limits":
+        """New ones. Undoing within an undo goes on with the same, or it could never end."""
+        limits = Limits(settings, (), self._hops if self.is_undoing else Hops(settings.max_hops))
+        limits.depth = self.depth + 1 if self.is_undoing else 0
+        limits.nesting, limits.in_transaction = self.nesting, self.in_transaction
+        limits.is_undoing, limits._is_aftermath = True, self._is_aftermath
+        return limits
+
+    def bar_effects(self, bar: Bar, *, can_be_undone: bool) -> None:
+        self.bar = None if bar.is_race and can_be_undone else bar
+
+    def enter_transaction(self) -> None:
+        self.in_transaction = True
 
     def nest_in(self, outer: "Limits") -> None:
         """For a request that a hook of another sends."""

@@ -26,7 +26,8 @@ class Listener:
     _request: Request | None = None
     _cancellation: ErrorInfo | None = None
     _blocked_thread: int | None = None  # one that waits for the request without running it
-    _in_order = False  # for a follow-up from the handler's own task
+    _task: object = None  # for a follow-up: the task that awaits it
+    _in_order = False  # and whether that is the handler's own
 
     def __init__(self, on_event: Callable[[Event], object] | None = None) -> None:
         self._on_event = None if on_event is None else checks.synchronous("on_event", on_event)

@@ -20,15 +20,18 @@ from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, LifecycleError, RequestAborted
 from .._values.mappings import EMPTY
 from .._values.response import AgentResponse
+from .admission import admit
 from .attempt import Attempt
 from .cancellation import CLOSED
-from .envelopes import as_follow_up
+from .envelopes import as_follow_up, brings_a_key
+from .handler import end_attempt
 from .limits import MAX_NESTING, TOO_NESTED
 from .listener import Listener
 from .promised import as_promised
 from .request import Request
 from .service_scopes import leave
 from .strategies import run_plan
+from .unused import undo_unused
 
 
 def route(
@@ -43,8 +46,9 @@ def route(
     # A task can outlive its attempt with a copy of the variables. Then it has no caller.
     caller = sender if isinstance(sender, Attempt) and sender.is_caller else None
     if caller is not None and caller.request.runtime is runtime:
+        has_own_key = brings_a_key(caller, envelope)
         envelope = envelope if only else as_follow_up(caller, envelope)
-        return _follow_up(caller, envelope, services, listener, only)
+        return _follow_up(caller, envelope, services, listener, only, has_own_key)
     request = Request(runtime, envelope, services, only, caller)
     if isinstance(sender, Request) and sender.response is None:  # a hook
         request.limits.nest_in(sender.limits)
@@ -53,7 +57,7 @@ def route(
     if listener is not None:
         listener._attach(request)
     try:
-        return _run(request, None if runtime.in_flight.enter(request) else CLOSED)
+        return run(request, None if runtime.in_flight.enter(request) else CLOSED)
     finally:
         runtime.in_flight.leave(request)
 
@@ -67,7 +71,7 @@ def route_later(
     # A closing router waits for the sender's root, and so for this one too.
     is_waited_for = sender is not None and sender.request.root.response is None
     try:
-        return _run(request, None if runtime.in_flight.enter(request) or is_waited_for else CLOSED)
+        return run(request, None if runtime.in_flight.enter(request) or is_waited_for else CLOSED)
     finally:
         runtime.in_flight.leave(request)
 
@@ -92,7 +96,7 @@ def emit(
             "a new request."
         )
     if above.cancellation.aborted is None:
-        response = _follow_up(emitter, envelope, above.services, listener, None)
+        response = _follow_up(emitter, envelope, above.services, listener)
     if aborted := above.cancellation.aborted:
         emitter.note_stopping()
         raise RequestAborted(aborted)
@@ -104,21 +108,24 @@ def _follow_up(
     envelope: IntentEnvelope,
     services: Mapping[Any, Any],
     listener: Listener | None,
-    only: Registration | None,
+    only: Registration | None = None,
+    has_own_key: bool = False,
 ) -> AgentResponse:
     in_order = threading.get_ident() == emitter.thread or bool(listener and listener._in_order)
     request = Request(emitter.request.runtime, envelope, services, only, emitter, in_order)
+    if listener is not None or has_own_key:
+        request.note_sender(listener and listener._task, has_own_key=has_own_key)
     if listener is not None:
         listener._attach(request)
-    return _run(request, request.cancellation.reason())
+    return run(request, request.cancellation.reason())
 
 
-def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
+def run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
     """The one pipeline. Roots and follow-ups take it, with hooks or without."""
     hooks, outer = request.hooks, current.get()
     try:
         current.set(request)  # inside the `try`, since a signal's exception can come at any call
-        refusal = refusal or request.admit()
+        refusal = refusal or admit(request)
         plan = request.make_plan()
         if refusal is None and not request.restored:
             refusal = request.obstacle()
@@ -135,13 +142,15 @@ def _run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
         else:
             response = _serve(request, plan)
         response = request.with_abort(response)
+        if request.succeeded and (response.error is not None or request.cancellation.given_up):
+            response = undo_unused(request, response, apart=True)
         for hook in hooks.routed:
             observe((hook,), request.hook_arguments(response))
             response = request.with_abort(response)  # such as for an answer it could not record
     except BaseException:
         request.end(request.cut_off())
         for attempt in request.running():  # they end too, so that plugins can let go
-            attempt.end()
+            end_attempt(attempt)
         raise
     finally:
         current.set(outer)
@@ -157,6 +166,8 @@ def _serve(request: Request, plan: Plan) -> AgentResponse:
         response = request.with_abort(run_plan(request, plan))
         if request.envelope.intent.contract is not None:
             response = as_promised(request, response)
+        if response.error is not None and request.succeeded:
+            response = undo_unused(request, response, apart=False)
     except BaseException as error:
         if request.scope is not None:
             request.scope.leave(error)

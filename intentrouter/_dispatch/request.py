@@ -6,38 +6,37 @@ plugins may use.
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from .._hooks.calling import HOOK_FAULTS, NO_HOOKS, Arguments, first_refusal
+from .._hooks.calling import NO_HOOKS, Arguments
 from .._hosting.registration import Registration
 from .._hosting.runtime import Runtime
 from .._matching.plans import Plan
 from .._values import checks
-from .._values.enums import Effects, RoutingStrategy
+from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope, traced
 from .._values.errors import ErrorInfo
 from .._values.event import Event
-from .._values.mappings import EMPTY, read_only
-from .._values.request import NO_ROUTING, evolve_context, evolve_metadata
+from .._values.mappings import read_only
+from .._values.request import NO_ROUTING, evolve_context
 from .._values.response import (
     UNSTAMPED,
     AgentResponse,
-    OutputType,
-    ResponseMetadata,
     TokenUsage,
     evolve_response,
     evolve_stamp,
     sum_of,
 )
 from .cancellation import NOT_AWAITED, Cancellation
-from .effects import in_doubt, is_same_error, standing
-from .guards import refuse_emit
+from .effects import after_undoing, in_doubt, is_same_error
 from .hook_answers import is_same_outcome, own_usage, restamped
 from .limits import Hops, Limits, seconds_until
 from .services import Scope
+from .stamps import marked, new_stamp
+from .steps import standing, undone_by
 
 if TYPE_CHECKING:
     from .attempt import Attempt
@@ -52,6 +51,11 @@ class Reader(Protocol):
     def _deliver(self, attempt: "Attempt", event: Event) -> None: ...
 
 
+class Undoing(NamedTuple):
+    step: AgentResponse
+    apart: bool  # from the services of the attempt that sends it
+
+
 class Request:
     # Its place in the tree. A root has no emitter, but another router's agent may be its caller.
     caller: "Attempt | None" = None
@@ -59,12 +63,18 @@ class Request:
     position: int | None = None
     _root: "Request | None" = None
     reader: Reader | None = None
+    _task: object = None
+    has_own_key = False
     scope: Scope | None = None  # the services that are open for it
+
+    undoing: Undoing | None = None  # for an undo that the router sends
+    undoes: AgentResponse | None = None  # for that, and for one that its emitter sends
+    _claims: dict[str, object] | None = None
 
     # What plugins have asked for.
     pinned: tuple[str, ...] = ()
-    _skips_admit = False
-    _admitted_as_root = False
+    skips_admit = False
+    is_admitted_as_root = False
     _recorded: AgentResponse | None = None
 
     def __init__(
@@ -75,20 +85,24 @@ class Request:
         only: Registration | None = None,
         caller: "Attempt | None" = None,
         in_order: bool = False,
+        undoing: Undoing | None = None,
     ) -> None:
         """`only` is for a direct call of `handle()`: that agent, its guards, and no hooks."""
         self.runtime = runtime
         self.services = services
         self._only = only
         self.hooks = runtime.hooks if only is None else NO_HOOKS
-        self._take(envelope)
+        self.take(envelope)
         self.thread = threading.get_ident()
         self.started = perf_counter()
         self.state: dict[Any, Any] = {}
         self.plan: Plan | None = None
         # Each candidate's entry is its attempt while that runs, and then its response.
         self.entries: dict[str, Attempt | AgentResponse] = {}
+        self.succeeded: list[Attempt] = []
         self.response: AgentResponse | None = None
+        if undoing is not None:
+            self.undoing, self.undoes = undoing, undoing.step
         if caller is None:
             settings, chain = runtime.settings, envelope.routing_metadata.call_chain
             self.limits = Limits(settings, chain, Hops(settings.max_hops))
@@ -96,7 +110,7 @@ class Request:
         else:
             self._join(caller, in_order)
 
-    def _take(self, envelope: IntentEnvelope) -> None:
+    def take(self, envelope: IntentEnvelope) -> None:
         """Make this the request's envelope, with a trace id and the router's own context."""
         context, metadata = envelope.context, traced(envelope.metadata)
         for name, value in self.runtime.own_context:
@@ -108,23 +122,42 @@ class Request:
 
     def _join(self, caller: "Attempt", in_order: bool) -> None:
         """Hang the request under the attempt that waits for it, whose limits hold here too."""
-        above, chain = caller.request, self.envelope.routing_metadata.call_chain
+        above, envelope, settings = caller.request, self.envelope, self.runtime.settings
         self.caller = caller
-        self.limits = above.limits.below(
-            self.runtime.settings, chain, caller.cutoff, caller.bars_effects()
-        )
         if above.runtime is self.runtime:
             self.emitter, self._root, self.reader = caller, above.root, above.reader
             if self.services is not above.services:
                 self.services = {**above.services, **self.services}
             if in_order and self._only is None:
                 self.position = caller.follow_ups.next_position()
-        self.cancellation = Cancellation(self._root.cancellation if self._root else None)
-        if not caller.follow_ups.add(self):
-            self.cancellation.give_up()
-        # Read after the write: another thread may have aborted without seeing this request.
-        if self._root is None and (aborted := above.aborted):
-            self.cancellation.abort(aborted)
+        if self.undoing is not None:  # nothing that has stopped its emitter stops it
+            self.limits, self.cancellation = above.limits.for_undo(settings), Cancellation(None)
+        else:
+            self.limits = above.limits.below(
+                settings, envelope.routing_metadata.call_chain, caller.cutoff
+            )
+            self.cancellation = above.cancellation.below() if self._root else Cancellation(None)
+            if bar := caller.bars_effects():
+                self.limits.bar_effects(bar, can_be_undone=envelope.routing.undo is not None)
+            if caller.follow_ups.has_undo:
+                self.undoes = undone_by(envelope, caller.follow_ups.finished())
+            if not caller.follow_ups.add(self):
+                self.cancellation.give_up()
+            # Read after the write: another thread may have aborted without seeing this request.
+            if self._root is None and (aborted := above.aborted):
+                self.cancellation.abort(aborted)
+        if caller.has_transaction:
+            self.limits.enter_transaction()
+
+    def note_sender(self, task: object, *, has_own_key: bool) -> None:
+        self._task, self.has_own_key = task, has_own_key
+
+    def own_claims(self) -> dict[str, object]:
+        """On a root: the steps that some thread has taken it on itself to undo."""
+        with self.runtime.lock:
+            if self._claims is None:
+                self._claims = {}
+        return self._claims
 
     def own_scope(self) -> Scope:
         with self.runtime.lock:
@@ -141,47 +174,6 @@ class Request:
             "is_root": self.emitter is None,
             "response": response,
         }
-
-    def admit(self) -> ErrorInfo | None:
-        """Let each hook change the envelope or refuse it, and then check the emitter's `emits`."""
-        hooks = self.hooks
-        if hooks.before_admit:
-            refusal = first_refusal(hooks.before_admit, self.hook_arguments(), self)
-            if refusal is not None or self.restored:
-                return refusal
-        for hook in () if self._skips_admit else hooks.admit:
-            arguments = self.hook_arguments()
-            if self._admitted_as_root:
-                arguments = {**arguments, "is_root": True}
-            try:
-                verdict = hook.call(arguments)
-            except HOOK_FAULTS as error:
-                return hook.raised(error, arguments)
-            if verdict is None:
-                continue
-            if isinstance(verdict, ErrorInfo):
-                return verdict
-            if not isinstance(verdict, IntentEnvelope) or verdict.intent != self.envelope.intent:
-                wanted = "None, an ErrorInfo, or an envelope for the same intent"
-                return hook.returned(verdict, wanted)
-            self._take(self._with_origin_kept(verdict))
-        if self.emitter is None:
-            return None
-        return refuse_emit(self.emitter.registration, self.envelope.intent)
-
-    def _with_origin_kept(self, changed: IntentEnvelope) -> IntentEnvelope:
-        """An admit hook may change anything but where the request comes from."""
-        old, metadata = self.envelope.metadata, changed.metadata
-        if self.emitter is not None:
-            metadata = evolve_metadata(
-                metadata,
-                correlation_id=old.correlation_id,
-                causation_id=old.causation_id,
-                source=old.source,
-            )
-        path = self.envelope.routing_metadata
-        intent = self.envelope.intent  # with its sender's contract
-        return evolve_envelope(changed, intent, metadata=metadata, routing_metadata=path)
 
     def make_plan(self) -> Plan:
         """Which agents to try and how. The plan's deadline and hop limit hold from here on."""
@@ -208,35 +200,11 @@ class Request:
         """Is there any point in waiting for another try?"""
         return self.runtime.in_flight.open and self.obstacle() is None
 
+    def note_success(self, attempt: "Attempt") -> None:
+        self.succeeded.append(attempt)
+
     def enter(self, agent: str, entry: "Attempt | AgentResponse") -> None:
         self.entries[agent] = entry
-
-    def stamp(
-        self,
-        agent: str | None,
-        path: tuple[str, ...],
-        extra: Mapping[str, Any] = EMPTY,
-        attempt: "Attempt | None" = None,
-        effects: Effects | None = None,
-        output: OutputType | None = None,
-    ) -> ResponseMetadata:
-        """This request's ids, with the times of the attempt or else its own."""
-        ids, duration = self.envelope.metadata, perf_counter() - (attempt or self).started
-        return evolve_stamp(
-            UNSTAMPED,
-            agent,
-            self.envelope.intent,
-            ids.request_id,
-            ids.trace_id,
-            ids.correlation_id,
-            ids.causation_id,
-            path,
-            attempt.started_at if attempt else datetime.now(UTC) - timedelta(seconds=duration),
-            duration,
-            extra,
-            effects,
-            output,
-        )
 
     def answer(
         self, chosen: AgentResponse, entries: Mapping[str, Any] | None = None
@@ -246,13 +214,24 @@ class Request:
         attempts: tuple[Any, ...] = tuple(entries.values())
         stamp = chosen.metadata
         if len(attempts) != 1 or attempts[0] is not chosen:
-            path = tuple(entries)
-            stamp = self.stamp(stamp.agent, path, stamp.extra, None, stamp.effects, stamp._output)
+            own = (stamp.extra, stamp.effects, stamp._output)
+            stamp = new_stamp(self.envelope, stamp.agent, tuple(entries), self.started, None, *own)
+            stamp = marked(self.envelope, self.undoes, stamp, chosen.payload)
             chosen = evolve_response(chosen, error=self._judged(chosen.error, attempts))
         return evolve_response(chosen, metadata=stamp, attempts=attempts)
 
+    def with_entries(self, response: AgentResponse) -> AgentResponse:
+        """The response with its attempts as they are now, after some were undone."""
+        attempts: tuple[Any, ...] = tuple(self.entries.values())
+        if all(new is old for new, old in zip_longest(attempts, response.attempts)):
+            return response
+        if (error := response.error) is not None:
+            is_unknown = error.may_have_run and standing(response.attempts) is None  # says a hook
+            error = after_undoing(error, attempts, in_doubt=is_unknown)
+        return evolve_response(response, error=error, attempts=attempts)
+
     def _judged(
-        self, error: ErrorInfo | None, attempts: Iterable[AgentResponse]
+        self, error: ErrorInfo | None, attempts: Sequence[AgentResponse]
     ) -> ErrorInfo | None:
         # A plugin that aborts with a retryable error knows how to go on from here.
         if (
@@ -286,7 +265,7 @@ class Request:
         table, intent = self.runtime.table, self.envelope.intent
         fitting = table.candidates(intent, self.envelope.payload).by_name
         bindings = table.candidates(intent).by_name | fitting  # conditions may have changed since
-        response = restamped(self._recorded, self.envelope, bindings)
+        response = restamped(self._recorded, self.envelope, bindings, self.undoes)
         self.limits.charge(response)
         self.entries = {each.metadata.agent or "": each for each in response.attempts}
         return response
@@ -326,7 +305,7 @@ class Request:
         return self.answer(next(cancelled, AgentResponse.failure(error)), entries)
 
     def end(self, response: AgentResponse) -> None:
-        self.response = response
+        self.response, self.succeeded = response, []  # or the tree would be a cycle
         if self.caller is not None:
             self.caller.follow_ups.settle(self, response)
 
@@ -368,6 +347,10 @@ class Request:
         return self._root or self
 
     @property
+    def sender(self) -> object:
+        return self._task or self.thread
+
+    @property
     def strategy(self) -> RoutingStrategy | None:
         return None if self.plan is None else self.plan.strategy
 
@@ -386,12 +369,23 @@ class Request:
     def restored(self) -> bool:
         return self._recorded is not None
 
+    @property
+    def is_undoing(self) -> bool:
+        return self.limits.is_undoing
+
+    @property
+    def in_transaction(self) -> bool:
+        return self.limits.in_transaction
+
     def time_left(self) -> float | None:
         return seconds_until(self.limits.expires)
 
-    def abort(self, error: ErrorInfo) -> None:
+    def abort(self, error: ErrorInfo, *, replace: bool = False) -> None:
         checks.instance("error", error, ErrorInfo)
+        if self.limits.is_undoing:  # no abort from above reaches it, but its own does
+            self.cancellation.abort(error)
         if self.root.response is None:
+            self.root.cancellation.abort(error, replace=replace)
             for request in self.root.unfinished():
                 request.cancellation.abort(error)  # it counts on each router's root
                 for attempt in request.running():
@@ -405,7 +399,10 @@ class Request:
         self.pinned += (checks.name("agent", agent),)
 
     def skip_admit(self) -> None:
-        self._skips_admit = True
+        self.skips_admit = True
 
     def admit_as_root(self) -> None:
-        self._admitted_as_root = True
+        self.is_admitted_as_root = True
+
+    def note_hosts_transaction(self) -> None:
+        self.limits.enter_transaction()

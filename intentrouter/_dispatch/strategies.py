@@ -7,7 +7,6 @@ does the same for an error that no agent gave.
 """
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from heapq import heappop, heappush
 from math import inf
 from time import perf_counter
@@ -17,12 +16,14 @@ from .._matching.plans import Plan, undeclared_in_words
 from .._values.enums import RoutingStrategy
 from .._values.errors import ErrorInfo
 from .._values.request import FAN_OUT
-from .._values.response import AgentResponse, evolve_stamp
+from .._values.response import AgentResponse
 from .attempt import Attempt
 from .effects import cannot_share, stopped_by_effects, stopped_by_payload
-from .handler import begin_attempt, run_attempt
+from .handler import begin_attempt, end_attempt, run_attempt
 from .isolation import readable_once
 from .request import Request
+from .stamps import new_stamp
+from .unused import undo_success, why_not_undoable
 from .waiting import Waiter
 
 DIRECT, FALLBACK, BROADCAST, GATHER, PARALLEL = RoutingStrategy
@@ -30,6 +31,8 @@ DIRECT, FALLBACK, BROADCAST, GATHER, PARALLEL = RoutingStrategy
 
 def run_plan(request: Request, plan: Plan) -> AgentResponse:
     """Direct takes the first step, fallback goes on until one succeeds, broadcast takes all."""
+    if request.envelope.routing.undo is not None and (refusal := why_not_undoable(request)):
+        return request.refuse(refusal)
     if len(plan.steps) > 1 and (refusal := _vet(request, plan)):
         return request.refuse(refusal)
     if plan.is_concurrent:
@@ -56,7 +59,8 @@ def _vet(request: Request, plan: Plan) -> ErrorInfo | None:
     """Why several candidates cannot be run as planned."""
     for binding in plan.undeclared:  # now, and not in the first outage
         request.runtime.warn_once(undeclared_in_words(binding))
-    if plan.refusal is not None and not request.pinned:
+    can_undo_losers = plan.is_race and request.envelope.routing.undo is not None
+    if plan.refusal is not None and not (request.pinned or can_undo_losers):
         return plan.refusal
     if plan.strategy in FAN_OUT and (kind := readable_once(request.envelope.payload)):
         return cannot_share(kind)
@@ -71,7 +75,7 @@ def _try(attempt: Attempt, plan: Plan) -> tuple[Attempt, AgentResponse]:
             run_attempt(attempt)
         else:  # plain code can be left behind only on another thread
             Waiter(request).run(attempt)
-        response = attempt.end()
+        response = end_attempt(attempt)
         if response.error is None or (delay := _retry_delay(attempt, response)) is None:
             return attempt, response
         if (last := _if_unrepeatable(attempt, response)) is not None:
@@ -121,10 +125,12 @@ def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
     retries: list[tuple[float, str, Attempt, AgentResponse]] = []  # a heap, the next one first
     while waiter.running or retries:
         if ended := waiter.next_ended(until=retries[0][0] if retries else inf):
-            attempt, response = ended, ended.end()
+            attempt, response = ended, end_attempt(ended)
             if winner is None and response.ok and plan.strategy is PARALLEL:
                 winner = response
                 waiter.give_up()
+            elif winner is not None and response.ok:
+                undo_success(attempt, apart=True)
             elif winner is None and (delay := _retry_delay(attempt, response)) is not None:
                 due = min(perf_counter() + delay, request.limits.expires)
                 if (last := _if_unrepeatable(attempt, response)) is None:
@@ -175,7 +181,7 @@ def _may_retry(attempt: Attempt) -> bool:
 def _not_served(request: Request, name: str) -> None:
     """The failed attempt of an agent that was asked for by name, and does not serve the intent."""
     error = request.runtime.table.not_served(request.envelope, name)
-    stamp = evolve_stamp(request.stamp(name, (name,)), started_at=datetime.now(UTC), duration=0.0)
+    stamp = new_stamp(request.envelope, name, (name,), perf_counter())
     request.enter(name, AgentResponse(error=error, metadata=stamp))
 
 

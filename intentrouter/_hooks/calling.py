@@ -73,6 +73,7 @@ class Hooks:
         self.route = named("route")
         self.admit_attempt = named("admit_attempt")
         self.handle = named("handle")
+        self.before_undo = named("before_undo")
         self.attempted = named("attempted")
         self.retry = named("retry")
         self.late_outcome = named("late_outcome")

@@ -30,6 +30,14 @@ class Request(Protocol):
         """0, 1, 2... among the follow-ups from the handler's own thread or task, else None."""
 
     @property
+    def sender(self) -> object:
+        """The thread or the task that sent it."""
+
+    @property
+    def has_own_key(self) -> bool:
+        """Did an agent send it through its router, with an `Idempotency-Key` of its own?"""
+
+    @property
     def services(self) -> Mapping[Any, Any]:
         """Those that it has brought, without the router's."""
 
@@ -53,11 +61,26 @@ class Request(Protocol):
     def restored(self) -> bool:
         """Does the answer come from `restore`?"""
 
+    @property
+    def undoes(self) -> AgentResponse | None:
+        """For an undo: the response of the attempt that it undoes."""
+
+    @property
+    def is_undoing(self) -> bool:
+        """Is it an undo that the router sent, or beneath one? Then no limit should refuse it."""
+
+    @property
+    def in_transaction(self) -> bool:
+        """Can its writes be rolled back by an attempt above it, or by the host?"""
+
     def time_left(self) -> float | None:
         """Seconds until its deadline or the timeout of an attempt above it, or None."""
 
-    def abort(self, error: ErrorInfo) -> None:
-        """End the root and all below it, from any thread. The first error stands."""
+    def abort(self, error: ErrorInfo, *, replace: bool = False) -> None:
+        """End the root and all below it, from any thread.
+
+        The first error stands, unless a plugin that will take the request up again says `replace`.
+        """
 
     def restore(self, response: AgentResponse) -> AgentResponse:
         """Answer with a recorded response and run nothing. Returns that response."""
@@ -73,6 +96,9 @@ class Request(Protocol):
 
         The `admit` hooks get `is_root=True`, so that it meets the gates that a root would.
         """
+
+    def note_hosts_transaction(self) -> None:
+        """In `before_admit`: say that its sender has a transaction open."""
 
 
 class Attempt(Protocol):
@@ -146,3 +172,9 @@ class Attempt(Protocol):
 
     def separate_services(self) -> None:
         """Have `per_request` services opened for it alone, and left before its answer counts."""
+
+    def begin_transaction(self) -> None:
+        """Say that its failure rolls back what it and its follow-ups write."""
+
+    def undo(self) -> AgentResponse:
+        """In a `handle` wrapper: undo now what has succeeded in it. Returns its response anew."""

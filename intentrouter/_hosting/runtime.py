@@ -36,12 +36,14 @@ class Runtime:
         table: Table,
         services: Mapping[Any, Any],
         register: Callable[..., None],
+        undo: Callable[..., None],
     ) -> None:
         self.id = new_id()
         self.settings = settings
         self.table = table
         self.services = services
         self.register = register  # `Router.register`, for agents that add children
+        self.undo = undo  # an attempt's end leads back into the pipeline
         self.checkpoints: CheckpointStore = MemoryCheckpoints()
         self.hooks = NO_HOOKS
         self.workers = Workers(settings.max_workers)

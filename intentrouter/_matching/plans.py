@@ -40,6 +40,7 @@ class Plan:
         self.options = options
         self.ruled_out = ruled_out  # by their conditions
         self.is_concurrent = strategy in _CONCURRENT
+        self.is_race = len(steps) > 1 and strategy is RoutingStrategy.PARALLEL
         self.refusal: ErrorInfo | None = None
         self.undeclared: Sequence[Binding] = ()  # a fallback would stop at their first mishap
         if len(steps) > 1:
@@ -191,6 +192,9 @@ class Policies:
     """The router's `routes`. Here an exact name with no version means all its versions."""
 
     def __init__(self, routes: Mapping[str, RoutingOptions]) -> None:
+        for text, options in routes.items():
+            if options.undo is not None:
+                raise ValueError(f"The route {text!r} has an undo. Give it to the step's call().")
         self.all = [Policy(text, Pattern.parse(text, ANY), each) for text, each in routes.items()]
         self._by_name: dict[str, list[Policy]] = {}
         for policy in sorted(self.all, key=lambda each: (each.pattern.vagueness, each.text)):

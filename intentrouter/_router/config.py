@@ -44,6 +44,7 @@ _ROUTER_KEYS: dict[str, Check] = {
     "max_depth": _count(0),
     "max_hops": _count(1),
     "max_workers": _count(1),
+    "undo_timeout": checks.seconds,
     "max_scope": _scope,
     "strict": _flag,
     "debug": _flag,
@@ -58,7 +59,7 @@ _AGENT_KEYS: dict[str, Check] = {
     "context_scope": _scope,
     "config": checks.mapping,
 }
-_ROUTE_KEYS = [field.name for field in attrs.fields(RoutingOptions)]
+_ROUTE_KEYS = [field.name for field in attrs.fields(RoutingOptions) if field.name != "undo"]
 
 
 class Config(NamedTuple):

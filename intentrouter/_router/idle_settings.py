@@ -15,8 +15,8 @@ def unloaded_plugins(config: Config, plugins: Collection[str]) -> Iterator[Idle]
     for name in dict.fromkeys([*config.plugins, *config.router.get("plugins", ())]):
         if name not in plugins:
             remedy = (
-                " Install it and load it (with Router.from_config or load_plugins, and in "
-                "[router] plugins if there is such a list), or remove its settings."
+                " Remove its settings, or have it installed and loaded by name before the router "
+                "starts: with Router.from_config or load_plugins(), and in any [router] plugins."
             )
             hint = did_you_mean(name, plugins) if one_slip(name, plugins) else remedy
             message = f"The plugin {quoted(name)} is configured, but not loaded.{hint}"

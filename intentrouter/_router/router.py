@@ -17,6 +17,7 @@ from .._dispatch.listener import Listener
 from .._dispatch.pipeline import route
 from .._dispatch.request import Request
 from .._dispatch.services import name_of
+from .._dispatch.undoing import undo
 from .._hooks.loading import PluginReport, Plugins
 from .._hosting.checkpoints import CheckpointStore
 from .._hosting.registry import Registry
@@ -59,7 +60,8 @@ class Router(Sender):
     """Matches intents to agents and calls them. Any number of threads may share one.
 
     A setting left as None comes from `config`, or else is its default: `max_depth=32`,
-    `max_hops=1000`, `max_workers=256`, `max_scope="full"`, `strict=True`, `debug=False`.
+    `max_hops=1000`, `max_workers=256`, `undo_timeout=30`, `max_scope="full"`,
+    `strict=True`, `debug=False`.
     """
 
     def __init__(
@@ -79,6 +81,7 @@ class Router(Sender):
         max_depth: int | None = None,
         max_hops: int | None = None,
         max_workers: int | None = None,
+        undo_timeout: float | None = None,
         max_scope: ContextScope | str | None = None,
         propagate: Iterable[type[BaseException]] = (),
         strict: bool | None = None,
@@ -95,6 +98,7 @@ class Router(Sender):
             max_depth=max_depth,
             max_hops=max_hops,
             max_workers=max_workers,
+            undo_timeout=undo_timeout,
             max_scope=max_scope,
             strict=strict,
             debug=debug,
@@ -111,7 +115,9 @@ class Router(Sender):
             policies[pattern] = checks.instance(f"routes[{pattern!r}]", options, RoutingOptions)
 
         self._table = Table(Policies(policies), settings.converter)
-        self._runtime = Runtime(settings, self._table, checked_services(services), self.register)
+        self._runtime = Runtime(
+            settings, self._table, checked_services(services), self.register, undo
+        )
         self._registry = Registry(self._runtime)
         self._plugins = Plugins(
             self, hookspecs, settings, self._config.plugins, self._runtime.use_hooks

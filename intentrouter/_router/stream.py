@@ -111,7 +111,7 @@ class EventBuffer(Listener):
                 "publish() would block the event loop that its reader needs. In an async agent, "
                 "await the publish() of the agent's own context, or of aio.current_context()."
             )
-        attempt.forget_on_cancel(self._wake_publishers)  # from an earlier wait
+        attempt.callbacks.forget(self._wake_publishers)  # from an earlier wait
         attempt.on_cancel(self._wake_publishers)
         with holding_up(attempt), self._lock:
             while attempt.is_awaited:

@@ -11,6 +11,7 @@ from attrs import field
 from . import checks
 from .enums import MessageRole, Priority, RoutingStrategy
 from .ids import new_id
+from .intents import IntentRef, Named, as_intent
 from .mappings import EMPTY, masked_repr
 from .text import did_you_mean
 from .unchecked import unchecked_evolve
@@ -130,6 +131,10 @@ def _deadline(value: float | None) -> float | None:
     return value if value is None or value == inf else checks.seconds("deadline", value, zero=True)
 
 
+def _undo(value: IntentRef | str | Named | None) -> IntentRef | None:
+    return None if value is None else as_intent(value)
+
+
 def _max_hops(value: float | None) -> Any:
     return value if value is None or value == inf else checks.integer("max_hops", value, 1)
 
@@ -138,7 +143,7 @@ def _max_hops(value: float | None) -> Any:
 class RoutingOptions:
     """How to route one intent. What is left out comes from the router's `routes`.
 
-    In a policy, a limit of `inf` lifts that of a more general one.
+    In a policy, a limit of `inf` lifts that of a more general one. `undo` is for a follow-up.
     """
 
     strategy: RoutingStrategy | None = field(default=None, converter=_strategy)
@@ -147,6 +152,7 @@ class RoutingOptions:
     timeout: float | None = field(default=None, converter=_timeout)
     deadline: float | None = field(default=None, converter=_deadline)
     max_hops: int | None = field(default=None, converter=_max_hops)
+    undo: IntentRef | None = field(default=None, converter=_undo)
 
     def __attrs_post_init__(self) -> None:
         chosen = self.strategy
@@ -185,6 +191,7 @@ UNROUTED = RoutingMetadata()
 
 evolve_context = unchecked_evolve(IntentContext)
 evolve_metadata = unchecked_evolve(IntentMetadata)
+evolve_routing = unchecked_evolve(RoutingOptions)
 evolve_path = unchecked_evolve(RoutingMetadata)
 
 
@@ -206,3 +213,10 @@ def routing_options(given: RoutingArguments, declared: Any = RoutingArguments) -
         hint = did_you_mean(name, declared.__optional_keys__)
         raise TypeError(f"There is no keyword argument {name!r}.{hint}")
     return RoutingOptions(**given)
+
+
+def follow_up_options(
+    given: RoutingArguments, undo: IntentRef | str | Named | None
+) -> RoutingOptions:
+    options = routing_options(given)
+    return options if undo is None else evolve_routing(options, undo=as_intent(undo))

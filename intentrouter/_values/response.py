@@ -93,7 +93,11 @@ class OutputType:
 
 @attrs.frozen(kw_only=True)
 class ResponseMetadata:
-    """Who answered which request, and when. `agent` is None where no agent gave the answer."""
+    """Who answered which request, and when. `agent` is None where no agent gave the answer.
+
+    `undo` is the intent that would undo this step. On such an undo, `undoes` names the step, as
+    `request_id:agent`.
+    """
 
     agent: str | None = field(default=None, converter=_agent)
     intent: IntentRef | None = field(default=None, converter=_intent)
@@ -106,7 +110,10 @@ class ResponseMetadata:
     duration: float = field(default=0.0, converter=_duration)
     extra: Mapping[str, Any] = field(default=EMPTY, converter=_extra)
     effects: Effects | None = field(default=None, converter=as_effects)
+    undo: IntentRef | None = field(default=None, converter=_intent)
+    undoes: str | None = field(default=None, validator=TEXT_OR_NONE)
     _output: OutputType | None = field(default=None, init=False, eq=False, repr=False)
+    _step: Any = field(default=None, init=False, eq=False, repr=False)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         # By this one object the router knows that a response's usage has not been counted yet.

@@ -20,6 +20,7 @@ class Settings:
     max_depth: int = 32
     max_hops: int = 1000
     max_workers: int = 256
+    undo_timeout: float = 30.0
     max_scope: ContextScope = ContextScope.FULL
     strict: bool = True
     debug: bool = False

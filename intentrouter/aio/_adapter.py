@@ -10,6 +10,7 @@ from .._agents.base import BaseAgent
 from .._agents.context import current_attempt
 from .._dispatch.attempt import Attempt
 from .._dispatch.cancellation import NOT_AWAITED
+from .._dispatch.unused import let_go
 from .._hosting.registration import Registration
 from .._values.definition import AgentDefinition
 from .._values.enums import ErrorCode, ShutdownReason
@@ -99,13 +100,13 @@ class Adapter(BaseAgent):
             if not call.cancelled:
                 attempt.time_out()
             call.let_unwind(TIME_TO_UNWIND)
-        attempt.forget_on_cancel(call.cancel)  # or the two would be a cycle, with the payload in it
+        attempt.callbacks.forget(call.cancel)  # or the two would be a cycle, with the payload in it
         outcome, why = call.outcome, attempt.request.aborted or NOT_AWAITED
         if outcome is None or call.saw_cancel:
             attempt.note_stopping()
         if outcome is None:
             attempt.abandon(why)
-            attempt.expect_another_report()  # it may yet count tokens as it unwinds
+            attempt.expect_another_side()  # it may yet count tokens as it unwinds
             threads = self._registration.runtime.waiting_threads
             call.when_ended(partial(threads.submit, None, partial(_report, attempt), _nothing))
         if outcome is None or (
@@ -173,7 +174,7 @@ class Adapter(BaseAgent):
 
 def _report(attempt: Attempt) -> None:
     with suppress(BaseException):  # a `propagate` type has no caller left to reach
-        attempt.report_if_late()
+        let_go(attempt)
 
 
 def _nothing(result: None) -> None:

@@ -12,12 +12,12 @@ from .._agents.functions import Decorated, as_response, definer
 from .._agents.protocol import AsyncAgent
 from .._agents.typed import TypedFunction
 from .._values import checks
-from .._values.contracts import Contract, Name
+from .._values.contracts import Call, Contract, Name
 from .._values.definition import AgentDefinition, Capability
 from .._values.enums import AgentState, Effects, ShutdownReason
 from .._values.envelope import IntentEnvelope
 from .._values.ids import AgentId
-from .._values.intents import IntentRef
+from .._values.intents import IntentRef, as_intent
 from .._values.request import RoutingArguments
 from .._values.response import AgentResponse
 from ._adapter import Adapter
@@ -161,17 +161,33 @@ class BaseAgent(AsyncAgent):
 
     @overload
     def emit_intent(
-        self, intent: Contract[P, R], payload: P = ..., **routing: Unpack[RoutingArguments]
+        self,
+        intent: Contract[P, R],
+        payload: P = ...,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Coroutine[Any, Any, AgentResponse[R]]: ...
     @overload
     def emit_intent(
-        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Coroutine[Any, Any, AgentResponse]: ...
     def emit_intent(
-        self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: Name,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Coroutine[Any, Any, AgentResponse]:
         """Route a follow-up from the top, and return its response."""
-        return self.context.emit_intent(intent, payload, **routing)
+        name, undoing = as_intent(intent), None if undo is None else as_intent(undo)
+        return self.context.emit_intent(name, payload, undo=undoing, **routing)
 
     error = staticmethod(error_info)
 

@@ -21,7 +21,7 @@ from .._values.envelope import IntentEnvelope
 from .._values.errors import LifecycleError
 from .._values.event import Event
 from .._values.intents import IntentRef
-from .._values.request import RoutingArguments, routing_options
+from .._values.request import RoutingArguments, follow_up_options
 from .._values.response import AgentResponse
 from ._crossing import TIME_TO_UNWIND, current_call, on_a_thread, start_on_a_thread
 from ._loop import loop_of
@@ -44,36 +44,71 @@ class AgentContext(plain.BaseContext):
 
     @overload
     def emit_intent(
-        self, intent: Contract[P, R], payload: P = ..., **routing: Unpack[RoutingArguments]
+        self,
+        intent: Contract[P, R],
+        payload: P = ...,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Coroutine[Any, Any, AgentResponse[R]]: ...
     @overload
     def emit_intent(
-        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Coroutine[Any, Any, AgentResponse]: ...
     def emit_intent(
-        self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: Name,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Coroutine[Any, Any, AgentResponse]:
         """Route a follow-up from the top. Cancelling the wait gives the follow-up up."""
-        envelope = self._follow_up(intent, payload, routing)
+        envelope = self._follow_up(intent, payload, routing, undo)
         return self._owed(envelope.intent, self._emit(envelope))
 
     @overload
     def call(
-        self, intent: Call[None, R], payload: None = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: Call[None, R],
+        payload: None = None,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Coroutine[Any, Any, R]: ...
     @overload
     def call(
-        self, intent: Call[P, R], payload: P, **routing: Unpack[RoutingArguments]
+        self,
+        intent: Call[P, R],
+        payload: P,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Coroutine[Any, Any, R]: ...
     @overload
     def call(
-        self, intent: IntentRef | str, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: IntentRef | str,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Coroutine[Any, Any, Any]: ...
     def call(
-        self, intent: Name, payload: Any = None, **routing: Unpack[RoutingArguments]
+        self,
+        intent: Name,
+        payload: Any = None,
+        *,
+        undo: Name | None = None,
+        **routing: Unpack[RoutingArguments],
     ) -> Coroutine[Any, Any, Any]:
         """A follow-up's result. A failure raises what the contract lists, or `IntentError`."""
-        envelope = self._follow_up(called(intent), payload, routing)
+        envelope = self._follow_up(called(intent), payload, routing, undo)
 
         async def result() -> Any:
             return self._result_of(intent, await self._emit(envelope))
@@ -113,9 +148,11 @@ class AgentContext(plain.BaseContext):
             "`await context.open_service(...)`, or as a typed handler's parameter."
         )
 
-    def _follow_up(self, intent: Name, payload: Any, routing: RoutingArguments) -> IntentEnvelope:
+    def _follow_up(
+        self, intent: Name, payload: Any, routing: RoutingArguments, undo: Name | None
+    ) -> IntentEnvelope:
         attempt = self._attempt_for("emit_intent")
-        return envelopes.new_follow_up(attempt, intent, payload, routing_options(routing))
+        return envelopes.new_follow_up(attempt, intent, payload, follow_up_options(routing, undo))
 
     def _emit(self, envelope: IntentEnvelope) -> Coroutine[Any, Any, AgentResponse]:
         attempt = self._attempt_for("emit_intent")
@@ -170,18 +207,17 @@ def current_context() -> AgentContext:
     return AgentContext(plain.current_context())
 
 
-class _InOrder(Listener):
-    """For a follow-up from the handler's own task, which counts as the handler's thread does."""
+class _Awaiting(Listener):
+    """For a follow-up from a task. The handler's own counts as the handler's thread does."""
 
-    _in_order = True
+    def __init__(self, attempt: Attempt) -> None:
+        super().__init__()
+        call, self._task = current_call.get(), asyncio.current_task()
+        self._in_order = call is not None and call.attempt is attempt and call.task is self._task
 
 
 async def follow_up(attempt: Attempt, route: Callable[[Listener], AgentResponse]) -> AgentResponse:
-    call = current_call.get()
-    is_own_task = (
-        call is not None and call.attempt is attempt and call.task is asyncio.current_task()
-    )
-    listener = _InOrder() if is_own_task else Listener()
+    listener = _Awaiting(attempt)
     ended = start_on_a_thread(attempt.request.runtime, partial(route, listener))
     try:
         return (await asyncio.shield(ended)).unwrap()

@@ -91,6 +91,7 @@ def routing_form(routing: RoutingOptions) -> dict[str, Any]:
             "timeout": _finite(routing.timeout),
             "deadline": _finite(routing.deadline),
             "maxHops": _finite(routing.max_hops),
+            "undo": routing.undo and str(routing.undo),
         }
     )
 
@@ -176,6 +177,7 @@ _ROUTING = Record(
     timeout=fields.number,
     deadline=fields.number,
     max_hops=fields.whole_number,
+    undo=fields.intent,
 )
 _PATH = Record(
     _or_shared(RoutingMetadata, UNROUTED),

@@ -79,6 +79,8 @@ def stamp_form(stamp: ResponseMetadata) -> dict[str, Any]:
             "duration": stamp.duration,
             "extra": stamp.extra,
             "effects": stamp.effects and str(stamp.effects),
+            "undo": stamp.undo and str(stamp.undo),
+            "undoes": stamp.undoes,
         }
     )
 
@@ -186,6 +188,8 @@ _STAMP = Record(
     duration=fields.number,
     extra=fields.mapping,
     effects=fields.parsed(Effects),
+    undo=fields.intent,
+    undoes=fields.text,
 )
 _OUTCOME: dict[str, Any] = {
     "status": _either("success", "error"),
