@@ -147,7 +147,9 @@ def run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
         for hook in hooks.routed:
             observe((hook,), request.hook_arguments(response))
             response = request.with_abort(response)  # such as for an answer it could not record
-    except BaseException:
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            request.note_crash()
         request.end(request.cut_off())
         for attempt in request.running():  # they end too, so that plugins can let go
             end_attempt(attempt)

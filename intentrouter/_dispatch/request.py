@@ -69,6 +69,7 @@ class Request:
 
     undoing: Undoing | None = None  # for an undo that the router sends
     undoes: AgentResponse | None = None  # for that, and for one that its emitter sends
+    has_crashed = False
     _claims: dict[str, object] | None = None
 
     # What plugins have asked for.
@@ -151,6 +152,10 @@ class Request:
 
     def note_sender(self, task: object, *, has_own_key: bool) -> None:
         self._task, self.has_own_key = task, has_own_key
+
+    def note_crash(self) -> None:
+        """Ctrl-C or its like is passing. The process is ending, and nothing is undone."""
+        self.has_crashed = True
 
     def own_claims(self) -> dict[str, object]:
         """On a root: the steps that some thread has taken it on itself to undo."""

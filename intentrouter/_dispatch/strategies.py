@@ -50,7 +50,7 @@ def run_plan(request: Request, plan: Plan) -> AgentResponse:
         answers[step.agent] = response
         if strategy is DIRECT or (strategy is FALLBACK and _ends_a_fallback(response)):
             return request.answer(response)
-        if strategy is FALLBACK and (last := _if_irreplaceable(attempt, response)) is not None:
+        if strategy is FALLBACK and (last := _if_irreplaceable(attempt)) is not None:
             return request.answer(response if _next_step(request, steps) is None else last)
     return _conclude(request, plan, answers)
 
@@ -90,10 +90,10 @@ def _ends_a_fallback(response: AgentResponse) -> bool:
     return response.error is None or response.error.final
 
 
-def _if_irreplaceable(attempt: Attempt, failure: AgentResponse) -> AgentResponse | None:
+def _if_irreplaceable(attempt: Attempt) -> AgentResponse | None:
     """The failure with the reason, if no other agent may take the attempt's place."""
-    if failure is not attempt.outcome:  # it was refused a second try, and says why
-        return failure
+    failure = attempt.outcome
+    assert failure is not None
     if failure.error is not None and failure.error.may_have_run:
         return stopped_by_effects(failure, "no other agent was tried")
     return _if_used_up(attempt, failure, "no other agent was tried")

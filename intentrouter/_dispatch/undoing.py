@@ -22,7 +22,7 @@ def undo(attempt: Attempt, response: AgentResponse, *, apart: bool, ask: bool = 
 
     `apart` says that the attempt's services have been left, or are on another thread.
     """
-    if not (steps := undoable([response])):
+    if attempt.request.has_crashed or not (steps := undoable([response])):
         return
     claims, mine = attempt.request.root.own_claims(), object()
     steps = [each for each in steps if step_id(each) not in claims]

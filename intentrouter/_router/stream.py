@@ -7,7 +7,9 @@ from contextvars import Context, copy_context
 from typing import Self
 
 from .._dispatch.attempt import Attempt
+from .._dispatch.limits import DEADLINE_PASSED
 from .._dispatch.listener import CANCELLED_BY_CALLER, Listener, holding_up
+from .._matching.plans import lesser
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo, LifecycleError
 from .._values.event import Event
@@ -118,7 +120,12 @@ class EventBuffer(Listener):
                 self._wants_room = True  # before the look, since the reader takes no lock
                 if self._offer(attempt, event):
                     return
-                if not self._room.wait(_STALLED) and not attempt.request.runtime.in_flight.open:
+                root = attempt.request.root
+                if self._room.wait(lesser(root.time_left(), _STALLED)):
+                    continue
+                if root.time_left() == 0:
+                    self.cancel(DEADLINE_PASSED)
+                elif not root.runtime.in_flight.open:
                     self.cancel(_READER_STALLED)
 
     def _tell_reader(self) -> None:

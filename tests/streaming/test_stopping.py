@@ -165,3 +165,19 @@ def test_on_cancel_tells_the_loser_of_a_race_once_and_the_winner_never(make_rout
     assert lost.wait(20)
     assert told == ["loser"]
     assert "on_cancel callback raised" in caplog.text
+
+
+def test_a_deadline_ends_the_wait_for_a_reader_that_has_stalled(make_router):
+    ended = threading.Event()
+
+    @agent("flood")
+    def flood(env, context):
+        while not context.is_stopping():
+            context.publish("word")
+        ended.set()
+
+    envelope = IntentEnvelope.create("flood", routing=RoutingOptions(deadline=0.3))
+    with make_router(flood).stream(envelope) as stream:
+        assert ended.wait(30)
+
+    assert stream.response.error.code == "DEADLINE_EXCEEDED"
