@@ -6,6 +6,7 @@ into a test.
 
 import io
 import json
+import logging
 import sys
 import tempfile
 from contextlib import suppress
@@ -115,6 +116,7 @@ def seeds(target):
 
 if __name__ == "__main__":
     target, *flags = sys.argv[1:]
+    logging.disable(logging.WARNING)  # of each setting that applies to nothing
     folder = Path(tempfile.mkdtemp(prefix="fuzz-"))
     (folder / "corpus").mkdir()
     for number, seed in enumerate(seeds(target)):
