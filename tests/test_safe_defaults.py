@@ -61,7 +61,7 @@ def test_an_agent_that_fails_to_start_stops_the_router(make_router):
 MISTAKES = pytest.mark.parametrize(
     ("arguments", "says"),
     [
-        ({"config": {"plugins": {"gate": {}}}}, "not loaded. Install it and load it"),
+        ({"config": {"plugins": {"gate": {}}}}, "not loaded. Remove its settings, or have it"),
         ({"config": {"agents": {"payor": {"timeout": 1}}}}, "Did you mean 'payer'?"),
         ({"config": {"routes": {"biling.pay": {"timeout": 1}}}}, "Did you mean 'billing.pay'?"),
         ({"config": {"routes": {"billing": {"timeout": 1}}}}, "Did you mean 'billing.*'?"),

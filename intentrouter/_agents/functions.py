@@ -23,6 +23,7 @@ from .signatures import takes_context
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
+_NO_PAYLOADS = (AgentResponse, ErrorInfo, CoroutineType)
 _ticks = itertools.count(1)
 
 
@@ -59,11 +60,13 @@ class FunctionAgent(Decorated, Generic[Params, Result]):
 
 def as_response(result: Any) -> AgentResponse:
     """A coroutine is passed on as it is, for `handle()` to refuse with the remedy."""
-    if isinstance(result, (AgentResponse, CoroutineType)):
-        return cast(AgentResponse, result)
-    if isinstance(result, ErrorInfo):
-        return AgentResponse.failure(result)
-    return AgentResponse.success(result)
+    if not isinstance(result, _NO_PAYLOADS):
+        return AgentResponse.success(result)
+    return (
+        AgentResponse.failure(result)
+        if isinstance(result, ErrorInfo)
+        else cast(AgentResponse, result)
+    )
 
 
 def agent(

@@ -18,9 +18,9 @@ def admit(request: Request) -> ErrorInfo | None:
         refusal = first_refusal(hooks.before_admit, request.hook_arguments(), request)
         if refusal is not None or request.restored:
             return refusal
-    for hook in () if request.skips_admit else hooks.admit:
+    for hook in () if request.asked.skips_admit else hooks.admit:
         arguments = request.hook_arguments()
-        if request.is_admitted_as_root:
+        if request.asked.as_root:
             arguments = {**arguments, "is_root": True}
         try:
             verdict = hook.call(arguments)
@@ -33,7 +33,8 @@ def admit(request: Request) -> ErrorInfo | None:
         if not isinstance(verdict, IntentEnvelope) or verdict.intent != request.envelope.intent:
             return hook.returned(verdict, "None, an ErrorInfo, or an envelope for the same intent")
         request.take(_with_origin_kept(request, verdict))
-    if request.emitter is None or request.undoing is not None:  # an undo was checked with its step
+    # The router's undo was checked with its step.
+    if request.emitter is None or (request.undoing is not None and request.undoing.by_router):
         return None
     emitter, envelope = request.emitter.registration, request.envelope
     if envelope.routing.undo is not None and (

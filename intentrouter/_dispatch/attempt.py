@@ -7,6 +7,8 @@ from math import inf
 from time import perf_counter
 from typing import Any
 
+import attrs
+
 from .._hooks.calling import HOOK_FAULTS, Arguments, Hook
 from .._hosting.registration import Registration
 from .._matching.bindings import Binding
@@ -18,7 +20,8 @@ from .._values.errors import ErrorInfo, LifecycleError
 from .._values.ids import new_id
 from .._values.mappings import EMPTY, read_only, with_headers
 from .._values.request import evolve_metadata
-from .._values.response import BLANK_RESPONSE, AgentResponse, TokenUsage, evolve_response, sum_of
+from .._values.response import AgentResponse, TokenUsage, evolve_response, new_response, sum_of
+from .asked import USUAL_ATTEMPT
 from .cancellation import NOT_AWAITED, Callbacks
 from .effects import after_undoing, in_doubt, is_from_follow_up
 from .follow_ups import FollowUps
@@ -34,24 +37,6 @@ _NO_EFFECTS = Effects.NONE
 
 class Attempt:
     """It ends by `finish`, with the agent's answer, or by `abandon`, without it."""
-
-    timeout: Timeout | None = None
-    cutoff = inf
-    _id: str | None = None
-    _recorded: AgentResponse | None = None
-    _may_repeat = False
-    _provided: Mapping[Any, Any] = EMPTY
-    has_own_services = False
-    has_transaction = False
-    scope: Scope | None = None  # the services that are open for it alone
-
-    # What the agent has done so far.
-    ran = False  # has `handle_intent` been called?
-    saw_stopping = False
-    extra = EMPTY
-    usage: TokenUsage | None = None
-    refusal: ErrorInfo | None = None  # it fails with this, even if the agent has caught it
-    _in_doubt = False  # its own work may stand, whatever error it ends with
 
     def __init__(
         self,
@@ -73,6 +58,20 @@ class Attempt:
         self.follow_ups: FollowUps[Request] = FollowUps()
         self.callbacks = Callbacks()
         self._is_last = [True, False]  # one each for the caller and the thread that runs it
+        self.timeout: Timeout | None = None
+        self.cutoff = inf
+        self._id: str | None = None
+        self.asked = USUAL_ATTEMPT
+        self.scope: Scope | None = None  # the services that are open for it alone
+
+        # What the agent has done so far.
+        self.ran = False  # has `handle_intent` been called?
+        self.saw_stopping = False
+        self.extra = EMPTY
+        self.usage: TokenUsage | None = None
+        self.refusal: ErrorInfo | None = None  # it fails with this, even if the agent has caught it
+        self._in_doubt = False  # its own work may stand, whatever error it ends with
+
         # Two threads may end it at once. Each writes only its own of these, so they need no lock.
         self._answer: AgentResponse | None = None
         self._abandonment: AgentResponse | None = None
@@ -178,8 +177,8 @@ class Attempt:
         """A plugin's for this attempt or one above, else the request's, else the router's."""
         attempt: Attempt | None = self
         while attempt is not None:
-            if key in attempt._provided:
-                return attempt._provided[key]
+            if key in attempt.asked.services:
+                return attempt.asked.services[key]
             attempt = attempt.request.emitter
         found = self.request.services.get(key, ABSENT)
         return self.request.runtime.services.get(key, ABSENT) if found is ABSENT else found
@@ -202,7 +201,7 @@ class Attempt:
             self.callbacks.call(self.registration.log_exception)
 
     def refuse(self, error: ErrorInfo) -> None:
-        self._recorded = None
+        self._ask(recorded=None)
         self.finish(None, error)
 
     def finish(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
@@ -235,8 +234,9 @@ class Attempt:
 
     def cut_off(self, error: ErrorInfo) -> AgentResponse:
         """Its outcome, now."""
-        outcome = self.outcome
-        return self.abandon(error) if outcome is None else outcome
+        if self._answer is None or self._abandonment is not None:
+            return self.abandon(error)
+        return self._answer
 
     def _respond(
         self, payload: Any, error: ErrorInfo | None, lingers: bool = False
@@ -256,10 +256,9 @@ class Attempt:
             effects,
             binding.output,
         )
-        stamp = marked(self.envelope, request.undoes, stamp, payload, lingers)
-        return evolve_response(
-            BLANK_RESPONSE, payload, error, self.usage, stamp, (), follow_ups, self.retried
-        )
+        if request.undoing is not None or self.envelope.routing.undo is not None:
+            stamp = marked(self.envelope, request.undoes, stamp, payload, lingers)
+        return new_response(payload, error, self.usage, stamp, (), follow_ups, self.retried)
 
     def _has_work_standing(self, follow_ups: tuple[AgentResponse, ...]) -> bool:
         own = step_name(self.envelope.metadata.request_id, self.binding.agent)
@@ -289,9 +288,10 @@ class Attempt:
 
     def take_recorded(self) -> AgentResponse:
         """End with what a hook has restored."""
-        assert self._recorded is not None
-        bindings = {self._recorded.metadata.agent or "": self.binding}
-        response = restamped(self._recorded, self.request.envelope, bindings, self.request.undoes)
+        recorded = self.asked.recorded
+        assert recorded is not None
+        bindings = {recorded.metadata.agent or "": self.binding}
+        response = restamped(recorded, self.request.envelope, bindings, self.request.undoes)
         self.usage, self.extra = response.usage, response.metadata.extra
         self.retried += response.retried
         self.follow_ups.restore(response.follow_ups)
@@ -301,7 +301,7 @@ class Attempt:
 
     def take_answer(self, answer: AgentResponse) -> AgentResponse:
         """End with what a hook gave in the agent's place."""
-        self._recorded = None
+        self._ask(recorded=None)
         return self._from_hook(answer, own_usage(answer))
 
     def take_edit(self, answer: AgentResponse, inner: AgentResponse) -> AgentResponse:
@@ -339,14 +339,14 @@ class Attempt:
         return self._answer
 
     def may_be_repeated(self, failure: AgentResponse) -> bool:
-        if (self._in_doubt or (self.abandoned and self._has_begun)) and not self._may_repeat:
+        if (self._in_doubt or (self.abandoned and self._has_begun)) and not self.asked.may_repeat:
             return False
         steps = failure.follow_ups
         return not self.follow_ups.elsewhere and standing(steps) is None and not has_undone(steps)
 
     def ask_retry(self, hook: Hook, failure: AgentResponse) -> float | None:
         """The seconds that the hook wants to wait before the agent is tried again, if it does."""
-        self._may_repeat = False  # one hook's consent is not another's
+        self._ask(may_repeat=False)  # one hook's consent is not another's
         try:
             delay = hook.call(arguments := self.hook_arguments(failure))
             if delay is not None:
@@ -416,26 +416,29 @@ class Attempt:
 
     @property
     def restored(self) -> bool:
-        return self._recorded is not None
+        return self.asked.recorded is not None
 
     def restore(self, response: AgentResponse) -> AgentResponse:
-        self._recorded = checks.instance("response", response, AgentResponse)
+        self._ask(recorded=checks.instance("response", response, AgentResponse))
         return response
 
     def allow_repeat(self) -> None:
-        self._may_repeat = True
+        self._ask(may_repeat=True)
 
     def provide(self, key: Hashable, value: Any) -> None:
-        self._provided = {**self._provided, key: value}
+        self._ask(services={**self.asked.services, key: value})
 
     def separate_services(self) -> None:
-        self.has_own_services = True
+        self._ask(separate_services=True)
 
     def begin_transaction(self) -> None:
-        self.has_transaction = True
+        self._ask(transaction=True)
 
     def undo(self) -> AgentResponse:
         if self._answer is None:
             raise LifecycleError("attempt.undo() is for a wrapper, after its `yield`.")
         self.request.runtime.undo(self, self._answer, apart=False, ask=False)
         return self._answer if self._abandonment is None else self._abandonment
+
+    def _ask(self, **changes: Any) -> None:
+        self.asked = attrs.evolve(self.asked, **changes)

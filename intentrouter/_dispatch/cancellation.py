@@ -13,16 +13,15 @@ NOT_AWAITED = ErrorInfo(ErrorCode.CANCELLED, "Cancelled: nobody waits for this a
 
 
 class Cancellation:
-    __slots__ = ("_abort", "_inbox", "_root", "given_up")
+    __slots__ = ("_abort", "_inbox", "_root", "given_up", "has_come", "has_crashed")
 
-    def __init__(self, root: "Cancellation | None") -> None:
-        self._root = root
+    def __init__(self, above: "Cancellation | None") -> None:
+        self._root: Cancellation | None = None if above is None else above._root or above
         self._abort: ErrorInfo | None = None  # only a root's counts
         self._inbox: queue.SimpleQueue[Any] | None = None
         self.given_up = False  # nobody waits for the answer any more
-
-    def below(self) -> "Cancellation":
-        return Cancellation(self._root or self)
+        self.has_come = False  # in either way
+        self.has_crashed = False  # Ctrl-C or its like is passing, so nothing is undone
 
     @property
     def aborted(self) -> ErrorInfo | None:
@@ -30,16 +29,21 @@ class Cancellation:
 
     def reason(self) -> ErrorInfo | None:
         """Why the request must not go on."""
-        return (self._root or self)._abort or (NOT_AWAITED if self.given_up else None)
+        return self.aborted or (NOT_AWAITED if self.given_up else None)
 
     def abort(self, error: ErrorInfo, *, replace: bool = False) -> None:
+        """Each request in the tree has to be told, so that it has `has_come`."""
         top = self._root or self
         top._abort = error if replace else top._abort or error
+        self.has_come = True
         self.wake()
 
     def give_up(self) -> None:
-        self.given_up = True
+        self.given_up = self.has_come = True
         self.wake()
+
+    def crash(self) -> None:
+        self.has_crashed = True
 
     def new_inbox(self) -> "queue.SimpleQueue[Any]":
         """What the request's thread waits on. `wake` puts None in it."""

@@ -7,16 +7,18 @@ from .._hooks.calling import notify
 from .._values import checks
 from .._values.contracts import Name
 from .._values.enums import RoutingStrategy
-from .._values.envelope import IntentEnvelope, evolve_envelope, payload_or_empty
+from .._values.envelope import IntentEnvelope, evolve_envelope, new_envelope, no_payload_for
 from .._values.ids import new_id
 from .._values.intents import ANY, IntentRef, as_intent
-from .._values.mappings import read_only, with_headers
+from .._values.mappings import EMPTY, read_only, with_headers
 from .._values.request import (
     NO_CONTEXT,
     RoutingMetadata,
     RoutingOptions,
     evolve_metadata,
     evolve_path,
+    new_metadata,
+    new_path,
 )
 from .._values.response import AgentResponse
 from .attempt import Attempt
@@ -29,26 +31,23 @@ from .visibility import cut_context, cut_metadata
 def new_follow_up(
     attempt: Attempt, intent: Name, payload: Any, routing: RoutingOptions
 ) -> IntentEnvelope:
-    return _with_own_key(attempt, _descendant(attempt, as_intent(intent), payload, routing))
+    envelope = _descendant(attempt, as_intent(intent), payload, routing)
+    return (
+        envelope if attempt.envelope.metadata.headers is EMPTY else _with_own_key(attempt, envelope)
+    )
 
 
 def _descendant(
     attempt: Attempt, intent: IntentRef, payload: Any, routing: RoutingOptions
 ) -> IntentEnvelope:
     """An envelope with new ids, and the context, correlation and headers of the request."""
-    above = attempt.request.envelope
-    metadata = evolve_metadata(
-        above.metadata,
-        request_id=new_id(),
-        trace_id=new_id(),
-        causation_id=above.metadata.request_id,
-        source=attempt.binding.agent,
-        created_at=datetime.now(UTC),
+    above, agent = attempt.request.envelope, attempt.binding.agent
+    ids, now = above.metadata, datetime.now(UTC)
+    metadata = new_metadata(
+        new_id(), new_id(), ids.correlation_id, ids.request_id, agent, now, ids.headers
     )
-    payload = payload_or_empty(intent, payload)
-    return evolve_envelope(
-        above, intent, payload, above.context, metadata, routing, _one_deeper(attempt)
-    )
+    payload = no_payload_for(intent) if payload is None else payload
+    return new_envelope(intent, payload, above.context, metadata, routing, _one_deeper(attempt))
 
 
 def new_undo(attempt: Attempt, step: AgentResponse, seconds: float) -> IntentEnvelope:
@@ -116,8 +115,7 @@ def _with_own_key(attempt: Attempt, step: IntentEnvelope) -> IntentEnvelope:
 
 
 def _one_deeper(attempt: Attempt) -> RoutingMetadata:
-    path = attempt.envelope.routing_metadata
-    return evolve_path(path, (), path.call_chain + attempt.binding.path)
+    return new_path((), attempt.envelope.routing_metadata.call_chain + attempt.binding.path)
 
 
 def forwarded(attempt: Attempt) -> IntentEnvelope:

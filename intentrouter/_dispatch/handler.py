@@ -14,10 +14,10 @@ from .._matching.bindings import Binding
 from .._matching.plans import Plan, lesser
 from .._payloads.faults import PayloadError
 from .._values.enums import Effects, RoutingStrategy
-from .._values.envelope import IntentEnvelope, evolve_envelope
+from .._values.envelope import IntentEnvelope, evolve_envelope, new_envelope
 from .._values.errors import ErrorInfo
 from .._values.mappings import EMPTY
-from .._values.request import NO_CONTEXT, UNROUTED, evolve_path
+from .._values.request import NO_CONTEXT, UNROUTED, evolve_path, new_path
 from .._values.response import AgentResponse, evolve_response
 from . import failures, guards
 from .admission import admit_attempt
@@ -28,7 +28,7 @@ from .keys import key_of, with_key_from
 from .request import Request
 from .service_scopes import leave
 from .services import ABSENT
-from .unused import let_go, undo
+from .unused import came_late, undo
 from .visibility import NONE, cut_context, cut_metadata
 
 _DIRECT = RoutingStrategy.DIRECT
@@ -40,8 +40,8 @@ def begin_attempt(
     """The record of a new try, which a plugin may refuse or restore. `after` is the last one."""
     hooks, envelope = request.hooks, request.envelope
     timeout = binding.definition.timeout
-    if plan.options.timeout is not None:
-        timeout = lesser(timeout, plan.options.timeout)
+    if plan.options.timeout is not None or envelope.routing.timeout is not None:
+        timeout = lesser(timeout, lesser(plan.options.timeout, envelope.routing.timeout))
     # Only an attempt that no other can follow or outlive may have the sender's own payload.
     if plan.strategy is not _DIRECT or len(plan.steps) > 1 or timeout is not None or hooks.retry:
         envelope = _own_copy(request, plan, binding)
@@ -70,21 +70,21 @@ def run_attempt(attempt: Attempt) -> None:
         if response.error is not None and not attempt.abandoned:  # perhaps only by a wrapper
             undo(attempt, response, apart=True)
     finally:
-        let_go(attempt)
+        if (late := attempt.let_go()) is not None:
+            came_late(attempt, late)
 
 
 def end_attempt(attempt: Attempt) -> AgentResponse:
     """On the caller's side: the outcome takes the attempt's place, and the observers hear."""
     request, response = attempt.request, attempt.cut_off(NOT_AWAITED)
-    if response.error is None:
-        request.note_success(attempt)
-    elif attempt.abandoned:
+    if response.error is not None and attempt.abandoned:
         undo(attempt, response, apart=True)
         response = attempt.cut_off(NOT_AWAITED)
-    request.enter(attempt.binding.agent, response)
+    request.leave(attempt, response)
     if request.hooks.attempted:
         observe(request.hooks.attempted, attempt.hook_arguments(response))
-    let_go(attempt)
+    if (late := attempt.let_go()) is not None:
+        came_late(attempt, late)
     return response
 
 
@@ -111,7 +111,7 @@ def _call_agent(attempt: Attempt) -> AgentResponse:
     cancellation = attempt.request.cancellation
     if cancellation.given_up or not attempt.follow_ups.is_open:  # while it was on its way here
         return attempt.abandon(NOT_AWAITED)
-    if aborted := cancellation.aborted:
+    if cancellation.has_come and (aborted := cancellation.aborted):
         return attempt.finish(None, aborted)
     outer = current.get()
     try:
@@ -185,8 +185,8 @@ def _envelope_for_agent(attempt: Attempt) -> IntentEnvelope | ErrorInfo:
     if path is UNROUTED:  # as most are, so this one is made only once
         path = attempt.registration.first_on_path
     else:
-        path = evolve_path(path, decision_path=path.decision_path + binding.path)
-    return evolve_envelope(env, env.intent, payload, context, ids, env.routing, path)
+        path = new_path(path.decision_path + binding.path, path.call_chain)
+    return new_envelope(env.intent, payload, context, ids, env.routing, path)
 
 
 def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:

@@ -37,13 +37,6 @@ class Bar(NamedTuple):
 
 
 class Limits:
-    # Few requests have others than these.
-    nesting = 0  # how many hooks, one inside another, have sent a request to get here
-    bar: Bar | None = None
-    in_transaction = False
-    is_undoing = False
-    _is_aftermath = False
-
     def __init__(self, settings: Settings, call_chain: Sequence[str], hops: "Hops") -> None:
         self._call_chain = call_chain
         self._hops = hops
@@ -51,14 +44,19 @@ class Limits:
         self.max_depth = settings.max_depth
         self.deadline = inf
         self.expires = inf  # the deadline, or the timeout of an attempt above if that is sooner
+        self.nesting = 0  # how many hooks, one inside another, have sent a request to get here
+        self.bar: Bar | None = None
+        self.in_transaction = self.is_undoing = self._is_aftermath = False
 
     def below(self, settings: Settings, call_chain: Sequence[str], cutoff: float) -> "Limits":
         """Those of a request that an agent sends, whose own time ends at `cutoff`."""
         limits = Limits(settings, call_chain, self._hops.lowered_to(settings.max_hops))
-        limits.depth = max(limits.depth, self.depth + 1)
-        limits.max_depth = min(limits.max_depth, self.max_depth)
+        if limits.depth <= self.depth:
+            limits.depth = self.depth + 1
+        if limits.max_depth > self.max_depth:
+            limits.max_depth = self.max_depth
         limits.deadline = self.deadline
-        limits.expires = min(self.expires, cutoff)
+        limits.expires = cutoff if cutoff < self.expires else self.expires
         limits.nesting, limits.in_transaction = self.nesting, self.in_transaction
         limits.is_undoing, limits._is_aftermath = self.is_undoing, self._is_aftermath
         return limits
@@ -88,8 +86,8 @@ class Limits:
             self._hops = cause._hops
 
     def narrow(self, options: RoutingOptions, started: float) -> None:
-        if options.deadline is not None:
-            self.deadline = min(self.deadline, started + options.deadline)
+        if options.deadline is not None and started + options.deadline < self.deadline:
+            self.deadline = started + options.deadline
             self.expires = min(self.expires, self.deadline)
         if options.max_hops is not None:
             self._hops = self._hops.lowered_to(options.max_hops)
@@ -103,7 +101,7 @@ class Limits:
         return None
 
     def spend_hop(self) -> ErrorInfo | None:
-        return self._hops.spend(self._call_chain)
+        return self.obstacle() or self._hops.spend(self._call_chain)
 
     def charge(self, response: AgentResponse) -> None:
         """Pay for attempts that were made elsewhere or earlier."""

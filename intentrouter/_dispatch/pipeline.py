@@ -95,9 +95,10 @@ def emit(
             "returned. Join its threads and await its tasks first, or use router.send() to start "
             "a new request."
         )
-    if above.cancellation.aborted is None:
+    cancellation = above.cancellation
+    if not (cancellation.has_come and cancellation.aborted):
         response = _follow_up(emitter, envelope, above.services, listener)
-    if aborted := above.cancellation.aborted:
+    if cancellation.has_come and (aborted := cancellation.aborted):
         emitter.note_stopping()
         raise RequestAborted(aborted)
     return response
@@ -117,7 +118,7 @@ def _follow_up(
         request.note_sender(listener and listener._task, has_own_key=has_own_key)
     if listener is not None:
         listener._attach(request)
-    return run(request, request.cancellation.reason())
+    return run(request, request.obstacle() if request.cancellation.has_come else None)
 
 
 def run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
@@ -127,13 +128,13 @@ def run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
         current.set(request)  # inside the `try`, since a signal's exception can come at any call
         refusal = refusal or admit(request)
         plan = request.make_plan()
-        if refusal is None and not request.restored:
+        if refusal is None and request.asked.recorded is None:
             refusal = request.obstacle()
             if refusal is None and hooks.after_admit:
                 refusal = first_refusal(hooks.after_admit, request.hook_arguments(), request)
         if refusal is not None:
             response = request.refuse(refusal)
-        elif request.restored:  # a plugin has an earlier answer
+        elif request.asked.recorded is not None:  # a plugin has an earlier answer
             response = as_promised(request, request.take_recorded())
         elif hooks.route:
             serve = partial(_serve, request, plan)
@@ -141,15 +142,15 @@ def run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
             response = as_promised(request, response)
         else:
             response = _serve(request, plan)
-        response = request.with_abort(response)
-        if request.succeeded and (response.error is not None or request.cancellation.given_up):
-            response = undo_unused(request, response, apart=True)
+        if response.error is not None or request.cancellation.has_come:
+            response = undo_unused(request, request.with_abort(response), apart=True)
         for hook in hooks.routed:
             observe((hook,), request.hook_arguments(response))
-            response = request.with_abort(response)  # such as for an answer it could not record
+            if request.cancellation.has_come:  # such as for an answer that it could not record
+                response = request.with_abort(response)
     except BaseException as error:
         if not isinstance(error, Exception):
-            request.note_crash()
+            request.cancellation.crash()
         request.end(request.cut_off())
         for attempt in request.running():  # they end too, so that plugins can let go
             end_attempt(attempt)
@@ -165,11 +166,11 @@ def run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
 def _serve(request: Request, plan: Plan) -> AgentResponse:
     """Run the plan, and then leave the services that were opened for the request."""
     try:
-        response = request.with_abort(run_plan(request, plan))
+        response = run_plan(request, plan)
         if request.envelope.intent.contract is not None:
             response = as_promised(request, response)
-        if response.error is not None and request.succeeded:
-            response = undo_unused(request, response, apart=False)
+        if response.error is not None or request.cancellation.has_come:
+            response = undo_unused(request, request.with_abort(response), apart=False)
     except BaseException as error:
         if request.scope is not None:
             request.scope.leave(error)

@@ -11,6 +11,8 @@ from itertools import zip_longest
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import attrs
+
 from .._hooks.calling import NO_HOOKS, Arguments
 from .._hosting.registration import Registration
 from .._hosting.runtime import Runtime
@@ -30,6 +32,7 @@ from .._values.response import (
     evolve_stamp,
     sum_of,
 )
+from .asked import USUAL_REQUEST
 from .cancellation import NOT_AWAITED, Cancellation
 from .effects import after_undoing, in_doubt, is_same_error
 from .hook_answers import is_same_outcome, own_usage, restamped
@@ -54,30 +57,10 @@ class Reader(Protocol):
 class Undoing(NamedTuple):
     step: AgentResponse
     apart: bool  # from the services of the attempt that sends it
+    by_router: bool = True  # and not by the step's emitter
 
 
 class Request:
-    # Its place in the tree. A root has no emitter, but another router's agent may be its caller.
-    caller: "Attempt | None" = None
-    emitter: "Attempt | None" = None
-    position: int | None = None
-    _root: "Request | None" = None
-    reader: Reader | None = None
-    _task: object = None
-    has_own_key = False
-    scope: Scope | None = None  # the services that are open for it
-
-    undoing: Undoing | None = None  # for an undo that the router sends
-    undoes: AgentResponse | None = None  # for that, and for one that its emitter sends
-    has_crashed = False
-    _claims: dict[str, object] | None = None
-
-    # What plugins have asked for.
-    pinned: tuple[str, ...] = ()
-    skips_admit = False
-    is_admitted_as_root = False
-    _recorded: AgentResponse | None = None
-
     def __init__(
         self,
         runtime: Runtime,
@@ -102,8 +85,18 @@ class Request:
         self.entries: dict[str, Attempt | AgentResponse] = {}
         self.succeeded: list[Attempt] = []
         self.response: AgentResponse | None = None
-        if undoing is not None:
-            self.undoing, self.undoes = undoing, undoing.step
+        self.reader: Reader | None = None
+        self.scope: Scope | None = None  # the services that are open for it
+        self.asked = USUAL_REQUEST
+
+        # Its place in the tree. A root has no emitter, but another router's agent may call it.
+        self.caller = caller
+        self.emitter: Attempt | None = None
+        self._root: Request | None = None
+        self.position: int | None = None
+        self._task: object = None
+        self.has_own_key = False
+        self.undoing = undoing
         if caller is None:
             settings, chain = runtime.settings, envelope.routing_metadata.call_chain
             self.limits = Limits(settings, chain, Hops(settings.max_hops))
@@ -124,45 +117,36 @@ class Request:
     def _join(self, caller: "Attempt", in_order: bool) -> None:
         """Hang the request under the attempt that waits for it, whose limits hold here too."""
         above, envelope, settings = caller.request, self.envelope, self.runtime.settings
-        self.caller = caller
         if above.runtime is self.runtime:
-            self.emitter, self._root, self.reader = caller, above.root, above.reader
+            self.emitter, self._root, self.reader = caller, above._root or above, above.reader
             if self.services is not above.services:
                 self.services = {**above.services, **self.services}
             if in_order and self._only is None:
                 self.position = caller.follow_ups.next_position()
-        if self.undoing is not None:  # nothing that has stopped its emitter stops it
+        if self.undoing is None:
+            chain = envelope.routing_metadata.call_chain
+            self.limits = above.limits.below(settings, chain, caller.cutoff)
+            self.cancellation = Cancellation(above.cancellation if self.emitter else None)
+            self._be_awaited_by(caller)
+        else:  # nothing that has stopped its emitter stops it
             self.limits, self.cancellation = above.limits.for_undo(settings), Cancellation(None)
-        else:
-            self.limits = above.limits.below(
-                settings, envelope.routing_metadata.call_chain, caller.cutoff
-            )
-            self.cancellation = above.cancellation.below() if self._root else Cancellation(None)
-            if bar := caller.bars_effects():
-                self.limits.bar_effects(bar, can_be_undone=envelope.routing.undo is not None)
-            if caller.follow_ups.has_undo:
-                self.undoes = undone_by(envelope, caller.follow_ups.finished())
-            if not caller.follow_ups.add(self):
-                self.cancellation.give_up()
-            # Read after the write: another thread may have aborted without seeing this request.
-            if self._root is None and (aborted := above.aborted):
-                self.cancellation.abort(aborted)
-        if caller.has_transaction:
+        if caller.asked.transaction:
             self.limits.enter_transaction()
+
+    def _be_awaited_by(self, caller: "Attempt") -> None:
+        if bar := caller.bars_effects():
+            self.limits.bar_effects(bar, can_be_undone=self.envelope.routing.undo is not None)
+        if caller.follow_ups.has_undo:
+            step = undone_by(self.envelope, caller.follow_ups.finished())
+            self.undoing = None if step is None else Undoing(step, apart=False, by_router=False)
+        if not caller.follow_ups.add(self):
+            self.cancellation.give_up()
+        # Read after the write: another thread may have aborted without seeing this request.
+        if caller.request.cancellation.has_come and (aborted := caller.request.aborted):
+            self.cancellation.abort(aborted)
 
     def note_sender(self, task: object, *, has_own_key: bool) -> None:
         self._task, self.has_own_key = task, has_own_key
-
-    def note_crash(self) -> None:
-        """Ctrl-C or its like is passing. The process is ending, and nothing is undone."""
-        self.has_crashed = True
-
-    def own_claims(self) -> dict[str, object]:
-        """On a root: the steps that some thread has taken it on itself to undo."""
-        with self.runtime.lock:
-            if self._claims is None:
-                self._claims = {}
-        return self._claims
 
     def own_scope(self) -> Scope:
         with self.runtime.lock:
@@ -184,29 +168,36 @@ class Request:
         """Which agents to try and how. The plan's deadline and hop limit hold from here on."""
         envelope, table = self.envelope, self.runtime.table
         if self._only is None:
-            candidates = table.candidates(envelope.intent, envelope.payload)
-            plan = candidates.plan(envelope.routing, envelope.intent.is_topic)
+            candidates, contract = (
+                table.candidates(envelope.intent, envelope.payload),
+                envelope.intent.contract,
+            )
+            plan = candidates.plan(envelope.routing, contract is not None and contract.is_topic)
         else:
             plan = table.plan_for(self._only.name, self._only.bindings, envelope)
         self.plan = plan
         if plan.options is not NO_ROUTING:
             self.limits.narrow(plan.options, self.started)
+        if envelope.routing is not NO_ROUTING:
+            self.limits.narrow(envelope.routing, self.started)
         return plan
 
     def obstacle(self) -> ErrorInfo | None:
         """Why no attempt may start: the request is cancelled, too deep or too late."""
-        return self.cancellation.reason() or self.limits.obstacle()
+        return self.cancellation.reason() if self.cancellation.has_come else self.limits.obstacle()
 
     def spend_hop(self) -> ErrorInfo | None:
         """Pay for one attempt, or say why it may not start."""
-        return self.cancellation.reason() or self.limits.obstacle() or self.limits.spend_hop()
+        return self.cancellation.reason() if self.cancellation.has_come else self.limits.spend_hop()
 
     def may_wait(self) -> bool:
         """Is there any point in waiting for another try?"""
         return self.runtime.in_flight.open and self.obstacle() is None
 
-    def note_success(self, attempt: "Attempt") -> None:
-        self.succeeded.append(attempt)
+    def leave(self, attempt: "Attempt", response: AgentResponse) -> None:
+        self.entries[attempt.binding.agent] = response
+        if response.error is None:
+            self.succeeded.append(attempt)
 
     def enter(self, agent: str, entry: "Attempt | AgentResponse") -> None:
         self.entries[agent] = entry
@@ -223,7 +214,7 @@ class Request:
             stamp = new_stamp(self.envelope, stamp.agent, tuple(entries), self.started, None, *own)
             stamp = marked(self.envelope, self.undoes, stamp, chosen.payload)
             chosen = evolve_response(chosen, error=self._judged(chosen.error, attempts))
-        return evolve_response(chosen, metadata=stamp, attempts=attempts)
+        return evolve_response(chosen, chosen.payload, chosen.error, chosen.usage, stamp, attempts)
 
     def with_entries(self, response: AgentResponse) -> AgentResponse:
         """The response with its attempts as they are now, after some were undone."""
@@ -249,7 +240,7 @@ class Request:
 
     def refuse(self, error: ErrorInfo) -> AgentResponse:
         """A failure that no agent gave. The work done so far stays in it."""
-        self._recorded = None
+        self._ask(recorded=None)
         if self.emitter is not None:
             self.emitter.note_loss(error)
         return self.answer(AgentResponse.failure(error))
@@ -266,18 +257,18 @@ class Request:
 
     def take_recorded(self) -> AgentResponse:
         """Answer with what a hook has restored, and count its attempts as this request's."""
-        assert self._recorded is not None
+        assert self.asked.recorded is not None
         table, intent = self.runtime.table, self.envelope.intent
         fitting = table.candidates(intent, self.envelope.payload).by_name
         bindings = table.candidates(intent).by_name | fitting  # conditions may have changed since
-        response = restamped(self._recorded, self.envelope, bindings, self.undoes)
+        response = restamped(self.asked.recorded, self.envelope, bindings, self.undoes)
         self.limits.charge(response)
         self.entries = {each.metadata.agent or "": each for each in response.attempts}
         return response
 
     def take_answer(self, answer: AgentResponse) -> AgentResponse:
         """Answer with what a hook gave in the agents' place."""
-        self._recorded = None
+        self._ask(recorded=None)
         return self._from_hook(answer, own_usage(answer))
 
     def take_edit(self, answer: AgentResponse, inner: AgentResponse) -> AgentResponse:
@@ -372,7 +363,11 @@ class Request:
 
     @property
     def restored(self) -> bool:
-        return self._recorded is not None
+        return self.asked.recorded is not None
+
+    @property
+    def undoes(self) -> AgentResponse | None:
+        return None if self.undoing is None else self.undoing.step
 
     @property
     def is_undoing(self) -> bool:
@@ -387,8 +382,10 @@ class Request:
 
     def abort(self, error: ErrorInfo, *, replace: bool = False) -> None:
         checks.instance("error", error, ErrorInfo)
-        if self.limits.is_undoing:  # no abort from above reaches it, but its own does
-            self.cancellation.abort(error)
+        request: Request | None = self
+        while request is not None and request.is_undoing:  # no abort from above reaches these
+            request.cancellation.abort(error)
+            request = request.emitter.request if request.emitter else None
         if self.root.response is None:
             self.root.cancellation.abort(error, replace=replace)
             for request in self.root.unfinished():
@@ -397,17 +394,20 @@ class Request:
                     attempt.tell_cancelled()
 
     def restore(self, response: AgentResponse) -> AgentResponse:
-        self._recorded = checks.instance("response", response, AgentResponse)
+        self._ask(recorded=checks.instance("response", response, AgentResponse))
         return response
 
     def pin(self, agent: str) -> None:
-        self.pinned += (checks.name("agent", agent),)
+        self._ask(pinned=(*self.asked.pinned, checks.name("agent", agent)))
 
     def skip_admit(self) -> None:
-        self.skips_admit = True
+        self._ask(skips_admit=True)
 
     def admit_as_root(self) -> None:
-        self.is_admitted_as_root = True
+        self._ask(as_root=True)
 
     def note_hosts_transaction(self) -> None:
         self.limits.enter_transaction()
+
+    def _ask(self, **changes: Any) -> None:
+        self.asked = attrs.evolve(self.asked, **changes)

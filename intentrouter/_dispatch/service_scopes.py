@@ -24,7 +24,7 @@ def scope_of(attempt: Attempt) -> Scope:
 def _has_its_own(attempt: Attempt) -> bool:
     plan = attempt.request.plan
     is_concurrent = plan is not None and plan.is_concurrent
-    return attempt.has_own_services or attempt.timeout is not None or is_concurrent
+    return attempt.asked.separate_services or attempt.timeout is not None or is_concurrent
 
 
 def leave(scope: Scope, request: Request, response: AgentResponse) -> ErrorInfo | None:

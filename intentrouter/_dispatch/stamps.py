@@ -8,7 +8,13 @@ from typing import Any
 from .._values.enums import Effects
 from .._values.envelope import IntentEnvelope
 from .._values.mappings import EMPTY
-from .._values.response import UNSTAMPED, AgentResponse, OutputType, ResponseMetadata, evolve_stamp
+from .._values.response import (
+    AgentResponse,
+    OutputType,
+    ResponseMetadata,
+    evolve_stamp,
+    new_response_metadata,
+)
 from .isolation import copy_containers
 from .steps import LiveStep, step_id
 
@@ -25,8 +31,7 @@ def new_stamp(
 ) -> ResponseMetadata:
     """With the envelope's ids, for work that began at the `perf_counter` reading `started`."""
     ids, duration = envelope.metadata, perf_counter() - started
-    return evolve_stamp(
-        UNSTAMPED,
+    return new_response_metadata(
         agent,
         envelope.intent,
         ids.request_id,
@@ -38,7 +43,10 @@ def new_stamp(
         duration,
         extra,
         effects,
-        _output=output,
+        None,
+        None,
+        output,
+        None,
     )
 
 

@@ -60,7 +60,7 @@ def _vet(request: Request, plan: Plan) -> ErrorInfo | None:
     for binding in plan.undeclared:  # now, and not in the first outage
         request.runtime.warn_once(undeclared_in_words(binding))
     can_undo_losers = plan.is_race and request.envelope.routing.undo is not None
-    if plan.refusal is not None and not (request.pinned or can_undo_losers):
+    if plan.refusal is not None and not (request.asked.pinned or can_undo_losers):
         return plan.refusal
     if plan.strategy in FAN_OUT and (kind := readable_once(request.envelope.payload)):
         return cannot_share(kind)
@@ -150,7 +150,7 @@ def _all_at_once(request: Request, plan: Plan) -> AgentResponse:
 
 def _next_step(request: Request, steps: Iterator[Binding | str]) -> Binding | str | None:
     """An agent that a plugin has pinned, or else the plan's next. None has two turns."""
-    for name in request.pinned:
+    for name in request.asked.pinned:
         if name not in request.entries:
             intent, payload = request.envelope.intent, request.envelope.payload
             return request.runtime.table.candidates(intent, payload).by_name.get(name, name)

@@ -22,9 +22,10 @@ def undo(attempt: Attempt, response: AgentResponse, *, apart: bool, ask: bool = 
 
     `apart` says that the attempt's services have been left, or are on another thread.
     """
-    if attempt.request.has_crashed or not (steps := undoable([response])):
+    if attempt.request.cancellation.has_crashed or not (steps := undoable([response])):
         return
-    claims, mine = attempt.request.root.own_claims(), object()
+    # Several threads may come upon one step. The first to claim it undoes it.
+    claims, mine = attempt.request.root.state.setdefault(undo, {}), object()
     steps = [each for each in steps if step_id(each) not in claims]
     if not steps or (ask and _is_put_off(attempt, response)):
         return

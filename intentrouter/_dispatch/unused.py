@@ -35,7 +35,8 @@ def undo_unused(request: Request, response: AgentResponse, *, apart: bool) -> Ag
     One agent's failure in a broadcast does not undo the others' work.
     """
     own = request.entries.get(response.metadata.agent or "")
-    if isinstance(own, AgentResponse) and not own.ok and not request.cancellation.given_up:
+    is_used = response.ok or (isinstance(own, AgentResponse) and not own.ok)
+    if not request.succeeded or (is_used and not request.cancellation.given_up):
         return response
     for attempt in reversed(request.succeeded):
         undo_success(attempt, apart=apart)
@@ -48,9 +49,7 @@ def undo_success(attempt: Attempt, *, apart: bool) -> None:
     attempt.request.enter(attempt.binding.agent, attempt.outcome)
 
 
-def let_go(attempt: Attempt) -> None:
-    """One side is done with the attempt. The last reports a late outcome, and undoes it."""
-    if (late := attempt.let_go()) is not None:
-        hooks = attempt.request.runtime.hooks  # none, once the plugins have been shut down
-        observe(hooks.late_outcome, attempt.hook_arguments(late))
-        undo(attempt, late, apart=True)
+def came_late(attempt: Attempt, late: AgentResponse) -> None:
+    hooks = attempt.request.runtime.hooks  # none, once the plugins have been shut down
+    observe(hooks.late_outcome, attempt.hook_arguments(late))
+    undo(attempt, late, apart=True)

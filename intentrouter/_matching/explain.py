@@ -10,7 +10,7 @@ from .._values.enums import RoutingStrategy
 from .._values.intents import ANY, IntentRef
 from .._values.request import RoutingOptions
 from .bindings import Binding
-from .plans import Candidates
+from .plans import Candidates, with_limits
 from .table import Table
 
 
@@ -71,7 +71,7 @@ def explain(table: Table, intent: IntentRef, payload: Any, asked: RoutingOptions
         candidates=tuple(candidates),
         suggestions=tuple(_suggestions(table, intent)),
         policy=policies[0].text if policies else None,
-        routing=plan.options,
+        routing=with_limits(plan.options, asked),
         ruled_out=tuple(ruled_out),
         refusal=_refusal(found, asked),
     )

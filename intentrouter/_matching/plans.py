@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from math import inf
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import attrs
 
@@ -11,7 +11,7 @@ from .._values.conditions import Condition
 from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.errors import ErrorInfo
 from .._values.intents import ANY, IntentRef, Pattern, pattern_names
-from .._values.request import FAN_OUT, NO_ROUTING, RoutingOptions
+from .._values.request import FAN_OUT, NO_ROUTING, RoutingOptions, evolve_routing
 from .bindings import Binding
 from .conditions import ConditionIndex
 
@@ -124,11 +124,12 @@ class Candidates:
         return narrowed
 
     def plan(self, asked: RoutingOptions, as_topic: bool = False) -> Plan:
-        if asked is NO_ROUTING and (self._is_topic or not as_topic):
+        """Its options may lack the sender's limits, which hold beside them."""
+        if asked.strategy is asked.target_agent is None and (self._is_topic or not as_topic):
             return self._usual_plan
         if as_topic or self._is_topic:
             return self._topics_plan(asked)
-        return self._plan(asked if self._policy is NO_ROUTING else _merged(asked, self._policy))
+        return self._plan(_merged(asked, self._policy))
 
     def _topics_plan(self, asked: RoutingOptions) -> Plan:
         """Every subscriber gets its turn, whatever a policy says, unless the sender chooses."""
@@ -143,11 +144,6 @@ class Candidates:
         return Plan(plan.strategy, steps, plan.options, self.ruled_out, is_topic=True)
 
     def _plan(self, options: RoutingOptions) -> Plan:
-        if inf in (options.timeout, options.deadline, options.max_hops):
-            lifted: dict[str, Any] = {
-                each: None for each in _LIMITS if getattr(options, each) == inf
-            }
-            options = attrs.evolve(options, **lifted)
         strategy = options.strategy or RoutingStrategy.DIRECT
         target = options.target_agent
         if not (self.ranked or self.ruled_out):
@@ -163,23 +159,28 @@ class Candidates:
 
 
 def _merged(asked: RoutingOptions, policy: RoutingOptions) -> RoutingOptions:
-    """The envelope's strategy and agents win; of two limits, the lesser."""
+    """The sender's strategy and agents win."""
     strategy = asked.strategy
     if strategy is None and not (asked.target_agent and policy.strategy in FAN_OUT):
         strategy = policy.strategy
     chained = strategy is RoutingStrategy.FALLBACK
-    return RoutingOptions(
+    return evolve_routing(
+        policy,
         strategy=strategy,
         target_agent=None if strategy in FAN_OUT else asked.target_agent or policy.target_agent,
         fallback_agents=asked.fallback_agents or (policy.fallback_agents if chained else ()),
-        timeout=lesser(asked.timeout, policy.timeout),
-        deadline=lesser(asked.deadline, policy.deadline),
-        max_hops=lesser(asked.max_hops, policy.max_hops),
     )
 
 
+def with_limits(options: RoutingOptions, asked: RoutingOptions) -> RoutingOptions:
+    """With the lesser of each two limits."""
+    limits = {name: lesser(getattr(options, name), getattr(asked, name)) for name in _LIMITS}
+    return evolve_routing(options, **limits)
+
+
 def lesser(one: Number | None, other: Number | None) -> Number | None:
-    return other if one is None else one if other is None else min(one, other)
+    """None is no limit, and so is `inf`."""
+    return min((each for each in (one, other) if each is not None and each != inf), default=None)
 
 
 class Policy(NamedTuple):

@@ -14,6 +14,7 @@ from .._values.enums import ErrorCode, RoutingStrategy
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, RegistrationError
 from .._values.intents import ANY, IntentRef, Pattern, covers, pattern_names
+from .._values.request import NO_ROUTING
 from .._values.text import did_you_mean, nearest, quoted
 from .bindings import Binding, Builders
 from .conditions import NO_PAYLOAD, ConditionIndex
@@ -116,7 +117,7 @@ class Table:
         met = self.conditions_met(matching, envelope.payload)
         matching = [each for each in matching if each.conditions <= met]
         step = min(matching, key=_RANK) if matching else agent
-        return Plan(RoutingStrategy.DIRECT, (step,), envelope.routing)
+        return Plan(RoutingStrategy.DIRECT, (step,), NO_ROUTING)
 
     def conditions_met(self, bindings: Iterable[Binding], payload: Any) -> frozenset[Condition]:
         return self._index(bindings).met_by(payload)

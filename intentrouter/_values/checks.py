@@ -60,7 +60,7 @@ def instances(what: str, values: object, type_: type[T]) -> tuple[T, ...]:
 def mapping(what: str, value: object, of: type = object) -> Mapping[str, Any]:
     if value is None or value is EMPTY:
         return EMPTY
-    if not isinstance(value, Mapping):
+    if not isinstance(value, (dict, Mapping)):  # the first is quick to tell
         raise TypeError(f"{what} must be a mapping, not {type_name(value)}.")
     for key, item in value.items():
         if not (isinstance(key, str) and isinstance(item, of)):

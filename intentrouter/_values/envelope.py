@@ -21,8 +21,9 @@ from .request import (
     RoutingMetadata,
     RoutingOptions,
     evolve_metadata,
+    new_metadata,
 )
-from .unchecked import unchecked_evolve
+from .unchecked import unchecked_evolve, unchecked_new
 from .validators import is_a
 
 if TYPE_CHECKING:
@@ -67,8 +68,7 @@ class IntentEnvelope(Generic[P]):
     ) -> "IntentEnvelope[Any]":
         """Start a request. Without a `trace_id`, each routing of it gets a new one."""
         request_id = new_id()
-        metadata = evolve_metadata(
-            _BLANK.metadata,
+        metadata = new_metadata(
             request_id,
             None if trace_id is None else _text("trace_id", trace_id) or None,
             (correlation_id is not None and _text("correlation_id", correlation_id)) or request_id,
@@ -77,25 +77,23 @@ class IntentEnvelope(Generic[P]):
             datetime.now(UTC),
             EMPTY if headers is None else checks.mapping("headers", headers, of=str),
         )
-        return evolve_envelope(
-            _BLANK,
-            ref := as_intent(intent),
-            payload_or_empty(ref, payload),
+        ref = as_intent(intent)
+        return new_envelope(
+            ref,
+            no_payload_for(ref) if payload is None else payload,
             NO_CONTEXT if context is None else checks.instance("context", context, IntentContext),
             metadata,
             NO_ROUTING if routing is None else checks.instance("routing", routing, RoutingOptions),
+            UNROUTED,
         )
 
 
-def payload_or_empty(intent: IntentRef, payload: Any) -> Any:
+def no_payload_for(intent: IntentRef) -> Any:
     """No payload means `{}`, unless a contract's type may have None as a value."""
-    if payload is None and (intent.contract is None or intent.contract.takes_nothing):
-        return {}
-    return payload
+    return {} if intent.contract is None or intent.contract.takes_nothing else None
 
 
-_BLANK = IntentEnvelope(intent="blank", payload=None)
-
+new_envelope = unchecked_new(IntentEnvelope)
 evolve_envelope = unchecked_evolve(IntentEnvelope)
 
 

@@ -14,7 +14,7 @@ from .ids import new_id
 from .intents import IntentRef, Named, as_intent
 from .mappings import EMPTY, masked_repr
 from .text import did_you_mean
-from .unchecked import unchecked_evolve
+from .unchecked import unchecked_evolve, unchecked_new
 from .validators import TEXT, TEXT_OR_NONE
 
 FAN_OUT = frozenset({RoutingStrategy.BROADCAST, RoutingStrategy.GATHER, RoutingStrategy.PARALLEL})
@@ -46,7 +46,7 @@ def _priority(value: Priority | str) -> Priority:
 
 
 def _tags(values: Iterable[str]) -> tuple[str, ...]:
-    return checks.instances("tags", values, str)
+    return () if values == () else checks.instances("tags", values, str)
 
 
 def _baggage(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -54,28 +54,36 @@ def _baggage(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 
 def _history(values: Iterable[AgentMessage]) -> tuple[AgentMessage, ...]:
-    return checks.instances("history", values, AgentMessage)
+    return () if values == () else checks.instances("history", values, AgentMessage)
 
 
 @attrs.frozen(kw_only=True)
 class IntentContext:
     """On whose behalf and where a request runs. Follow-ups inherit it."""
 
-    tenant_id: str | None = field(default=None, validator=TEXT_OR_NONE)
-    project_id: str | None = field(default=None, validator=TEXT_OR_NONE)
-    user_id: str | None = field(default=None, validator=TEXT_OR_NONE)
-    session_id: str | None = field(default=None, validator=TEXT_OR_NONE)
-    studio_id: str | None = field(default=None, validator=TEXT_OR_NONE)
-    environment: str | None = field(default=None, validator=TEXT_OR_NONE)
-    node_id: str | None = field(default=None, validator=TEXT_OR_NONE)
+    tenant_id: str | None = None
+    project_id: str | None = None
+    user_id: str | None = None
+    session_id: str | None = None
+    studio_id: str | None = None
+    environment: str | None = None
+    node_id: str | None = None
     priority: Priority = field(default=Priority.NORMAL, converter=_priority)
     tags: tuple[str, ...] = field(default=(), converter=_tags)
     baggage: Mapping[str, Any] = field(default=EMPTY, converter=_baggage, repr=masked_repr)
     history: tuple[AgentMessage, ...] = field(default=(), converter=_history)
 
+    def __attrs_post_init__(self) -> None:
+        for name in _TEXTS_OF_A_CONTEXT:  # in one call, as nearly every request makes a context
+            if (value := getattr(self, name)) is not None and type(value) is not str:
+                checks.instance(name, value, str)
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         # A copy of "no context" must be that same object, or it would stop inheriting one.
         return "NO_CONTEXT" if self is NO_CONTEXT else object.__reduce_ex__(self, protocol)
+
+
+_TEXTS_OF_A_CONTEXT = [each.name for each in attrs.fields(IntentContext) if each.default is None]
 
 
 def _request_id(value: str | None) -> str:
@@ -191,6 +199,8 @@ UNROUTED = RoutingMetadata()
 
 evolve_context = unchecked_evolve(IntentContext)
 evolve_metadata = unchecked_evolve(IntentMetadata)
+new_metadata = unchecked_new(IntentMetadata)
+new_path = unchecked_new(RoutingMetadata)
 evolve_routing = unchecked_evolve(RoutingOptions)
 evolve_path = unchecked_evolve(RoutingMetadata)
 
@@ -205,18 +215,29 @@ class RoutingArguments(TypedDict, total=False):
     deadline: float | None
 
 
+_CONVERTERS: dict[str, Any] = {
+    name: getattr(attrs.fields(RoutingOptions), name).converter
+    for name in RoutingArguments.__optional_keys__
+}
+
+
 def routing_options(given: RoutingArguments, declared: Any = RoutingArguments) -> RoutingOptions:
     """`declared` has all of the method's keyword arguments, to suggest one."""
     if not given:
         return NO_ROUTING
-    for name in given.keys() - RoutingArguments.__optional_keys__:
-        hint = did_you_mean(name, declared.__optional_keys__)
-        raise TypeError(f"There is no keyword argument {name!r}.{hint}")
-    return RoutingOptions(**given)
+    converted = {}
+    for name, value in given.items():  # and not all its fields, as its constructor would
+        if name not in _CONVERTERS:
+            hint = did_you_mean(name, declared.__optional_keys__)
+            raise TypeError(f"There is no keyword argument {name!r}.{hint}")
+        converted[name] = _CONVERTERS[name](value)
+    options = evolve_routing(NO_ROUTING, **converted)
+    options.__attrs_post_init__()
+    return options
 
 
 def follow_up_options(
     given: RoutingArguments, undo: IntentRef | str | Named | None
 ) -> RoutingOptions:
-    options = routing_options(given)
+    options = routing_options(given) if given else NO_ROUTING
     return options if undo is None else evolve_routing(options, undo=as_intent(undo))

@@ -14,7 +14,7 @@ from .errors import ErrorInfo, IntentRouterError
 from .intents import IntentRef, as_intent
 from .mappings import EMPTY
 from .request import decision_path
-from .unchecked import unchecked_evolve
+from .unchecked import unchecked_evolve, unchecked_new
 from .validators import TEXT_OR_NONE, is_a, whole_number
 
 if TYPE_CHECKING:
@@ -146,13 +146,13 @@ class AgentResponse(Generic[R]):
     def success(payload: Any = None, *, usage: TokenUsage | None = None) -> "AgentResponse":
         if usage is not None:
             checks.instance("usage", usage, TokenUsage)
-        return evolve_response(BLANK_RESPONSE, payload, usage=usage)
+        return new_response(payload, None, usage, UNSTAMPED, (), (), ())
 
     @staticmethod
     def failure(error: ErrorInfo, *, usage: TokenUsage | None = None) -> "AgentResponse":
         checks.instance("error (build one with self.error(...))", error, ErrorInfo)
         checks.optional("usage", usage, TokenUsage)
-        return evolve_response(BLANK_RESPONSE, error=error, usage=usage)
+        return new_response(None, error, usage, UNSTAMPED, (), (), ())
 
     @property
     def ok(self) -> bool:
@@ -231,8 +231,8 @@ def _tries(response: AgentResponse) -> tuple[AgentResponse, ...]:
     return (response,) if response.attempts else (*response.retried, response)
 
 
-BLANK_RESPONSE = AgentResponse()
-
+new_response = unchecked_new(AgentResponse)
+new_response_metadata = unchecked_new(ResponseMetadata)
 evolve_response = unchecked_evolve(AgentResponse)
 evolve_stamp = unchecked_evolve(ResponseMetadata)
 
@@ -284,8 +284,6 @@ def unflatten(nodes: list[Node]) -> AgentResponse:
         for attempt in attempts:
             if attempt.metadata.agent == metadata.agent:
                 follow_ups, retried = attempt.follow_ups, attempt.retried
-        response = evolve_response(
-            BLANK_RESPONSE, payload, error, usage, metadata, attempts, follow_ups, retried
-        )
+        response = new_response(payload, error, usage, metadata, attempts, follow_ups, retried)
         children.setdefault((parent, link), []).append(response)
     return response

@@ -10,7 +10,7 @@ from .._agents.base import BaseAgent
 from .._agents.context import current_attempt
 from .._dispatch.attempt import Attempt
 from .._dispatch.cancellation import NOT_AWAITED
-from .._dispatch.unused import let_go
+from .._dispatch.unused import came_late
 from .._hosting.registration import Registration
 from .._values.definition import AgentDefinition
 from .._values.enums import ErrorCode, ShutdownReason
@@ -174,7 +174,8 @@ class Adapter(BaseAgent):
 
 def _report(attempt: Attempt) -> None:
     with suppress(BaseException):  # a `propagate` type has no caller left to reach
-        let_go(attempt)
+        if (late := attempt.let_go()) is not None:
+            came_late(attempt, late)
 
 
 def _nothing(result: None) -> None:
