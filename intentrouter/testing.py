@@ -55,7 +55,7 @@ class Harness(Sender):
     def stub(
         self,
         intent: Contract[P, R],
-        answer: R | ErrorInfo | Exception | Callable[[P], R | ErrorInfo] = ...,
+        answer: R | ErrorInfo | Exception | type[Exception] | Callable[[P], R | ErrorInfo] = ...,
     ) -> None: ...
     @overload
     def stub(self, intent: IntentRef | str, answer: Any = None) -> None: ...
@@ -76,6 +76,8 @@ class Harness(Sender):
 
     def _typed_stub(self, contract: Contract[Any, Any], answer: Any) -> Callable[..., Any]:
         builders = self._runtime.table.builders(contract)
+        if isinstance(answer, type) and issubclass(answer, BaseException):
+            answer = answer()  # as `raise` does
         if isinstance(answer, BaseException) and not isinstance(answer, contract.raises):
             raise TypeError(f"{str(contract)!r} does not list {type_name(answer)} in its raises.")
         if not (callable(answer) or isinstance(answer, Exception | ErrorInfo | AgentResponse)):
@@ -121,6 +123,9 @@ class Harness(Sender):
                     f"Add one: harness.stub({str(stamp.intent)!r}, payload)"
                 )
         return response
+
+    def _start_for_a_request(self) -> ErrorInfo | None:
+        return self.router._start_for_a_request()
 
     def close(self) -> None:
         """Close the router, and raise what an `on_pause` or `on_stop` raised."""

@@ -3,11 +3,13 @@
 import inspect
 import typing
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, TypeVar
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
 import attrs
 
+from .._payloads import hints
 from .._values.definition import AgentDefinition
 from .._values.envelope import IntentEnvelope
 from .._values.errors import RegistrationError
@@ -33,10 +35,11 @@ def with_annotated_input(
             raise
         return definition
     cls = typing.get_origin(annotation) or annotation
-    if _is_a_payloads(cls):
+    if _is_a_payloads(annotation):
+        name = hints.name_of(annotation)
         raise RegistrationError(
             f"Agent {definition.name!r} gets an envelope, but its parameter {first.name!r} is "
-            f"annotated {cls.__name__}. Write `env: IntentEnvelope[{cls.__name__}]`, or declare an "
+            f"annotated {name}. Write `env: IntentEnvelope[{name}]`, or declare an "
             "Intent and use its @handler(), which passes the payload."
         )
     if cls is not IntentEnvelope or annotation is cls:
@@ -51,10 +54,22 @@ def with_annotated_input(
     return attrs.evolve(definition, capabilities=capabilities)
 
 
-def _is_a_payloads(cls: Any) -> bool:
-    if not isinstance(cls, type) or cls in (Any, UnionType, Annotated):
-        return False
-    return not getattr(cls, "_is_protocol", False) and cls not in IntentEnvelope.__mro__
+def _is_a_payloads(annotation: Any) -> bool:
+    """Is it plain that an envelope does not fit it?"""
+    members = hints.union_members(hints.without_wrappers(annotation))
+    classes = [hints.instance_class(hints.without_wrappers(each)) for each in members]
+    return all(cls is not None and cls not in IntentEnvelope.__mro__ for cls in classes)
+
+
+def innermost(function: Any, stop: Callable[[Any], bool] | None = None) -> Any:
+    """The function behind decorators, a `partial` or a callable object."""
+    function = inspect.unwrap(function, stop=stop or (lambda _: False))
+    if isinstance(function, partial):
+        return innermost(function.func, stop)
+    is_object = callable(function) and not (
+        inspect.isroutine(function) or inspect.isclass(function)
+    )
+    return inspect.unwrap(type(function).__call__) if is_object else function
 
 
 def resolved(

@@ -8,6 +8,7 @@ from inspect import Parameter
 from types import NoneType
 from typing import Any, ClassVar
 
+from .._dispatch.services import UnfitServiceError
 from .._logs import describe
 from .._payloads import hints
 from .._values.contracts import Contract
@@ -17,7 +18,7 @@ from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, RegistrationError
 from .._values.exception_groups import raise_if_propagated
 from .._values.response import AgentResponse
-from .annotations import resolved
+from .annotations import innermost, resolved
 from .context import BaseContext
 from .functions import Decorated
 
@@ -30,6 +31,8 @@ class TypedFunction(Decorated):
 
     def _read_signature(self) -> None:
         """Not until it is registered, when the names in its annotations have all been defined."""
+        for name in ("_sources", "_services"):  # `functools.wraps` copies another handler's
+            vars(self).pop(name, None)
 
     @cached_property
     def _sources(self) -> list[tuple[Parameter, Hashable]]:
@@ -70,7 +73,9 @@ class TypedFunction(Decorated):
         raise_if_propagated(error, settings.propagate)
         lead = f"Agent {registration.name!r} was not called: opening a service raised"
         context.logger.error("%s %s", lead, type(error).__name__, exc_info=error)
-        message = f"{lead} {describe(error, settings.debug)}"
+        message = (
+            f"{lead} {describe(error, settings.debug or isinstance(error, UnfitServiceError))}"
+        )
         return AgentResponse.failure(ErrorInfo(ErrorCode.SERVICE_ERROR, message, exception=error))
 
 
@@ -87,7 +92,7 @@ def _sources(
     }
 
     def annotation(label: str, written: Any) -> Any:
-        return resolved(name, inspect.unwrap(function), label, written, known)
+        return resolved(name, innermost(function), label, written, known)
 
     takes_payload = not all(each.takes_nothing for each in contracts)
     if takes_payload and not signature.parameters:

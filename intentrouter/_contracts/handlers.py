@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
+from .._agents.annotations import innermost
 from .._agents.context import AgentContext, current_context
 from .._agents.functions import FunctionAgent, as_response, definer
 from .._agents.typed import TypedFunction
@@ -58,7 +59,7 @@ def decorator(
         definition = define(function)
         if isinstance(function, TypedFunction):  # under another such line
             function = function._function
-        source = inspect.unwrap(function, stop=inspect.iscoroutinefunction)
+        source = innermost(function, stop=inspect.iscoroutinefunction)
         if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
             raise TypeError(
                 f"Agent {definition.name!r} is a generator. Send each part with "

@@ -7,18 +7,21 @@ from .._values.exception_groups import as_fault, raise_if_propagated
 from .._values.response import AgentResponse, IntentError
 from .attempt import Attempt
 from .request import Request
-from .services import Scope
+from .services import LEFT, Scope
 
 
 def scope_of(attempt: Attempt) -> Scope:
     """The root's, unless the way there leads to another thread or through work that may linger."""
+    if not attempt.is_running:
+        return LEFT
     is_async = attempt.is_async
     while not _has_its_own(attempt):
         request, emitter = attempt.request, attempt.request.emitter
         if emitter is None or not (is_async or request.thread == emitter.thread):
-            return request.own_scope()
+            return request.own_scope() if request.response is None else LEFT
         attempt = emitter
-    return attempt.own_scope()
+    # An attempt that has answered keeps its services for its undos.
+    return attempt.own_scope() if attempt.is_running or attempt.request.response is None else LEFT
 
 
 def _has_its_own(attempt: Attempt) -> bool:
@@ -37,7 +40,7 @@ def leave(scope: Scope, request: Request, response: AgentResponse) -> ErrorInfo 
     traceback = None if failure is None else failure.__traceback__
     raised = scope.leave(failure)
     if failure is not None:
-        failure.__traceback__ = traceback  # without the frames of the services that it passed
+        failure.with_traceback(traceback)  # without the frames of the services that it passed
     if raised is None:
         return None
     raise_if_propagated(raised, settings.propagate)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from dataclasses import FrozenInstanceError
+from functools import partial
 from typing import Any
 
 import attrs
@@ -22,7 +24,11 @@ class MissingServiceError(IntentRouterError, KeyError):
         return str(self.args[0])
 
 
-@attrs.frozen
+class UnfitServiceError(IntentRouterError, TypeError):
+    """Its text is ours and holds no secret, so the sender may see it."""
+
+
+@attrs.frozen(eq=False)  # two that are made from one function are two services
 class PerRequest:
     open: Callable[[], Manager]
 
@@ -49,12 +55,21 @@ def missing(agent: str, key: Hashable) -> str:
     )
 
 
-def no_manager(key: Hashable, given: object) -> TypeError:
+def no_manager(key: Hashable, given: object) -> UnfitServiceError:
     if isinstance(given, AbstractAsyncContextManager):
-        return TypeError(f"The service {name_of(key)} is async, so only an async agent can use it.")
-    return TypeError(
+        return UnfitServiceError(
+            f"The service {name_of(key)} is async, so only an async agent can use it."
+        )
+    return UnfitServiceError(
         f"The function for the service {name_of(key)} gave {type_name(given)}, which is no context "
         "manager. Put @contextlib.contextmanager on it, and `yield` the service."
+    )
+
+
+def too_late(key: Hashable) -> LifecycleError:
+    return LifecycleError(
+        f"The service {name_of(key)} is asked for after its request's end. Join the agent's "
+        "threads and await its tasks before it returns."
     )
 
 
@@ -65,42 +80,65 @@ class Scope:
         self.opened: dict[Hashable, Any] = {}
         self._leaves: list[Leave] = []
         self._is_left = False
-        self._lock = Lock()  # an agent may hand its context to threads
+        self._opening = Lock()  # an agent may hand its context to threads
+        self._adding = Lock()  # apart, so that a slow opening does not hold up the request's end
 
     def get(self, key: Hashable, service: PerRequest) -> Any:
-        with self._lock:
-            if service not in self.opened:
-                self.expect_open(key)
-                manager = service.open()
-                if not isinstance(manager, AbstractContextManager):
-                    raise no_manager(key, manager)
-                self.add(service, manager.__enter__(), lambda error: _exit(manager, error))
-            return self.opened[service]
+        with self._opening:
+            if (value := self.opened.get(service, ABSENT)) is not ABSENT:
+                return value
+            if self._is_left:
+                raise too_late(key)
+            manager = service.open()
+            if not isinstance(manager, AbstractContextManager):
+                raise no_manager(key, manager)
+            value = manager.__enter__()
+            if not self.add(service, value, partial(_exit, manager)):
+                _exit(manager, error := too_late(key))
+                raise error
+            return value
 
-    def expect_open(self, key: Hashable) -> None:
-        if self._is_left:
-            raise LifecycleError(
-                f"The service {name_of(key)} is asked for after its request's end."
-            )
+    def add(self, name: Hashable, value: Any, leave: Leave) -> bool:
+        """False if the scope has been left, so that nobody would leave this one."""
+        with self._adding:
+            if self._is_left:
+                return False
+            self.opened[name] = value
+            self._leaves.append(leave)
+            return True
 
-    def add(self, name: Hashable, value: Any, leave: Leave) -> None:
-        self.opened[name] = value
-        self._leaves.append(leave)
+    def forget(self, name: Hashable, value: Any) -> None:
+        """It has failed to open, and the next to ask may try again."""
+        with self._adding:
+            if self.opened.get(name) is value:
+                del self.opened[name]
 
     def leave(self, failure: BaseException | None) -> BaseException | None:
-        """Close all, the newest first. Returns the first exception that closing one has raised.
+        """Close all, the newest first. Returns Ctrl-C or its like, else the first exception.
 
         Each is told of a failure even if an earlier one has swallowed it, or it would commit.
         """
-        self._is_left, raised = True, None
-        self.opened = {}
+        with self._adding:
+            self._is_left, self.opened = True, {}
+        raised: BaseException | None = None
         while self._leaves:
             try:
-                self._leaves.pop()(failure or raised)
+                self._leaves.pop()(raised if failure is None else failure)
             except BaseException as error:
-                if raised is None and error is not failure:
+                is_first = raised is None or not isinstance(error, Exception)
+                if is_first and not _is_passed_on(error, failure):
                     raised = error
         return raised
+
+
+LEFT = Scope()  # for whoever asks after the end
+LEFT.leave(None)
+
+
+def _is_passed_on(error: BaseException, failure: BaseException | None) -> bool:
+    # contextlib sets the traceback of what it passes on, which a frozen dataclass refuses.
+    is_refusal = isinstance(error, FrozenInstanceError) and "'__" in str(error)
+    return error is failure or (is_refusal and failure is not None)
 
 
 def _exit(manager: AbstractContextManager[Any], error: BaseException | None) -> None:

@@ -61,5 +61,5 @@ def contract_builder(
 
 
 def no_payload(payload: Any) -> None:
-    if payload is not None and payload != {}:
+    if payload is not None and not (isinstance(payload, dict) and not payload):
         raise payload_error("expected no payload")

@@ -109,6 +109,11 @@ def is_record(type_: Any) -> bool:
     return isinstance(cls, type) and (attrs.has(cls) or dataclasses.is_dataclass(cls))
 
 
+def is_row(type_: Any) -> bool:
+    """Whether SQLAlchemy maps it. It may be a dataclass too, but reading a field can be a query."""
+    return isinstance(type_, type) and hasattr(type_, "__mapper__")
+
+
 def has_fields(type_: Any) -> bool:
     return is_record(type_) or is_typed_dict(type_) or is_model(type_)
 

@@ -101,6 +101,8 @@ def _union_checker(type_: Any) -> Check:
 def _parts(type_: Any, cls: type) -> Parts | None:
     if hints.is_pydantic_class(cls):  # it checked its fields when it was made
         return None
+    if hints.is_row(cls):
+        return None
     if hints.is_record(type_) or hints.is_typed_dict(type_) or hints.is_named_tuple(type_):
         return _field_parts(type_)
     if cls in hints.MAPPINGS:

@@ -74,6 +74,18 @@ def _step(cls: type, field: Field, converter: Converter) -> tuple[str, str, Any,
     return field.name, field.alias, class_taken_as_is(hook, field.type_), hook, field
 
 
+def lacks_constructor(type_: Any) -> bool:
+    """Whether it is a record that is abstract, or whose `__init__` takes other than its fields."""
+    if not hints.is_record(type_) or hints.is_pydantic_class(type_):
+        return False
+    fields = fields_of(type_)
+    try:
+        _require_constructor(hints.class_of(type_), fields)
+    except RegistrationError:
+        return True
+    return False
+
+
 def _require_constructor(cls: Any, fields: list[Field]) -> None:
     try:
         if inspect.isabstract(cls):

@@ -17,7 +17,7 @@ from .faults import wrong_type
 from .hooks import Hook, HostHook, generic_host_hook, hook_for, is_built_by_pydantic
 from .json_forms import json_form_hook, plain_string
 from .pydantic_types import pydantic_hook
-from .records import record_hook
+from .records import lacks_constructor, record_hook
 from .scalars import literal_hook, scalar_hooks
 from .unions import union_hook
 
@@ -55,8 +55,8 @@ def _structure_hook(type_: Any, converter: cattrs.Converter) -> Hook:
     if host_hook := generic_host_hook(converter, type_):
         return host_hook
     is_lenient = getattr(converter, "takes_any_class", False)
-    if is_lenient and hasattr(type_, "__mapper__"):  # an ORM's row, though it is a dataclass
-        return _instance_hook(type_)
+    if is_lenient and (hints.is_row(type_) or lacks_constructor(type_)):
+        return _instance_hook(hints.class_of(type_))
     require_no_alias(type_)
     if is_built_by_pydantic(converter, type_):
         return pydantic_hook(type_, forbid_extra=converter.forbid_extra_keys)

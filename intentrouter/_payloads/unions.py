@@ -26,7 +26,8 @@ class _Member:
         # What a host's hook or a pydantic RootModel takes cannot be read from the type.
         is_built_in = not isinstance(self.hook, HostHook)
         is_root = getattr(self.inner, "__pydantic_root_model__", False)
-        self.has_fields = is_built_in and hints.has_fields(self.inner) and not is_root
+        is_row = hints.is_row(self.inner) and getattr(converter, "takes_any_class", False)
+        self.has_fields = is_built_in and hints.has_fields(self.inner) and not (is_root or is_row)
         self.is_mapping = is_built_in and self.cls in hints.MAPPINGS and not self.has_fields
         self.is_array = is_built_in and (
             self.cls in hints.ARRAYS or hints.is_named_tuple(self.inner)

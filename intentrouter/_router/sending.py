@@ -9,6 +9,7 @@ from .._dispatch.topics import checked_news, is_deferred
 from .._hosting.runtime import Runtime
 from .._values.contracts import Call, Contract, Name, News, called
 from .._values.envelope import IntentEnvelope
+from .._values.errors import ErrorInfo
 from .._values.intents import IntentRef, as_intent
 from .._values.mappings import EMPTY
 from .._values.request import IntentContext, RoutingArguments, routing_options
@@ -32,6 +33,9 @@ class Sender:
     def route(
         self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
     ) -> AgentResponse:
+        raise NotImplementedError
+
+    def _start_for_a_request(self) -> ErrorInfo | None:
         raise NotImplementedError
 
     @overload
@@ -76,6 +80,9 @@ class Sender:
     ) -> None:
         """Give each subscriber its turn, and then raise `IntentError` if any has failed."""
         __tracebackhide__ = True
+        # What a plugin takes for later does not pass through `route`, which starts the agents.
+        if self._runtime.hooks.defer and (failure := self._start_for_a_request()):
+            AgentResponse.failure(failure).unwrap()
         services = options.get("services")
         if envelope := news_for_now(self._runtime, topic, payload, options):
             self.route(envelope, services=services).unwrap()

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, Asyn
 from contextvars import copy_context
 from typing import Any
 
-from .._dispatch.services import PerRequest, Scope, exception_info, no_manager
+from .._dispatch.services import PerRequest, Scope, exception_info, no_manager, too_late
 from .._hosting.in_flight import LONGEST_WAIT
 from ._crossing import Outcome
 from ._loop import Loop, call_soon, settle
@@ -43,7 +43,7 @@ class OpenService:
 
     def leave(self, failure: BaseException | None) -> None:
         """From the thread of the request or the attempt that it belongs to."""
-        call_soon(self._loop.asyncio, self._end, failure)
+        call_soon(self._loop.asyncio, self.end, failure)
         while self._loop.is_alive:
             with suppress(queue.Empty):
                 outcome = self._left.get(timeout=LONGEST_WAIT)
@@ -52,7 +52,7 @@ class OpenService:
             raise RuntimeError("The event loop closed before the service was left.")
         outcome.unwrap()
 
-    def _end(self, failure: BaseException | None) -> None:
+    def end(self, failure: BaseException | None) -> None:
         if not self.entered.done():  # nobody waits for it any more
             self._task.cancel()
         settle(self._failure, failure)
@@ -69,11 +69,17 @@ async def _enter(stack: AsyncExitStack, key: Hashable, service: PerRequest) -> A
 
 async def open_in(scope: Scope, loop: Loop, key: Hashable, service: PerRequest) -> Any:
     """Plain agents have one of their own, since they are on other threads."""
-    if (loop, service) not in scope.opened:
-        scope.expect_open(key)
+    name = loop, service
+    opening: OpenService | None = scope.opened.get(name)
+    if opening is None:
         opening = OpenService(loop, key, service)
-        scope.add((loop, service), opening, opening.leave)
-    return (await asyncio.shield(scope.opened[loop, service].entered)).unwrap()
+        if not scope.add(name, opening, opening.leave):
+            opening.end(error := too_late(key))  # before its task has begun
+            raise error
+    outcome = await asyncio.shield(opening.entered)
+    if outcome.error is not None:
+        scope.forget(name, opening)
+    return outcome.unwrap()
 
 
 def opened_in(scope: Scope, loop: Loop, service: PerRequest) -> Outcome[Any] | None:
