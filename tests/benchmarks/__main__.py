@@ -4,7 +4,17 @@ import importlib
 import platform
 import sys
 
-PARTS = ["conditions", "core", "durable", "journal", "remote", "resilience", "streaming", "text"]
+PARTS = [
+    "conditions",
+    "contracts",
+    "core",
+    "durable",
+    "journal",
+    "remote",
+    "resilience",
+    "streaming",
+    "text",
+]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):
