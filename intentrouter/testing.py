@@ -46,7 +46,7 @@ class Harness(Sender):
         self.router = Router(
             [each for each in agents if not isinstance(each, str)], **router_arguments
         )
-        self._runtime = self.router._runtime
+        self._runtime, self._registry = self.router._runtime, self.router._registry
         if names := [each for each in agents if isinstance(each, str)]:
             self.router.load_plugins(names)
         self.router.add_plugin(self._stubs, name="intentrouter.testing")
@@ -130,7 +130,7 @@ class Harness(Sender):
     def close(self) -> None:
         """Close the router, and raise what an `on_pause` or `on_stop` raised."""
         __tracebackhide__ = True
-        registrations = list(self.router._registry.registrations.values())
+        registrations = list(self._registry.registrations.values())
         self.router.close()
         for registration in registrations:
             registration.raise_what_stopping_raised()

@@ -39,12 +39,12 @@ pytest
 ```
 """
 
-_PACKAGE = '''\
-"""The $plugin plugin for intentrouter."""
+_CONTRACTS = '''\
+"""The intents of the $plugin plugin, for its callers and its handlers alike."""
 
 from dataclasses import dataclass
 
-from intentrouter import AgentProtocol, IntentEnvelope, agent, hookimpl
+from intentrouter import Intent
 
 
 @dataclass
@@ -52,37 +52,52 @@ class Person:
     name: str
 
 
-@agent("$plugin.greet", input=Person)
-def ${stem}_greeter(env: IntentEnvelope[Person]) -> dict[str, str]:
+@dataclass
+class Greeting:
+    text: str
+
+
+# Leave `effects` out for an intent that changes something and must not run twice.
+GREET = Intent[Person, Greeting]("$plugin.greet", effects="none")
+'''
+
+_PACKAGE = '''\
+"""The $plugin plugin for intentrouter."""
+
+from intentrouter import AgentProtocol, hookimpl
+
+from .contracts import GREET, Greeting, Person
+
+
+@GREET.handler()
+def greet(person: Person) -> Greeting:
     """Greets a person by name."""
-    return {"text": f"Hello, {env.payload.name}"}
+    return Greeting(f"Hello, {person.name}")
 
 
 @hookimpl
 def intentrouter_agents() -> list[AgentProtocol]:
-    return [${stem}_greeter]
+    return [greet]
 '''
 
 _TESTS = """\
-from intentrouter import ErrorCode, Router
+from intentrouter import ErrorCode
 
-from intentrouter_$stem import ${stem}_greeter
+from intentrouter_$stem import greet
+from intentrouter_$stem.contracts import GREET, Greeting, Person
 
 
 def test_a_person_is_greeted_by_name(agent_harness):
-    response = agent_harness(${stem}_greeter).send("$plugin.greet", {"name": "Ada"})
-    assert response.payload == {"text": "Hello, Ada"}
+    assert agent_harness(greet).call(GREET, Person("Ada")) == Greeting("Hello, Ada")
 
 
 def test_a_payload_without_a_name_is_refused(agent_harness):
-    response = agent_harness(${stem}_greeter).send("$plugin.greet", {})
+    response = agent_harness(greet).send("$plugin.greet", {})
     assert response.error.code == ErrorCode.VALIDATION_ERROR
 
 
-def test_the_installed_plugin_is_found():
-    with Router(strict=True) as router:
-        router.load_plugins(["$plugin"])
-        assert "${stem}_greeter" in router.agents
+def test_the_installed_plugin_is_found(agent_harness):
+    assert "intentrouter_$stem.greet" in agent_harness("$plugin").router.agents
 """
 
 FILES = {
@@ -90,6 +105,7 @@ FILES = {
     "README.md": _README,
     ".gitignore": "__pycache__/\n*.egg-info/\nbuild/\ndist/\n",
     "intentrouter_$stem/__init__.py": _PACKAGE,
+    "intentrouter_$stem/contracts.py": _CONTRACTS,
     "intentrouter_$stem/py.typed": "",
     "tests/test_$stem.py": _TESTS,
 }

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, Unpack, overload
 from .._dispatch.pipeline import current_caller
 from .._dispatch.rejections import exception_for
 from .._dispatch.topics import checked_news, is_deferred
+from .._hosting.registry import Registry
 from .._hosting.runtime import Runtime
 from .._values.contracts import Call, Contract, Name, News, called
 from .._values.envelope import IntentEnvelope
@@ -29,6 +30,7 @@ class SendArguments(RoutingArguments, total=False):
 
 class Sender:
     _runtime: Runtime
+    _registry: Registry
 
     def route(
         self, envelope: IntentEnvelope, *, services: Mapping[Any, Any] | None = None
@@ -40,7 +42,11 @@ class Sender:
 
     @overload
     def send(
-        self, intent: Contract[P, R], payload: P = ..., **options: Unpack[SendArguments]
+        self, intent: Contract[None, R], payload: None = None, **options: Unpack[SendArguments]
+    ) -> AgentResponse[R]: ...
+    @overload
+    def send(
+        self, intent: Contract[P, R], payload: P, **options: Unpack[SendArguments]
     ) -> AgentResponse[R]: ...
     @overload
     def send(
@@ -81,7 +87,7 @@ class Sender:
         """Give each subscriber its turn, and then raise `IntentError` if any has failed."""
         __tracebackhide__ = True
         # What a plugin takes for later does not pass through `route`, which starts the agents.
-        if self._runtime.hooks.defer and (failure := self._start_for_a_request()):
+        if not self._registry.started and (failure := self._start_for_a_request()):
             AgentResponse.failure(failure).unwrap()
         services = options.get("services")
         if envelope := news_for_now(self._runtime, topic, payload, options):

@@ -40,7 +40,7 @@ def test_a_newcomer_goes_from_nothing_to_an_installed_tested_plugin(folder):
     install, send, test = run("intentrouter new hello-bot").splitlines()[-3:]
     run(install)
     (plugin,) = json.loads(run("intentrouter plugins --json"))
-    assert (plugin["name"], plugin["agents"]) == ("hello-bot", ["hello_bot_greeter"])
+    assert (plugin["name"], plugin["agents"]) == ("hello-bot", ["intentrouter_hello_bot.greet"])
     assert '"text": "Hello, Ada"' in run(send)
     assert "3 passed" in run(test)
     assert run("intentrouter check") == "No problems in 1 agent.\n"
@@ -53,8 +53,19 @@ def test_any_fit_name_gives_a_project_that_compiles(cli, name, plugin):
     assert cli("new", name).status == 0
     project = tomllib.loads(Path(name, "pyproject.toml").read_text())["project"]
     assert project["entry-points"]["intentrouter"] == {plugin: f"intentrouter_{plugin}"}
-    for path in (f"intentrouter_{plugin}/__init__.py", f"tests/test_{plugin}.py"):
-        compile(Path(name, path).read_text(), path, "exec")
+    modules = list(Path(name).rglob("*.py"))
+    assert {path.stem for path in modules} == {"__init__", "contracts", f"test_{plugin}"}
+    for path in modules:
+        compile(path.read_text(), path, "exec")
+
+
+@pytest.mark.whole_project
+def test_the_package_passes_strict_mypy(cli):
+    cli("new", "tide")
+    command = [sys.executable, "-m", "mypy", "--strict", "tide/intentrouter_tide"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(

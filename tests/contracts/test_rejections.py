@@ -1,7 +1,7 @@
 import asyncio
 import errno
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -197,7 +197,7 @@ def after_the_wire(make_router):
     [
         OutOfStock(),
         OutOfStock("tea", 3, None, True, 1.5, ["a"], {"b": 1}),
-        OutOfStock(Decimal("1.10"), datetime(2030, 1, 2, tzinfo=UTC), timedelta(days=1)),
+        OutOfStock(Decimal("1.10"), datetime(2030, 1, 2, tzinfo=UTC), UUID(int=7)),
         OutOfStock((1, "a"), {"tea"}, [Decimal(1)], {"tea": Decimal(2)}, {1: [date(2030, 1, 2)]}),
         AsDataclass(Line("tea", Decimal("1.10")), Reason.SOLD, (1, 2)),
         AsDataclass(line=Line("tea", Decimal("1.10")), reason=Reason.SOLD),
