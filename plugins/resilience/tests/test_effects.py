@@ -6,7 +6,7 @@ from resilience_rigs import DOWN, LOST, Scripted, code, codes, hang, proxy_of
 from intentrouter import ErrorInfo
 from intentrouter_resilience import CircuitBreaker, Retry
 
-UNSURE = ErrorInfo("DOWN", "No receipt came.", may_have_run=True, details={"transient": True})
+UNSURE = ErrorInfo("DOWN", "No receipt came.", retryable=True, may_have_run=True)
 
 
 def tries(response):

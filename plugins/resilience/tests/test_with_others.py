@@ -28,7 +28,10 @@ TRIES = [("primary", "DOWN"), ("primary", "DOWN"), ("primary", "CIRCUIT_OPEN"), 
 @pytest.fixture
 def chain(make_router):
     def make(*plugins, primary=DOWN):
-        agents = [Scripted(primary, node_priority=1), Scripted("hi", name="backup")]
+        agents = [
+            Scripted(primary, node_priority=1, effects="none"),
+            Scripted("hi", name="backup", effects="none"),
+        ]
         policies = [Retry("*", delay=0), CircuitBreaker("*", failures=2, reset_after=900)]
         return make_router(agents, *policies, *plugins, routes=FALLBACK)
 
