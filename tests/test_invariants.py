@@ -1,11 +1,13 @@
 """Random registries, requests, lifecycle calls and faults, against a small reference model.
 
 `Machine` needs the core alone. `MachineWithPlugins` adds retries, breakers and durable keys.
+Registries that are dense with rivals are drawn apart from them, and judged by the same promises.
 """
 
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
 
 import pytest
@@ -20,10 +22,11 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from intentrouter import IntentEnvelope, LifecycleError, Listener, Router, RoutingOptions
+from intentrouter import LifecycleError, Listener, Router, RoutingOptions
 
-from .invariants import draws, plugin_promises, promises
+from .invariants import draws, effect_promises, plugin_promises, promises
 from .invariants.draws import MAX_DEPTH, MAX_HOPS, Order, expected_candidates
+from .invariants.effect_promises import RetrySettings
 from .invariants.puppets import puppet
 from .invariants.saboteur import FAULTS, Saboteur
 from .invariants.witness import Run, Witness, eventually
@@ -39,12 +42,30 @@ DIAGRAM = {
 RESTING = {"initializing", "ready", "suspended", "failed"}
 
 
+def send_to_a_new_router(specs, order, retry, max_hops=MAX_HOPS, fault=None):
+    run = Run(order, {spec.name: spec for spec in specs})
+    witness = Witness(run)
+    agents = [puppet(spec, witness) for spec in specs]
+    plugins = [witness, retry.plugin()] if retry.attempts > 1 else [witness]
+    if fault:
+        plugins.append(Saboteur(fault))
+    with Router(agents, plugins=plugins, max_hops=max_hops, strict=False) as router:
+        run.response = router.route(order.envelope())
+    promises.every_attempt_ends_once(run)
+    effect_promises.all_hold(run, retry)
+    return run
+
+
 class Machine(RuleBasedStateMachine):
+    retry, is_durable = RetrySettings(), False
+
     def __init__(self):
         super().__init__()
         self.saboteur, self.witness = Saboteur(), Witness()
-        self.router = Router(max_depth=MAX_DEPTH, max_hops=MAX_HOPS)
+        # Not strict, so that it goes on without an agent that fails to start.
+        self.router = Router(max_depth=MAX_DEPTH, max_hops=MAX_HOPS, strict=False)
         self.registered, self.puppets = {}, []
+        self.step_keys = effect_promises.StepKeys()
 
     @initialize(batch=st.lists(draws.specs, min_size=2, max_size=5))
     def begin(self, batch):
@@ -85,14 +106,16 @@ class Machine(RuleBasedStateMachine):
         for order in orders:
             self.judge(self.send(order))
 
+    @rule(order=draws.orders(keys=draws.keys), resends=st.integers(0, 2))
+    def route_with_a_key(self, order, resends):
+        self.judge(self.send(order))
+        for _ in range(resends):
+            self.judge(self.send(order._replace(abort_at=None)))
+
     def send(self, order):
-        run = self.witness.run = Run(order)
-        envelope = IntentEnvelope.create(
-            order.intent,
-            order.payload,
-            routing=RoutingOptions(strategy=order.strategy),
-            headers={"Idempotency-Key": order.key} if order.key else {},
-        )
+        is_durable = self.is_durable and order.key is not None
+        run = self.witness.run = Run(order, dict(self.registered), is_durable)
+        envelope = order.envelope()
         if order.reader == "stream":
             stream = self.router.stream(envelope)
             run.cancel = stream.cancel
@@ -115,23 +138,24 @@ class Machine(RuleBasedStateMachine):
         promises.an_abort_cancels_a_coroutine(run)
         promises.a_reader_gets_each_event_once_and_in_order(run)
         if not has_history:
-            promises.the_strategy_decides(run, self.registered.values())
-        if not run.order.key:  # else the tree has recorded attempts too
+            promises.the_strategy_decides(run)
+        if not run.is_durable:  # else the tree has recorded attempts too
             promises.the_tree_shows_every_attempt(run)
+            self.step_keys.each_step_has_a_key_of_its_own_and_keeps_it(run)
+        effect_promises.all_hold(run, self.retry, has_history=has_history)
 
     @rule(intent=draws.intents, payload=draws.payloads)
     def race(self, intent, payload):
-        run = Run(Order(intent, "parallel", payload))
-        witness = Witness(run)
-        agents = [puppet(spec, witness) for spec in self.registered.values()]
-        with Router(agents, plugins=[witness], max_hops=MAX_HOPS) as router:
-            response = router.send(intent, payload, strategy="parallel")
+        specs = self.registered.values()
+        run = send_to_a_new_router(specs, Order(intent, "parallel", payload), self.retry)
+        response = run.response
 
-        candidates = expected_candidates(self.registered.values(), intent, "parallel", payload)
-        assert list(response.metadata.decision_path) == candidates
+        if draws.must_be_refused(specs, intent, "parallel", payload):
+            return
+        assert list(response.metadata.decision_path) == expected_candidates(specs, intent, payload)
         assert response.ok == any(each.ok for each in response.attempts)
         shown = Counter((each.metadata.request_id, each.metadata.agent) for each in response.walk())
-        assert set(shown.values()) == {1}
+        assert max(shown.values()) <= self.retry.attempts
         assert {(each.envelope.metadata.request_id, each.agent) for each in run.ran} <= set(shown)
         assert len(run.ran) <= MAX_HOPS
 
@@ -147,7 +171,7 @@ class Machine(RuleBasedStateMachine):
 
         assert explanation == self.router.explain(intent, **question)
         names = [candidate.agent for candidate in explanation.candidates]
-        assert names == expected_candidates(specs, intent, strategy, payload)
+        assert names == expected_candidates(specs, intent, payload)
 
     @invariant()
     def states_follow_the_diagram(self):
@@ -173,23 +197,28 @@ class MachineWithPlugins(Machine):
         self.keys, self.sent = plugin_promises.Keys(), []
 
     @initialize(
-        attempts=st.sampled_from([2, 3, 1]),
+        retry=st.builds(
+            RetrySettings,
+            attempts=st.sampled_from([2, 3, 1]),
+            timeouts=st.booleans(),
+            on=st.sampled_from([(), (ValueError,)]),
+        ),
+        is_durable=st.sampled_from([True, True, True, False]),
         failures=st.sampled_from([2, 3, 2, 5, 1]),
         resets_at_once=st.sampled_from([False, False, True]),
     )
-    def plug_in(self, attempts, failures, resets_at_once):
+    def plug_in(self, retry, is_durable, failures, resets_at_once):
         from intentrouter_durable import Durable
-        from intentrouter_resilience import CircuitBreaker, Retry
+        from intentrouter_resilience import CircuitBreaker
 
-        self.attempts = attempts
+        self.retry, self.is_durable = retry, is_durable
         self.circuits = plugin_promises.Circuits(failures, resets_at_once=resets_at_once)
         reset_after = 1e-9 if resets_at_once else 3600  # so that no model needs a clock
         self.breaker = CircuitBreaker("*", failures=failures, reset_after=reset_after)
-        self.add_plugins(
-            Retry("*", attempts=attempts, delay=0, throttle=False),
-            self.breaker,
-            Durable(Path(self.folder.name, "state.db"), synchronous="normal", max_runs=1000),
-        )
+        self.add_plugins(retry.plugin(), self.breaker)
+        if is_durable:
+            path = Path(self.folder.name, "state.db")
+            self.add_plugins(Durable(path, synchronous="normal", max_runs=1000))
 
     def forget(self, name):
         super().forget(name)
@@ -201,12 +230,6 @@ class MachineWithPlugins(Machine):
         for _ in range(5):
             self.judge(self.send(Order(intent, "fallback", payload)))
 
-    @rule(order=draws.orders(keys=st.sampled_from("klmno")), resends=st.integers(0, 2))
-    def route_with_a_key(self, order, resends):
-        self.judge(self.send(order))
-        for _ in range(resends):
-            self.judge(self.send(order._replace(abort_at=None)))
-
     @precondition(lambda self: self.sent)
     @rule(data=st.data(), reader=draws.readers, abort_at=draws.abort_points)
     def send_again(self, data, reader, abort_at):
@@ -215,15 +238,16 @@ class MachineWithPlugins(Machine):
 
     def judge(self, run):
         order = run.order
-        super().judge(run, has_history=any(each.key == order.key for each in self.sent))
+        was_sent = any(each.key == order.key for each in self.sent)
+        super().judge(run, has_history=run.is_durable and was_sent)
         if order.key:
             self.sent.append(order)
-        plugin_promises.only_retryable_failures_are_retried_and_as_often_as_allowed(
-            run, self.attempts
-        )
+        plugin_promises.only_retryable_failures_are_retried_and_as_often_as_allowed(run, self.retry)
         self.circuits.open_after_failures_in_a_row_and_let_nothing_through(
             run, self.breaker.states()
         )
+        if not run.is_durable:
+            return
         refused = self.saboteur.fault in [("admit", order.intent), ("refuse", order.intent)]
         self.keys.a_key_gives_its_first_answer_and_no_other(run, is_admitted=not refused)
         self.keys.a_step_keeps_its_key_and_never_runs_after_its_success(run)
@@ -234,8 +258,24 @@ class MachineWithPlugins(Machine):
 
 
 SETTINGS = settings(
-    max_examples=80, stateful_step_count=25, derandomize=True, database=None, deadline=None
+    max_examples=60, stateful_step_count=25, derandomize=True, database=None, deadline=None
 )
+
+
+@pytest.mark.parametrize("strategy", draws.STRATEGIES)
+@pytest.mark.parametrize("attempts", [1, pytest.param(3, marks=pytest.mark.whole_project)])
+def test_rivals_and_retries_never_repeat_work_that_stands(strategy, attempts):
+    for seed in range(80):
+        print("seed", seed)  # the last that a failure shows is the one to blame
+        random, keys = Random(f"{strategy} {attempts} {seed}"), effect_promises.StepKeys()
+        retry = RetrySettings(attempts, random.random() < 0.5, random.choice([(), (ValueError,)]))
+        specs, fault = draws.rivals(random), None
+        if seed >= 60:  # a hook's failure in the place of an answer
+            fault = random.choice(["after handle", "after route"]), random.choice(specs).pattern
+        for payload in random.choices(draws.PAYLOADS, k=random.choice([1, 1, 1, 2])):
+            order = Order("a.x", strategy, payload, key="k")
+            run = send_to_a_new_router(specs, order, retry, random.choice([4, 99, 99]), fault)
+            keys.each_step_has_a_key_of_its_own_and_keeps_it(run)
 
 
 def test_the_core_keeps_its_promises():

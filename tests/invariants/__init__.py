@@ -2,4 +2,5 @@
 
 import pytest
 
-pytest.register_assert_rewrite(f"{__name__}.promises", f"{__name__}.plugin_promises")
+for name in ("promises", "effect_promises", "plugin_promises"):
+    pytest.register_assert_rewrite(f"{__name__}.{name}")

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
+from intentrouter import IntentEnvelope, RoutingOptions
+
 MAX_DEPTH, MAX_HOPS = 3, 12
 INTENTS = ["a.x", "a.y", "a.b.z", "c"]
 PATTERNS = [*INTENTS, "a.b.*", "a.*", "*"]  # of those that match an intent, the earlier is closer
@@ -15,13 +17,31 @@ PAYLOADS = [
     {"kind": True},
     {},
 ]
-OUTCOMES = ["ok"] * 4 + ["flaky"] * 3 + ["soft", "final", "raise", "junk", "unwrap", "die"]
+REFUSALS = ["flaky", "soft", "final"]  # errors by which an agent says that it did nothing
+OUTCOMES = [
+    *["ok"] * 4,
+    "flaky",
+    "flaky",
+    *REFUSALS,
+    "unsure",
+    "raise",
+    "junk",
+    "unfit",
+    "unwrap",
+    "die",
+]
+# An agent with this timeout hangs until it is given up, so it times out on any machine.
+SHORT = 0.003
+TIMEOUTS = [None] * 6 + [600] * 3 + [SHORT]
+EFFECTS = [None, "once", "repeatable", "repeatable", "none"]
+STRATEGIES = ["direct", "fallback", "broadcast", "gather", "parallel"]
 
 
 class Spec(NamedTuple):
     name: str
     pattern: str
     when: dict
+    effects: str | None
     priority: int
     remote: bool
     is_async: bool
@@ -29,6 +49,14 @@ class Spec(NamedTuple):
     emits: list
     outcomes: list  # of its calls, in turn
     broken_hook: str | None
+
+    @property
+    def is_once(self):
+        return self.effects in (None, "once")
+
+    @property
+    def rank(self):
+        return PATTERNS.index(self.pattern), -len(self.when), self.remote, self.priority
 
 
 class Order(NamedTuple):
@@ -41,19 +69,28 @@ class Order(NamedTuple):
     abort_at: int | None = None  # the call, counted from 0, in which the request is aborted
     key: str | None = None
 
+    def envelope(self):
+        return IntentEnvelope.create(
+            self.intent,
+            self.payload,
+            routing=RoutingOptions(strategy=self.strategy),
+            headers={"Idempotency-Key": self.key} if self.key else {},
+        )
+
 
 intents, payloads = st.sampled_from(INTENTS), st.sampled_from(PAYLOADS)
-# PARALLEL leaves calls running behind the response, so it has a rule of its own.
-strategies = st.sampled_from(["direct", "fallback", "broadcast", "gather"])
+# A race leaves calls running behind the response, so it takes a router of its own.
+strategies = st.sampled_from([each for each in STRATEGIES if each != "parallel"])
 specs = st.builds(
     Spec,
     name=st.sampled_from("pqrstuvw"),
     pattern=st.sampled_from([*PATTERNS, "a.*", "*"]),
     when=st.sampled_from([{}] * 5 + CONDITIONS),
-    priority=st.integers(0, 1),
+    effects=st.sampled_from(EFFECTS),
+    priority=st.integers(0, 2),
     remote=st.booleans(),
     is_async=st.booleans(),
-    timeout=st.sampled_from([None, None, 600]),
+    timeout=st.sampled_from(TIMEOUTS),
     emits=st.lists(st.tuples(intents, strategies), max_size=2),
     outcomes=st.just(["flaky", "ok"]) | st.lists(st.sampled_from(OUTCOMES), min_size=1, max_size=3),
     broken_hook=st.sampled_from([None] * 8 + ["start", "pause", "resume", "error", "stop"]),
@@ -62,8 +99,38 @@ readers = st.sampled_from([None, "listener", "stream"])
 abort_points = st.sampled_from([None] * 6 + [0, 1, 3])
 
 
+keys = st.sampled_from("klmno")
+
+
 def orders(keys):
     return st.builds(Order, intents, strategies, payloads, readers, abort_points, keys)
+
+
+def rivals(random):
+    """Three levels of agents that compete, each emitting to the next.
+
+    Free draws seldom give a failure whose agent has both a rival and a follow-up.
+    """
+    names, specs = iter("pqrstuvw"), []
+    levels = [("a.x", "a.y", [1, 2, 2, 3]), ("a.y", "c", [1, 1, 2]), ("c", None, [1, 1, 2])]
+    for intent, below, counts in levels:
+        for _ in range(random.choice(counts)):
+            emits = random.choice([0, 1, 1, 2]) if below else 0
+            spec = Spec(
+                name=next(names),
+                pattern=intent,
+                when={},
+                effects=random.choice(EFFECTS),
+                priority=random.randrange(3),
+                remote=False,
+                is_async=random.random() < 0.2,
+                timeout=random.choice(TIMEOUTS),
+                emits=[(below, random.choice(STRATEGIES)) for _ in range(emits)],
+                outcomes=random.choices(OUTCOMES, k=3),
+                broken_hook=None,
+            )
+            specs.append(spec)
+    return specs
 
 
 def values_at(value, keys):
@@ -84,15 +151,24 @@ def meets(payload, when):
     )
 
 
-def expected_candidates(registered, intent, strategy, payload):
+def serving(registered, intent, payload):
     def serves(spec):
         by_prefix = spec.pattern.endswith("*") and intent.startswith(spec.pattern[:-1])
         return (spec.pattern == intent or by_prefix) and meets(payload, spec.when)
 
-    def rank(spec):
-        return PATTERNS.index(spec.pattern), -len(spec.when), spec.remote, spec.priority, spec.name
+    ranked = sorted(filter(serves, registered), key=lambda spec: (spec.rank, spec.name))
+    return [spec for spec in ranked if spec.pattern != "*"] or ranked
 
-    ranked = sorted(filter(serves, registered), key=rank)
-    if strategy != "fallback":
-        ranked = [spec for spec in ranked if spec.pattern != "*"] or ranked
-    return [spec.name for spec in ranked]
+
+def expected_candidates(registered, intent, payload):
+    return [spec.name for spec in serving(registered, intent, payload)]
+
+
+def must_be_refused(registered, intent, strategy, payload):
+    """Is it a tie or a race that involves an agent whose work must be done once?"""
+    rivals = serving(registered, intent, payload)
+    if strategy == "direct":
+        rivals = [spec for spec in rivals if spec.rank == rivals[0].rank]
+    elif strategy != "parallel":
+        return False
+    return len(rivals) > 1 and any(spec.is_once for spec in rivals)

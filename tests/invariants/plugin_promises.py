@@ -4,21 +4,33 @@ from collections import defaultdict
 from itertools import pairwise
 
 from .draws import MAX_HOPS
+from .effect_promises import may_stand
 
 TURNED_AWAY = {"AGENT_NOT_READY", "AGENT_BUSY"}
 
 
-def only_retryable_failures_are_retried_and_as_often_as_allowed(run, allowed):
+def only_retryable_failures_are_retried_and_as_often_as_allowed(run, retry):
     series = defaultdict(list)
     for each in run.tries:
         series[each.response.metadata.request_id, each.agent].append(each)
     # The tree also has what a durable request restored, which costs the hops that it cost before.
     hops = sum(each.metadata.agent is not None for each in run.response.walk())
     for *earlier, last in series.values():
-        assert len(earlier) < allowed
-        assert all(each.failed_retryably or each.code in TURNED_AWAY for each in earlier)
-        if last.failed_retryably and not run.aborted and hops < MAX_HOPS:
-            assert len(earlier) + 1 == allowed
+        assert len(earlier) < retry.attempts
+        assert all(is_worth_a_retry(each, retry) for each in earlier)
+        is_due = last.failed_retryably or retry.covers(last)
+        is_due |= last.timed_out and not last.declared.is_once
+        # What is restored may stand too, and is not in the witness's record.
+        is_free = not (
+            any(map(may_stand, last.below)) or (run.is_durable and last.response.follow_ups)
+        )
+        if is_due and is_free and not run.aborted and hops < MAX_HOPS:
+            assert len(earlier) + 1 == retry.attempts
+
+
+def is_worth_a_retry(record, retry):
+    is_passing = record.failed_retryably or record.timed_out or record.code in TURNED_AWAY
+    return is_passing or retry.covers(record)
 
 
 class Circuits:
@@ -52,7 +64,7 @@ class Circuits:
 
     def half_may_have_failed(self, circuit, ended):
         """Ten failures among twenty calls open it too, whatever the count in a row."""
-        ran = [each for each in ended if each.spec and (each.response.ok or is_unwell(each))]
+        ran = [each for each in ended if (each.spec and each.response.ok) or is_unwell(each)]
         self.recent[circuit] = self.recent[circuit][-20:] + [is_unwell(each) for each in ran]
         return bool(ran) and sum(self.recent[circuit]) >= 10
 
@@ -93,7 +105,7 @@ class Circuits:
 
 def is_unwell(record):
     raised = record.outcome in ("raise", "die") and record.code == "INTERNAL_AGENT_ERROR"
-    return raised or record.failed_retryably
+    return raised or record.failed_retryably or record.was_lost
 
 
 class Keys:
@@ -113,7 +125,7 @@ class Keys:
             assert not run.tries
             assert (response.ok, response.payload) == (True, self.answers[key])
             assert response.metadata.extra["replayed"]
-        elif key:
+        else:
             assert "replayed" not in response.metadata.extra
             if run.ran:
                 self.used_for[key] = asked
@@ -123,11 +135,8 @@ class Keys:
     def a_step_keeps_its_key_and_never_runs_after_its_success(self, run):
         for each in run.ran:
             key = each.envelope.metadata.headers.get("Idempotency-Key")
-            if not run.order.key:
-                assert key is None
-                continue
             assert each.place not in self.succeeded
-            assert self.attempt_keys.setdefault(each.place, key) == key != run.order.key
+            assert self.attempt_keys.setdefault(each.place, key) == key is not None
             if each.response.ok and not each.ended_after_abort:
                 self.succeeded.add(each.place)
         assert len(set(self.attempt_keys.values())) == len(self.attempt_keys)

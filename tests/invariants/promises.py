@@ -5,7 +5,7 @@ from collections import Counter
 from .draws import MAX_DEPTH, MAX_HOPS, expected_candidates, meets
 from .witness import eventually
 
-NOT_CALLED = {"AGENT_NOT_READY", "PLUGIN_ERROR", "CIRCUIT_OPEN"}
+NOT_CALLED = {"AGENT_NOT_READY", "PLUGIN_ERROR", "CIRCUIT_OPEN", "UNAUTHORIZED", "AGENT_TIMEOUT"}
 
 
 def every_attempt_ends_once(run):
@@ -30,20 +30,22 @@ def the_tree_shows_every_attempt(run):
         assert all(each.spec or each.code in NOT_CALLED for each in run.tries)
 
 
-def the_strategy_decides(run, registered):
+def the_strategy_decides(run):
     response, (intent, strategy, payload, *_) = run.response, run.order
-    candidates = expected_candidates(registered, intent, strategy, payload)
+    candidates = expected_candidates(run.specs.values(), intent, payload)
     path = list(response.metadata.decision_path)
     assert path == [each.metadata.agent for each in response.attempts] == candidates[: len(path)]
     if run.aborted:
         return
     if response.metadata.agent is None:
-        reasons = ["HOP_LIMIT_EXCEEDED", "PLUGIN_ERROR", "UNAUTHORIZED"]
+        reasons = ["HOP_LIMIT_EXCEEDED", "PLUGIN_ERROR", "UNAUTHORIZED", "ROUTING_ERROR"]
         assert response.error.code in reasons + ["CAPABILITY_NOT_FOUND"] * (not candidates)
     elif strategy == "direct":
         assert len(path) == 1
     elif strategy == "fallback":
-        ends = [each.ok or each.error.final for each in response.attempts]
+        ends = [
+            each.ok or each.error.final or each.error.may_have_run for each in response.attempts
+        ]
         assert not any(ends[:-1])
         assert ends[-1] or path == candidates
         assert response.metadata.agent == path[-1]
@@ -62,11 +64,11 @@ def an_abort_ends_the_whole_request(run):
         # A durable request may have stopped itself first, on another thread.
         first = run.aborter.request.aborted
         assert run.response.error.code == first.code
-        assert run.order.key or first.code == ("CANCELLED" if run.cancel else "ABORTED")
+        assert run.is_durable or first.code == ("CANCELLED" if run.cancel else "ABORTED")
         assert "is_stopping" in run.aborter.signs_of_abort
         if run.aborter.spec.emits and not run.aborter.spec.is_async:
             assert "RequestAborted" in run.aborter.signs_of_abort
-    elif not run.order.key:
+    elif not run.is_durable:
         assert not run.aborted
     if not run.is_concurrent:  # else one may have passed the check just before the abort
         assert not any(each.began_after_abort for each in run.tries)

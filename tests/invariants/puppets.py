@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import threading
 from collections import Counter
 from contextlib import contextmanager
 
@@ -16,6 +17,7 @@ from intentrouter import (
     aio,
 )
 
+from .draws import SHORT
 from .witness import ABORTED, PATIENCE
 
 
@@ -31,7 +33,7 @@ class Puppet:
         self.outcomes = itertools.cycle(spec.outcomes)
         self.definition = AgentDefinition(
             spec.name,
-            [Capability(spec.pattern, when=spec.when)],
+            [Capability(spec.pattern, when=spec.when, effects=spec.effects, output=str)],
             node_priority=spec.priority,
             node_id="far" if spec.remote else None,
             timeout=spec.timeout,
@@ -74,12 +76,17 @@ class Puppet:
                 return AgentResponse.failure(self.error("no", final=record.outcome == "final"))
             case "flaky":
                 return AgentResponse.failure(self.error(record.id, code="FLAKY", retryable=True))
+            case "unsure":
+                error = self.error(record.id, code="UNSURE", retryable=True, may_have_run=True)
+                return AgentResponse.failure(error)
             case "raise":
                 raise ValueError
             case "die":
                 raise UnrecoverableError
             case "junk":
                 return None
+            case "unfit":
+                return AgentResponse.success(["no", "text"])
             case "unwrap":
                 for answer in answers:
                     answer.unwrap()
@@ -109,6 +116,10 @@ class Puppet:
 class PlainPuppet(Puppet, BaseAgent):
     def handle_intent(self, env):
         with self.called(env) as record:
+            if self.spec.timeout == SHORT:
+                self.context.on_cancel((given_up := threading.Event()).set)
+                given_up.wait(PATIENCE)
+                return AgentResponse.success("late")
             self.context.publish(self.news(record, "begun"))
             self.aborts(record)
             answers = [
@@ -127,6 +138,8 @@ class AsyncPuppet(Puppet, aio.BaseAgent):
     async def handle_intent(self, env):
         with self.called(env) as record:
             record.loop = asyncio.get_running_loop()
+            if self.spec.timeout == SHORT:
+                await asyncio.sleep(PATIENCE)
             await self.context.publish(self.news(record, "begun"))
             if self.aborts(record):
                 await asyncio.sleep(PATIENCE)

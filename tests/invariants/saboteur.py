@@ -4,8 +4,8 @@ from intentrouter import ErrorInfo, hookimpl
 
 
 class Saboteur:
-    def __init__(self):
-        self.fault, self.moves = None, []
+    def __init__(self, fault=None):
+        self.fault, self.moves = fault, []
 
     def strike(self, where, envelope):
         if self.fault == (where, envelope.intent):

@@ -17,8 +17,11 @@ class Run:
     """One root request."""
 
     order: Order
+    specs: dict  # of the agents that are registered, by name
+    is_durable: bool = False
     response: AgentResponse | None = None
     tries: list = field(default_factory=list)  # in the order in which they began
+    answers: list = field(default_factory=list)  # each request, with its response
     ended: list = field(default_factory=list)
     calls: itertools.count = field(default_factory=itertools.count)
     published: list = field(default_factory=list)
@@ -32,6 +35,9 @@ class Run:
     def ran(self):
         return [each for each in self.tries if each.spec]
 
+    def tries_of(self, request):
+        return [each for each in self.tries if each.request is request]
+
 
 @dataclass(eq=False)
 class Try:
@@ -40,6 +46,7 @@ class Try:
     id: str
     run: Run
     request: object
+    above: "Try | None"
     agent: str
     pattern: str
     place: tuple  # the way to it from the root, the same on every run of a durable request
@@ -56,11 +63,29 @@ class Try:
     # From its end.
     response: AgentResponse | None = None
     restored: bool = False
+    abandoned: bool = False
     ended_after_abort: bool = False
 
     @property
     def code(self):
         return self.response.error and self.response.error.code
+
+    @property
+    def declared(self):
+        return self.run.specs[self.agent]
+
+    @property
+    def below(self):
+        return [each for each in self.run.tries if each.above is self]
+
+    @property
+    def timed_out(self):
+        return self.abandoned and self.code == "AGENT_TIMEOUT"
+
+    @property
+    def was_lost(self):
+        """Did it time out, or say itself that its answer was lost?"""
+        return self.timed_out or (self.outcome == "unsure" and self.code == "UNSURE")
 
     @property
     def failed_retryably(self):
@@ -81,6 +106,7 @@ class Witness:
             attempt.id,
             run,
             request,
+            above,
             name,
             attempt.capability.intent,
             place=(place, envelope.intent.name, name),
@@ -95,11 +121,14 @@ class Witness:
     def intentrouter_attempted(self, request, attempt, response):
         record = self.tries[attempt.id]
         record.response, record.restored = response, attempt.restored
+        record.abandoned = attempt.abandoned
         record.ended_after_abort = request.aborted is not None
         record.run.ended.append(record)
 
     @hookimpl(trylast=True)
-    def intentrouter_routed(self, request, is_root):
+    def intentrouter_routed(self, request, is_root, response):
+        run = self.run if is_root else self.tries[request.emitter.id].run
+        run.answers.append((request, response))
         if is_root:
             self.run.aborted = request.aborted is not None
 
