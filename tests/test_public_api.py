@@ -26,6 +26,7 @@ MODULES = [
     "intentrouter_remote",
     "intentrouter_resilience",
     "intentrouter_text",
+    "intentrouter_transactions",
 ]
 
 

@@ -1,12 +1,14 @@
-"""Importing the router that `--app module:attr` names."""
+"""Importing the router that `--app module:attr` names, and the Django project around it."""
 
 import importlib
+import importlib.util
 import inspect
 import os
 import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import PurePath
 
 import click
@@ -37,6 +39,16 @@ def load_app(reference: str) -> Router:
     if not isinstance(found, Router):
         raise click.ClickException(f"{reference} is {type_name(found)}. --app needs {_WANTED}.")
     return found
+
+
+@cache
+def set_up_django() -> None:
+    """As `manage.py` does, since a module that defines models cannot be imported before that."""
+    settings = os.environ.get("DJANGO_SETTINGS_MODULE")
+    if settings and importlib.util.find_spec("django") is not None:
+        sys.path.insert(0, os.getcwd())
+        with _users_code(f"DJANGO_SETTINGS_MODULE={settings}"):
+            importlib.import_module("django").setup()
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from importlib.metadata import EntryPoint, entry_points
 import click
 
 from .._values.text import quoted, type_name
+from .apps import set_up_django
 from .logs import one_line
 from .routers import with_router_options
 from .terminal import stdout_on_stderr
@@ -22,6 +23,7 @@ def load(name: str) -> click.Command | None:
         return None
     try:
         with stdout_on_stderr():
+            set_up_django()
             command = point.load()
         if isinstance(command, click.Command):
             return with_router_options(command)

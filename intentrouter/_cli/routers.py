@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from .._router.router import Router
-from .apps import load_app
+from .apps import load_app, set_up_django
 from .logs import held_load_faults
 from .terminal import stdout_on_stderr, warn
 
@@ -55,6 +55,7 @@ class RouterSource:
 
     def _build(self, **overrides: Any) -> Router:
         with stdout_on_stderr(), held_load_faults(self._places):
+            set_up_django()
             if "app" in self._choice:
                 return load_app(self._choice["app"])
             if "config" in self._choice or os.path.lexists(DEFAULT_CONFIG):

@@ -1,0 +1,59 @@
+"""Why an attempt got no transaction, or why its work was not kept."""
+
+import logging
+
+from intentrouter import ErrorCode, ErrorInfo
+from intentrouter.plugin_kit import Attempt
+
+log = logging.getLogger("intentrouter.transactions")
+
+FAILED = "TRANSACTION_FAILED"
+REFUSED = "TRANSACTION_REFUSED"
+
+NOT_AWAITED = ErrorInfo(
+    ErrorCode.CANCELLED, "Nobody waits for the answer any more, so its work was rolled back."
+)
+
+
+class BrokenError(Exception):
+    """The transaction can only be rolled back. The message is the plugin's own, so safe to show."""
+
+
+def is_async(attempt: Attempt) -> ErrorInfo:
+    return _refused(
+        attempt,
+        "is async, and a transaction belongs to one thread. Make it a plain function, give it "
+        'effects="none" if it changes nothing',
+    )
+
+
+def on_another_thread(attempt: Attempt) -> ErrorInfo:
+    return _refused(
+        attempt,
+        "would run on another thread than the transaction that is open above it, and so outside "
+        "it. Call it from that thread, with a deadline in place of a timeout and with neither "
+        'gather nor parallel. Or give it effects="none" if it changes nothing',
+    )
+
+
+def step_is_held(attempt: Attempt) -> ErrorInfo:
+    return ErrorInfo(
+        REFUSED,
+        f"Agent {attempt.definition.name!r} cannot undo its step, whose transaction is still held "
+        "by an agent that has timed out. Have that agent return when is_stopping() is true.",
+        final=True,
+    )
+
+
+def _refused(attempt: Attempt, why: str) -> ErrorInfo:
+    exclude = f"or add {attempt.capability.intent!r} to the transactions' `exclude`."
+    return ErrorInfo(REFUSED, f"Agent {attempt.definition.name!r} {why}, {exclude}", final=True)
+
+
+def failed(attempt: Attempt, what: str, error: Exception) -> ErrorInfo:
+    """A database's own message may quote rows, so it goes to the log alone."""
+    agent = attempt.definition.name
+    lead = f"The transaction of agent {agent!r} {what}"
+    log.error("%s", lead, exc_info=error, extra={"agent": agent})
+    why = error if isinstance(error, BrokenError) else f"{type(error).__name__}. See the log."
+    return ErrorInfo(FAILED, f"{lead}: {why}", exception=error)

@@ -1,0 +1,179 @@
+"""Transactions on a SQLAlchemy `Session`, which agents get as a service."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import orm
+from sqlalchemy.orm import Session
+
+from intentrouter import Router, hookimpl, per_request
+from intentrouter.plugin_kit import Attempt
+
+from ._errors import BrokenError
+from ._ledger import Ledger, connections_of
+from ._open import Callback
+from ._plugin import Names, Transactions
+
+_REMEDY = "To go on after a database error, put the work in `with session.begin_nested():`."
+
+
+class SQLAlchemyTransactions(Transactions[Session]):
+    """Provides the `Session`, and runs each attempt that has effects in a transaction on it.
+
+    A session that a request brings in its `services` is the host's, which commits it.
+    """
+
+    def __init__(
+        self, sessionmaker: orm.sessionmaker[Any], intents: Names = "*", *, exclude: Names = ()
+    ) -> None:
+        super().__init__(intents, exclude)
+        if not isinstance(sessionmaker, orm.sessionmaker) or not issubclass(
+            sessionmaker.class_, Session
+        ):
+            raise TypeError(
+                "SQLAlchemyTransactions takes a sqlalchemy.orm.sessionmaker of plain sessions, "
+                f"as in sessionmaker(engine), not {type(sessionmaker).__name__}."
+            )
+        self._sessionmaker = sessionmaker
+        # A handler may ask for `Session`, or for the subclass that the sessionmaker was given.
+        bases = sessionmaker.class_.__mro__[1:]
+        self._keys: list[Any] = [each for each in bases if issubclass(each, Session)]
+        self._on_its_own = per_request(self._session_on_its_own)
+
+    @hookimpl
+    def intentrouter_setup(self, router: Router) -> None:
+        for key in self._keys:
+            router.provide(key, self._on_its_own)
+
+    @contextmanager
+    def _session_on_its_own(self) -> Iterator[Session]:
+        """For the agents that run in no transaction of the plugin's."""
+        with self._sessionmaker() as session:
+            yield session
+            _commit_for_good(session)
+
+    def _hosts_link(self, services: Mapping[Any, Any]) -> Session | None:
+        session = next((services[key] for key in self._keys if key in services), None)
+        if session is None:
+            return None
+        if not isinstance(session, Session):
+            raise TypeError(
+                f"A request brings {type(session).__name__} as its Session. Give the session "
+                "itself, which is what calling a scoped_session or a sessionmaker returns."
+            )
+        # A subscriber gets its notifier's services, but that transaction is over.
+        return None if Ledger.of(session).is_delivering else session
+
+    def _begin(self, inside: Session | None) -> "_Savepoint":
+        if inside is None:
+            return _Outermost(self._sessionmaker())
+        return _Savepoint(inside)
+
+    def _after_commit(self, link: Session, callback: Callback) -> bool:
+        if link.in_transaction():
+            Ledger.of(link).add(link, callback)
+        return link.in_transaction()
+
+    def _equip(self, attempt: Attempt, link: Session | None) -> None:
+        for key in self._keys:
+            attempt.provide(key, self._on_its_own if link is None else link)
+
+
+def _commit_for_good(session: Session) -> None:
+    session.expire_on_commit = (
+        False  # it is closed next, and a row in the answer must stay readable
+    )
+    try:
+        session.commit()
+    except BaseException:
+        session.rollback()
+        raise
+
+
+class _Savepoint:
+    """While it lasts, nothing that a handler does to the session ends the transaction."""
+
+    def __init__(self, session: Session) -> None:
+        self.link = session
+        self._ledger = Ledger.of(session)
+        self._is_rolled_back = False
+        if not session.is_active:
+            raise BrokenError(f"the one above cannot go on after a failed flush. {_REMEDY}")
+        if not session.in_transaction():
+            session.begin()
+        self._ledger.enter(session)
+        try:
+            self._savepoint = session.begin_nested()
+        except BaseException:
+            self._ledger.leave()
+            raise
+        stand_ins = {"commit": session.flush, "rollback": self._start_over, "close": lambda: None}
+        self._replaced = {name: vars(session).get(name) for name in stand_ins}
+        vars(session).update(stand_ins)
+
+    def check(self) -> None:
+        if self._is_rolled_back:
+            raise BrokenError(f"the session's rollback() was called. {_REMEDY}")
+        if not (self._savepoint.is_active and self.link.is_active):
+            raise BrokenError(f"a flush has failed, and the error was caught. {_REMEDY}")
+        self.link.flush()
+        # After an error in SQL that was caught, PostgreSQL refuses all but a rollback. If the
+        # release were the first to find that out, SQLAlchemy would not send one.
+        for connection in connections_of(self._savepoint):
+            if connection.dialect.name == "postgresql":
+                connection.exec_driver_sql("SELECT 1").close()
+
+    def commit(self) -> list[Callback]:
+        try:
+            self._savepoint.commit()
+        except BaseException:
+            self.roll_back()
+            raise
+        self._let_go()
+        return []
+
+    def roll_back(self) -> None:
+        try:
+            self._rewind()
+        finally:
+            self._let_go()
+
+    def _rewind(self) -> None:
+        inner = self.link.get_nested_transaction()
+        while inner is not None and inner is not self._savepoint:
+            inner = inner.parent
+        if inner is not None:  # else the agent has ended it
+            self._savepoint.rollback()
+
+    def _start_over(self) -> None:
+        """A handler's `rollback()`. It takes the follow-ups' rows too, so the attempt fails."""
+        self._is_rolled_back = True
+        self._rewind()
+        self._savepoint = self.link.begin_nested()
+
+    def _let_go(self) -> None:
+        self._ledger.leave()
+        for name, method in self._replaced.items():
+            if method is None:
+                delattr(self.link, name)
+            else:
+                setattr(self.link, name, method)
+
+
+class _Outermost(_Savepoint):
+    """A session of the plugin's own.
+
+    It has a savepoint too, whose release fails if the database has dropped the transaction.
+    """
+
+    def commit(self) -> list[Callback]:
+        super().commit()
+        with self.link:
+            callbacks = self._ledger.take(self.link)
+            _commit_for_good(self.link)
+        return callbacks
+
+    def roll_back(self) -> None:
+        with self.link:
+            super().roll_back()

@@ -1,0 +1,9 @@
+from django.db import models
+
+
+class Order(models.Model):
+    item = models.TextField()
+    owner = models.TextField()
+
+    class Meta:
+        db_table = "orders"

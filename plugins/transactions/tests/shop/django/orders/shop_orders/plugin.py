@@ -1,0 +1,18 @@
+from shop_contracts import PLACE, PLACED, RESERVE
+
+from intentrouter import AgentContext, IntentEnvelope, hookimpl
+
+from .models import Order
+
+
+@PLACE.handler(emits=[RESERVE, PLACED])
+def place(item: str, env: IntentEnvelope, context: AgentContext) -> int:
+    order = Order.objects.create(item=item, owner=env.context.user_id)
+    context.notify(PLACED, order.id)
+    context.call(RESERVE, item)
+    return order.id
+
+
+@hookimpl
+def intentrouter_agents():
+    return [place]
