@@ -82,6 +82,7 @@ def test_the_library_imports_its_own_modules_at_the_top():
         for node in ast.walk(function)
         for name in named_by(node, module)
         if not name.startswith("pydantic")  # whoever gave us a model has imported that
+        and name != "importlib.metadata"  # for loading plugins, which no request does
     ]
 
     assert late == []

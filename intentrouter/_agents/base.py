@@ -138,8 +138,17 @@ class BaseAgent(Handler):
     @overload
     def emit_intent(
         self,
+        intent: Contract[None, R],
+        payload: None = None,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
+    ) -> AgentResponse[R]: ...
+    @overload
+    def emit_intent(
+        self,
         intent: Contract[P, R],
-        payload: P = ...,
+        payload: P,
         *,
         undo: Call[R, Any] | None = None,
         **routing: Unpack[RoutingArguments],

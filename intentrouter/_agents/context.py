@@ -100,7 +100,7 @@ class BaseContext:
         return FieldLogger(self._registration.log, {"agent": self._registration.name, **fields})
 
     @overload
-    def service(self, key: type[R]) -> R: ...
+    def service(self, key: Callable[..., R]) -> R: ...
     @overload
     def service(self, key: Hashable) -> Any: ...
     def service(self, key: Any) -> Any:
@@ -254,8 +254,17 @@ class AgentContext(BaseContext):
     @overload
     def emit_intent(
         self,
+        intent: Contract[None, R],
+        payload: None = None,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
+    ) -> AgentResponse[R]: ...
+    @overload
+    def emit_intent(
+        self,
         intent: Contract[P, R],
-        payload: P = ...,
+        payload: P,
         *,
         undo: Call[R, Any] | None = None,
         **routing: Unpack[RoutingArguments],

@@ -33,6 +33,7 @@ from .stamps import marked, new_stamp
 from .steps import has_undone, standing, step_name
 
 _NO_EFFECTS = Effects.NONE
+_FATE = object()  # a key in `state`, for `settle` and `abandon` to decide which came first
 
 
 class Attempt:
@@ -220,6 +221,9 @@ class Attempt:
 
     def abandon(self, error: ErrorInfo) -> AgentResponse:
         """End without waiting for the agent. The first reason stands."""
+        if self.state.setdefault(_FATE, error) is None:
+            assert self._answer is not None  # it has been settled
+            return self._answer
         if self._abandonment is None:
             self.follow_ups.shut()
             error = in_doubt(error) if self._has_begun else error
@@ -433,6 +437,13 @@ class Attempt:
 
     def begin_transaction(self) -> None:
         self._ask(transaction=True)
+
+    def settle(self) -> ErrorInfo | None:
+        if self._answer is None:
+            raise LifecycleError("attempt.settle() is for a wrapper, after its `yield`.")
+        reason = self.request.aborted or (NOT_AWAITED if self.request.abandoned else None)
+        fate: ErrorInfo | None = reason or self.state.setdefault(_FATE, None)
+        return fate
 
     def undo(self) -> AgentResponse:
         if self._answer is None:

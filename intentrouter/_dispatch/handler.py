@@ -23,8 +23,10 @@ from . import failures, guards
 from .admission import admit_attempt
 from .attempt import Attempt
 from .cancellation import NOT_AWAITED
+from .effects import in_doubt
 from .isolation import copy_containers
 from .keys import key_of, with_key_from
+from .promised import unpromised
 from .request import Request
 from .service_scopes import leave
 from .services import ABSENT
@@ -204,7 +206,10 @@ def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
     if answer.error is not None:
         if not attempt.is_proxy and attempt.follow_ups.include(answer):
             attempt.note_doubt()  # a follow-up's error says nothing of what the agent has done
-        return attempt.finish(None if attempt.refusal else payload, attempt.refusal or answer.error)
+        if attempt.refusal is None:
+            return attempt.finish(payload, answer.error)
+        error = in_doubt(attempt.refusal) if answer.error.may_have_run else attempt.refusal
+        return attempt.finish(None, error)
     if attempt.refusal is not None:
         return attempt.fail(attempt.refusal)
     # The answer of an agent that says `once` may be a receipt, which must not be lost.
@@ -213,8 +218,11 @@ def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
     if binding.build_output is not None:
         try:
             payload = binding.build_output(payload)
-        except PayloadError as error:
-            return attempt.fail(failures.wrong_output(attempt, error))
+        except PayloadError as fault:
+            return attempt.fail(failures.wrong_output(attempt, fault))
+    # Now, since a plugin may commit its work before the request's end.
+    if attempt.envelope.intent.contract is not None and (unfit := unpromised(attempt, payload)):
+        return attempt.fail(unfit)
     return attempt.finish(payload, None)
 
 
@@ -222,7 +230,7 @@ def _own_copy(request: Request, plan: Plan, binding: Binding) -> IntentEnvelope:
     """The envelope with a payload of its own, and the agents that have had it on its path."""
     envelope = request.envelope
     path = envelope.routing_metadata
-    earlier = () if plan.is_concurrent else tuple(request.entries)
+    earlier = () if plan.is_concurrent or plan.is_topic else tuple(request.entries)
     if binding.agent in request.entries:  # a retry, and an agent is on the path only once
         earlier = earlier[:-1]
     return evolve_envelope(

@@ -1,9 +1,12 @@
 """Giving a sender the result that its contract promises, whoever has answered."""
 
+from typing import Any
+
 from .._payloads.faults import PayloadError
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo, RegistrationError
 from .._values.response import AgentResponse, evolve_response, evolve_stamp
+from .attempt import Attempt
 from .request import Request
 from .unfit import payload_failure
 
@@ -12,15 +15,32 @@ def as_promised(request: Request, response: AgentResponse) -> AgentResponse:
     contract = request.envelope.intent.contract
     if contract is None or contract.is_topic or response.error is not None:
         return response
-    try:
-        builders = request.runtime.table.builders(contract)
-        payload = builders.output(response.payload)
-    except RegistrationError as error:
-        return request.refuse(ErrorInfo(ErrorCode.INVALID_RESPONSE, str(error), final=True))
-    except PayloadError as error:
-        lead = f"The answer to {str(contract)!r} does not fit the caller's contract"
-        return request.refuse(payload_failure(ErrorCode.INVALID_RESPONSE, lead, error))
+    payload, error = _build(request, response.payload)
+    if error is not None:
+        return request.refuse(error)
     if payload is response.payload and response.metadata._output is not None:
         return response
-    stamp = evolve_stamp(response.metadata, _output=builders.output_type)
-    return evolve_response(response, payload, metadata=stamp)
+    output = request.runtime.table.builders(contract).output_type
+    return evolve_response(
+        response, payload, metadata=evolve_stamp(response.metadata, _output=output)
+    )
+
+
+def unpromised(attempt: Attempt, payload: Any) -> ErrorInfo | None:
+    """Why an agent's answer will not do for its sender, who may have another contract."""
+    contract = attempt.envelope.intent.contract
+    if contract is None or contract.is_topic or contract is attempt.binding.capability.contract:
+        return None
+    return _build(attempt.request, payload)[1]
+
+
+def _build(request: Request, payload: Any) -> tuple[Any, ErrorInfo | None]:
+    contract = request.envelope.intent.contract
+    assert contract is not None
+    try:
+        return request.runtime.table.builders(contract).output(payload), None
+    except RegistrationError as error:
+        return None, ErrorInfo(ErrorCode.INVALID_RESPONSE, str(error), final=True)
+    except PayloadError as error:
+        lead = f"The answer to {str(contract)!r} does not fit the caller's contract"
+        return None, payload_failure(ErrorCode.INVALID_RESPONSE, lead, error)

@@ -78,6 +78,9 @@ class Waiter:
                 first.time_out()
             else:
                 first.abandon(request.aborted or NOT_AWAITED)
+            if not first.abandoned:  # a plugin has settled its answer, and is committing
+                heappop(self._cutoffs)
+                return None
             done = first, None
         if done is None or done[0] not in self.running:
             return None

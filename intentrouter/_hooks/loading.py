@@ -3,9 +3,8 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
-from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 import pluggy
@@ -17,6 +16,9 @@ from .._values.settings import Settings
 from .._values.text import did_you_mean, printable, quoted, type_name
 from .calling import Hook, Hooks, notify
 from .rules import PROJECT, check_hooks, keywords
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 T = TypeVar("T")
 
@@ -117,7 +119,7 @@ class Plugins:
             if (only is None or point.name in only) and point.name not in exclude
         ]
 
-    def _load_entry_point(self, point: EntryPoint) -> PluginReport:
+    def _load_entry_point(self, point: "EntryPoint") -> PluginReport:
         key = (point.name, point.dist.name if point.dist else None)
         if key not in self._installed:
             version = point.dist.version if point.dist else None
@@ -210,8 +212,10 @@ class Plugins:
         return name
 
 
-def installed() -> list[EntryPoint]:
+def installed() -> list["EntryPoint"]:
     """Every entry point, in an order that does not depend on how they were installed."""
+    from importlib.metadata import entry_points  # slow to import, and many hosts never need it
+
     points = entry_points(group=PROJECT)
     return sorted(points, key=lambda point: (point.name, point.dist.name if point.dist else ""))
 

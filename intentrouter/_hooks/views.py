@@ -178,3 +178,9 @@ class Attempt(Protocol):
 
     def undo(self) -> AgentResponse:
         """In a `handle` wrapper: undo now what has succeeded in it. Returns its response anew."""
+
+    def settle(self) -> ErrorInfo | None:
+        """In a `handle` wrapper, before a commit: why its answer will not be used, if it will not.
+
+        After None, no timeout or lost race abandons it any more.
+        """

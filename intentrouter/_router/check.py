@@ -16,6 +16,7 @@ from .._values import checks
 from .._values.conditions import in_words
 from .._values.contracts import TopicName
 from .._values.enums import RoutingStrategy
+from .._values.errors import RegistrationError
 from .._values.intents import covers
 from .._values.problem import Problem
 from .._values.request import NO_ROUTING
@@ -88,7 +89,10 @@ def _dead_conditions(registration: Registration) -> Iterator[str]:
         seen.add((binding.pattern, binding.conditions))
         if capability.forbid_extra and capability.input is not None:
             converter = registration.runtime.settings.converter
-            schema = json_schema(capability.input, converter=converter, forbid_extra=True)
+            try:
+                schema = json_schema(capability.input, converter=converter, forbid_extra=True)
+            except RegistrationError:  # a contract's type may have no JSON form
+                continue
             keys = schema.get("properties", {})
             for key in dict.fromkeys(path.partition(".")[0] for path in capability.when):
                 if schema.get("additionalProperties") is False and key not in keys:

@@ -162,8 +162,17 @@ class BaseAgent(AsyncAgent):
     @overload
     def emit_intent(
         self,
+        intent: Contract[None, R],
+        payload: None = None,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
+    ) -> Coroutine[Any, Any, AgentResponse[R]]: ...
+    @overload
+    def emit_intent(
+        self,
         intent: Contract[P, R],
-        payload: P = ...,
+        payload: P,
         *,
         undo: Call[R, Any] | None = None,
         **routing: Unpack[RoutingArguments],

@@ -45,8 +45,17 @@ class AgentContext(plain.BaseContext):
     @overload
     def emit_intent(
         self,
+        intent: Contract[None, R],
+        payload: None = None,
+        *,
+        undo: Call[R, Any] | None = None,
+        **routing: Unpack[RoutingArguments],
+    ) -> Coroutine[Any, Any, AgentResponse[R]]: ...
+    @overload
+    def emit_intent(
+        self,
         intent: Contract[P, R],
-        payload: P = ...,
+        payload: P,
         *,
         undo: Call[R, Any] | None = None,
         **routing: Unpack[RoutingArguments],
@@ -129,7 +138,7 @@ class AgentContext(plain.BaseContext):
         return self._owed(topic, tell())
 
     @overload
-    async def open_service(self, key: type[R]) -> R: ...
+    async def open_service(self, key: Callable[..., R]) -> R: ...
     @overload
     async def open_service(self, key: Hashable) -> Any: ...
     async def open_service(self, key: Any) -> Any:

@@ -69,7 +69,11 @@ class AsyncRouter:
 
     @overload
     async def send(
-        self, intent: Contract[P, R], payload: P = ..., **options: Unpack[SendArguments]
+        self, intent: Contract[None, R], payload: None = None, **options: Unpack[SendArguments]
+    ) -> AgentResponse[R]: ...
+    @overload
+    async def send(
+        self, intent: Contract[P, R], payload: P, **options: Unpack[SendArguments]
     ) -> AgentResponse[R]: ...
     @overload
     async def send(

@@ -73,6 +73,7 @@ def place(order: Order, db: Db, context: AgentContext) -> int:
     context.call(HOLD, "tea")  # type: ignore
     context.call(HOLD)  # type: ignore
     context.emit_intent(HOLD, "tea")  # type: ignore
+    context.emit_intent(HOLD)  # type: ignore
     context.call(HOLD, order).upper()  # type: ignore
     context.call(HOLD, order, timout=1)  # type: ignore
     context.call(HOLD, order, undo=PLACE)  # type: ignore

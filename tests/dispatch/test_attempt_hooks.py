@@ -1,4 +1,5 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -270,3 +271,24 @@ def test_an_attempts_headers_that_are_not_text_fail_it_before_it_runs(headers, s
     assert error.code == "PLUGIN_ERROR"
     assert "attempt.headers must be" in error.message
     assert ran == []
+
+
+@pytest.mark.parametrize(("in_agent", "in_commit"), [(0, 0.6), (0.6, 0)])
+def test_a_timeout_either_stops_a_commit_or_waits_for_it(make_router, in_agent, in_commit):
+    committed, over = [], threading.Event()
+
+    class Commit:
+        @hookimpl(wrapper=True)
+        def intentrouter_handle(self, attempt):
+            response = yield
+            if attempt.settle() is None:
+                time.sleep(in_commit)
+                committed.append(True)
+            over.set()
+            return response
+
+    slow = agent("slow", name="slow", timeout=0.3)(lambda env: time.sleep(in_agent))
+    response = make_router(slow, plugins=[Commit()]).send("slow")
+
+    assert over.wait(30)
+    assert response.ok == bool(committed) == bool(in_commit)
