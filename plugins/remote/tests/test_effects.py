@@ -71,7 +71,7 @@ MISHAPS = [
     ("broker", ["raise"], ["broker"], False),
     ("broker", ["charge", "refuse"], ["broker", "charge"], True),
     ("broker", ["charge", "raise"], ["broker", "charge"], True),
-    ("reader", ["charge"], ["reader"], False),
+    ("reader", ["raise"], ["reader"], False),
 ]
 
 
@@ -119,6 +119,10 @@ def test_a_timeout_goes_on_only_if_no_work_may_stand(far, tmp_path, name, deeds,
     ledger = tmp_path / "ledger"
 
     assert run(far, ledger, name, deeds, fallback_agents=["backup"], timeout=2) == outcome
+
+
+def test_an_agent_that_changes_nothing_cannot_pay_by_a_follow_up(far, tmp_path):
+    assert run(far, tmp_path / "ledger", "reader", ["charge"]) == (["reader"], False)
 
 
 def test_a_race_runs_no_work_that_must_be_done_once(rig, tmp_path):
@@ -282,8 +286,9 @@ def test_a_host_is_told_at_the_start_why_an_agent_counts_as_once(caplog):
     [warning] = caplog.messages
     assert "'pay'" in warning
     assert "emits=[]" in warning
-    with pytest.raises(AgentInitializationError, match=r"emits=\[\]"):
+    with pytest.raises(AgentInitializationError):
         overruled.start()
+    assert "emits=[]. The host's config cannot overrule that." in caplog.text
 
 
 @pytest.mark.parametrize(
