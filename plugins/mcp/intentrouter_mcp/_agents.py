@@ -10,6 +10,7 @@ from intentrouter import (
     AgentDefinition,
     AgentResponse,
     BaseAgent,
+    Capability,
     ConfigError,
     ErrorCode,
     ErrorInfo,
@@ -84,6 +85,7 @@ def mcp_agents(
     The agents share one connection, open from the router's start to its close.
     """
     from ._connection import Connection  # the SDK is slow to import
+    from ._effects import effects_of
     from ._lost import Lost
     from ._session import log
 
@@ -97,7 +99,12 @@ def mcp_agents(
         connect_timeout=connect_timeout,
     )
     whole_server = AgentDefinition(
-        prefix, [f"{prefix}.*@1.0"], kind=KIND, timeout=timeout, node_priority=node_priority
+        prefix,
+        [f"{prefix}.*@1.0"],
+        kind=KIND,
+        emits=[],
+        timeout=timeout,
+        node_priority=node_priority,
     )
     connection, listed = Connection(endpoint), {}
     if tools is None:
@@ -119,7 +126,11 @@ def mcp_agents(
         )
         if tool := listed.get(name):
             metadata = {"tool": name, "input_schema": tool.input_schema}
-            description = tool.description or ""
-            definition = attrs.evolve(definition, description=description, metadata=metadata)
+            definition = attrs.evolve(
+                definition,
+                capabilities=[Capability(intent, effects=effects_of(tool.annotations))],
+                description=tool.description or "",
+                metadata=metadata,
+            )
         agents.append(ToolAgent(definition, connection, converter))
     return agents

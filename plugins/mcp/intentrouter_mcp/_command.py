@@ -17,9 +17,11 @@ from intentrouter.plugin_kit import HttpAccess, read_token
 
 if TYPE_CHECKING:
     from ._server import ToolServer
+    from ._tools import IntentTool
 
 StartServer = Callable[[Router], "ToolServer"]
 
+MOST_NAMED = 10
 SECONDS_AFTER_SIGNAL = 1  # for calls in flight; an assistant's SIGKILL is about two seconds behind
 
 
@@ -28,7 +30,8 @@ SECONDS_AFTER_SIGNAL = 1  # for calls in flight; an assistant's SIGKILL is about
     "--expose",
     metavar="PATTERN",
     multiple=True,
-    help="Serve only the intents that match, such as 'billing.*'. May be repeated.",
+    help="Serve the intents that match, such as 'billing.*', and no others. May be repeated. "
+    'Without it, only those with effects="none" are served.',
 )
 @click.option(
     "--plain-names",
@@ -76,6 +79,7 @@ def mcp(
 
 
 def _start(router: Router, expose: tuple[str, ...], plain_names: bool) -> "ToolServer":
+    from ._gate import Gate
     from ._server import ToolServer  # the SDK is slow to import
     from ._tools import matches, tools_of
 
@@ -93,7 +97,25 @@ def _start(router: Router, expose: tuple[str, ...], plain_names: bool) -> "ToolS
             "The router has no exact intent to serve. Give --config the full path of your "
             "config, or --app your router, or --expose an intent that a prefix serves."
         )
+    if not expose:
+        tools = _read_only(tools)
+    router.add_plugin(Gate({tool.intent for tool in tools}, read_only=not expose), name="mcp-gate")
     return ToolServer(tools)
+
+
+def _read_only(tools: list["IntentTool"]) -> list["IntentTool"]:
+    kept = [tool for tool in tools if tool.is_read_only]
+    if left_out := [repr(str(tool.intent)) for tool in tools if not tool.is_read_only]:
+        more = len(left_out) - MOST_NAMED
+        names = ", ".join(left_out[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+        notice = (
+            f'Only intents with effects="none" are served by default, which leaves out {names}. '
+            "Name all that an assistant may call with --expose."
+        )
+        if not kept:
+            raise click.UsageError(f"There is no tool to serve. {notice}")
+        click.echo(notice, err=True)
+    return kept
 
 
 def _over_stdio(get_router: Callable[[], Router], start: StartServer) -> None:

@@ -9,6 +9,7 @@ from intentrouter import AgentDefinition, Capability, IntentRef, Router, Routing
 from intentrouter.plugin_kit import is_sensitive
 
 from ._agents import KIND
+from ._effects import hints_for
 from ._payloads import sendable
 from ._schemas import ANY_OBJECT, Schema, either_schema, tool_schema
 
@@ -47,7 +48,12 @@ def listing_of(router: Router, name: str, intent: IntentRef, offers: list[Offer]
     cases = [offer for offer in offers if offer.capability.when]
     others = [offer for offer in offers if not offer.capability.when]
     schema, wraps_input = _input_schema(router, intent, cases, others)
-    tool = Tool(name=name, description=_description(cases, others), input_schema=schema)
+    tool = Tool(
+        name=name,
+        description=_description(cases, others),
+        input_schema=schema,
+        annotations=hints_for(router, intent),
+    )
     outputs, wraps_output = [offer.capability.output for offer in offers], False
     # Clients hold a result to this schema, so it has to be true of whichever agent answers.
     if all(map(_is_declared, outputs)):

@@ -1,4 +1,4 @@
-"""Why a server gave no answer, and whether the call may have run all the same."""
+"""Why a server gave no answer, and whether the call had started there."""
 
 import ssl
 from collections.abc import Iterator
@@ -13,13 +13,16 @@ _TLS_REMEDY = "Check the url, or name a private authority's certificate in SSL_C
 
 
 class Lost(Exception):
-    """No answer came. `is_outage` tells a server that is away from one that is wrongly set up."""
+    """No answer came. `is_outage` tells a server that is away from one that is wrongly set up.
+
+    `sent` is false only if the call certainly never started at the server.
+    """
 
     def __init__(
-        self, reason: str, *, may_have_run: bool, is_outage: bool = False, status: int | None = None
+        self, reason: str, *, sent: bool, is_outage: bool = False, status: int | None = None
     ) -> None:
         super().__init__(reason)
-        self.may_have_run = may_have_run
+        self.sent = sent
         self.is_outage = is_outage
         self.status = status
 
@@ -52,7 +55,7 @@ def lost_by(error: BaseException, endpoint: Endpoint, *, is_sent: bool) -> Lost:
             reason, is_outage = f"it refused the handshake with {error.message[:200]!r}", False
         case _:
             reason, is_outage = f"it does not speak MCP ({type(error).__name__})", False
-    return Lost(reason, may_have_run=is_sent, is_outage=is_outage, status=status)
+    return Lost(reason, sent=is_sent, is_outage=is_outage, status=status)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

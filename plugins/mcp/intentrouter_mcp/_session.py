@@ -22,6 +22,7 @@ from mcp.types import CallToolResult, Tool
 
 from intentrouter.plugin_kit import did_you_mean, printable
 
+from ._departure import Departure
 from ._endpoint import Endpoint
 from ._http_client import HttpStatus, over_http
 from ._lost import Lost, lost_by
@@ -87,7 +88,12 @@ class Session:
         return cast(Client, self._client)
 
     async def call(
-        self, intent: str, tool: str | None, arguments: dict[str, Any], report: ProgressFnT | None
+        self,
+        intent: str,
+        tool: str | None,
+        arguments: dict[str, Any],
+        report: ProgressFnT | None,
+        departure: Departure,
     ) -> CallToolResult:
         """With no `tool`, the intent's is looked up in the server's own list."""
         self._calls += 1
@@ -95,7 +101,8 @@ class Session:
         try:
             client = await self.connected()
             tool = await self._listed(client, intent, tool)
-            is_sent = True
+            if not (is_sent := departure.leave()):
+                raise Lost("its caller stopped waiting", sent=False)
             result = await client.call_tool(tool, arguments, progress_callback=report)
         except SessionNotFoundError:
             raise Forgotten from None
@@ -151,7 +158,7 @@ class Session:
             if not (cursor := page.next_cursor):
                 self.tools = tools
                 return
-        raise Lost(f"its list of tools goes on past {MAX_PAGES} pages", may_have_run=False)
+        raise Lost(f"its list of tools goes on past {MAX_PAGES} pages", sent=False)
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
@@ -198,7 +205,7 @@ def _over_stdio(endpoint: Endpoint) -> Any:
     nesting = int(os.environ.get(NESTING, 0)) + 1
     if nesting > MAX_NESTED_SERVERS:
         reason = f"servers start one another more than {MAX_NESTED_SERVERS} deep"
-        raise Lost(reason, may_have_run=False)
+        raise Lost(reason, sent=False)
     program, *args = (os.fspath(word) for word in endpoint.command or ())
     env = {**(endpoint.env or {}), NESTING: str(nesting)}
     cwd = os.fspath(endpoint.cwd) if endpoint.cwd else None

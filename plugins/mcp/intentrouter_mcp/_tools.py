@@ -7,6 +7,7 @@ import attrs
 from mcp.types import CallToolResult, TextContent
 
 from intentrouter import (
+    AgentResponse,
     ErrorCode,
     ErrorInfo,
     IntentEnvelope,
@@ -18,6 +19,8 @@ from intentrouter import (
 )
 from intentrouter.plugin_kit import IntentPattern
 
+from ._effects import MAY_HAVE_RUN
+from ._gate import SOURCE
 from ._listing import INPUT_KEY, RESULT_KEY, Listing, listing_of, offers_for
 from ._names import tool_names
 from ._payloads import sendable
@@ -32,13 +35,23 @@ class IntentTool:
     listing: Listing
     other_name: str  # the spelling that is not listed, which calls may use too
 
+    @property
+    def is_read_only(self) -> bool:
+        hints = self.listing.tool.annotations
+        return hints is not None and bool(hints.read_only_hint)
+
+    @property
+    def _may_repeat(self) -> bool:
+        hints = self.listing.tool.annotations
+        return hints is not None and bool(hints.read_only_hint or hints.idempotent_hint)
+
     def call(self, arguments: dict[str, Any], listener: Listener) -> CallToolResult:
         if self.listing.wraps_input and INPUT_KEY not in arguments:
             message = f"The argument {INPUT_KEY!r} is required."
             return _failure(ErrorInfo(ErrorCode.VALIDATION_ERROR, message))
         payload = arguments[INPUT_KEY] if self.listing.wraps_input else arguments
         # Not `send`, which takes None for no payload and makes it {}.
-        envelope = attrs.evolve(IntentEnvelope.create(self.intent, source="mcp"), payload=payload)
+        envelope = attrs.evolve(IntentEnvelope.create(self.intent, source=SOURCE), payload=payload)
         response = self.router.route(envelope, listener=listener)
         if response.error is not None:
             return _failure(response.error)
@@ -48,7 +61,10 @@ class IntentTool:
         except WireError as error:
             fault = str(error).replace("$.payload", "$", 1)
             message = f"The call succeeded, but its result cannot be sent: {fault}"
-            return _failure(ErrorInfo(ErrorCode.INVALID_RESPONSE, message))
+            unsent = ErrorInfo(
+                ErrorCode.INVALID_RESPONSE, message, may_have_run=not self._may_repeat
+            )
+            return _failure(unsent)
         text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
         if self.listing.wraps_output or not isinstance(data, dict):
             data = {RESULT_KEY: data}
@@ -56,8 +72,13 @@ class IntentTool:
 
 
 def _failure(error: ErrorInfo) -> CallToolResult:
-    text = f"{error.code}: {error.message}".encode(errors="backslashreplace").decode()
-    return CallToolResult(content=[TextContent(text=text)], is_error=True)
+    # Without its details, which JSON may not hold. `to_answer` hides a follow-up's message.
+    shown = wire.to_answer(AgentResponse.failure(ErrorInfo(error.code, error.message)))
+    text = f"{error.code}: {shown['error']['message']}".encode(errors="backslashreplace").decode()
+    if error.may_have_run:
+        text += "\nIts work may have been done. Find out before you call it again."
+    meta = {MAY_HAVE_RUN: error.may_have_run}
+    return CallToolResult(content=[TextContent(text=text)], is_error=True, _meta=meta)
 
 
 def tools_of(router: Router, patterns: tuple[str, ...], *, plain_names: bool) -> list[IntentTool]:

@@ -23,7 +23,8 @@ from intentrouter_mcp import mcp_agents
 HERE = Path(__file__).parent
 SERVER = [sys.executable, str(HERE / "tool_server.py")]
 COMMAND = [sys.executable, "-m", "intentrouter", "mcp"]
-APP = ["--app", "served_app:router"]
+BARE_APP = ["--app", "served_app:router"]
+APP = [*BARE_APP, "--expose", "*"]
 PATIENCE = 60
 
 
@@ -34,9 +35,9 @@ def eventually(condition):
         time.sleep(0.01)
 
 
-def load(folder, text):
+def load(folder, text, **options):
     (folder / "intentrouter.toml").write_text(f'router.plugins = ["mcp"]\n{text}')
-    return Router.from_config(folder / "intentrouter.toml")
+    return Router.from_config(folder / "intentrouter.toml", **options)
 
 
 class ToolServer:

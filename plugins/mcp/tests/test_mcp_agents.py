@@ -106,7 +106,9 @@ def local(env):
 def test_eight_threads_share_a_server_that_is_killed_and_comes_back(tmp_path, transport):
     threads = set(threading.enumerate())
     with ToolServer(tmp_path, transport).start() as server:
-        router = Router([*server.agents(), local])
+        router = Router(
+            [*server.agents(), local], config={"agents": {"t.die": {"effects": "none"}}}
+        )
         if transport == "stdio":
             assert server.living() == []  # a router that is only inspected holds no process
         with router, ThreadPoolExecutor(8) as pool:
@@ -123,8 +125,8 @@ def test_eight_threads_share_a_server_that_is_killed_and_comes_back(tmp_path, tr
         assert len({each["pid"] for each in before + after}) == 2
         assert killed.payload == "from the fallback"
         error = killed.attempts[0].error
-        assert (error.code, error.retryable) == ("TRANSPORT_ERROR", False)
-        assert error.details == {"may_have_run": True}
+        assert (error.code, error.retryable) == ("TRANSPORT_ERROR", True)
+        assert error.details == {"sent": True}
         assert server.noted("calls") == ["meet"] * 8 + ["die"] + ["meet"] * 8
     assert server.living() == []
     eventually(lambda: set(threading.enumerate()) <= threads)  # asyncio's own, which reap children
@@ -156,7 +158,7 @@ def test_a_call_whose_stream_cannot_be_resumed_may_have_run(tmp_path):
         assert router.send("t.echo").ok  # by now the first call's stream has begun
         server.kill()
         error = call.result(PATIENCE).error
-    assert (error.code, error.retryable) == ("TRANSPORT_ERROR", False)
+    assert (error.code, error.may_have_run) == ("TRANSPORT_ERROR", True)
 
 
 def test_a_named_tool_is_called_only_once_the_server_lists_it(tmp_path):
@@ -206,7 +208,7 @@ def test_a_server_that_is_down_at_the_start_serves_once_it_is_up(tmp_path, caplo
         for router in named, unnamed:
             error = router.send("t.echo").error
             assert (error.code, error.retryable) == ("TRANSPORT_ERROR", True)
-            assert error.details == {"may_have_run": False}
+            assert error.details == {"sent": False}
         server.start()
         assert named.send("t.echo").ok
         assert unnamed.send("t.a_b").unwrap()["tool"] == "a*b"
@@ -263,9 +265,9 @@ def test_headers_reach_the_server_and_no_log_or_error(tmp_path, monkeypatch, cap
             assert router.send("t.echo").ok
             (tmp_path / "token").write_text("revoked")
             refused = router.send("t.echo").error
-        with load(tmp_path, table) as router:
+        with load(tmp_path, table, strict=False) as router:
             (problem,) = router.check()
-    assert refused.details == {"may_have_run": False}
+    assert refused.details == {"sent": False}
     assert "HTTP 401" in refused.message
     assert "HTTP 401" in problem.message
     assert "sesame" not in caplog.text + repr(refused) + problem.message
@@ -310,7 +312,7 @@ def test_a_wrong_table_is_reported_with_its_remedy(tmp_path, table, message):
     with ToolServer(tmp_path, "http") as server:
         if "url" in table:
             table = table | {"url": table["url"].format(port=server.port)}
-        with Router(config={"plugins": {"mcp": {"t": table}}}) as router:
+        with Router(config={"plugins": {"mcp": {"t": table}}}, strict=False) as router:
             (report,) = router.load_plugins(["mcp"])
     assert report.error.startswith("In [plugins.mcp.t]: ")
     assert message in report.error

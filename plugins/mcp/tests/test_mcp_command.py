@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from mcp import MCPError
-from mcp_rigs import APP, COMMAND, HERE, PATIENCE, connect
+from mcp_rigs import APP, BARE_APP, COMMAND, HERE, PATIENCE, connect
 
 EVENTS = Path(os.environ.get("SAMPLE_DATA", ""), "github-events.jsonl")
 
@@ -27,7 +27,7 @@ def assistant(errlog):
 @pytest.mark.skipif(not EVENTS.exists(), reason="Set SAMPLE_DATA, as docs/architecture.md says.")
 def test_the_sdks_client_calls_repobot_with_real_events(tmp_path):
     events = [json.loads(line) for line in EVENTS.read_bytes().splitlines()]
-    with connect(cwd=tmp_path, mode="legacy") as assistant:
+    with connect("--expose", "*", cwd=tmp_path, mode="legacy") as assistant:
         assistant.check_schemas()
         served = [event for event in events if event["intent"] in assistant.tools]
         assert {"github.push", "github.pull_request.opened"} <= {one["intent"] for one in served}
@@ -180,7 +180,9 @@ def test_a_call_that_blocks_holds_up_no_other(assistant):
 
 
 def test_an_intent_that_is_not_exposed_cannot_be_called():
-    with connect(*APP, "--expose", "type.*", "--expose", "a", "--expose", "any.thing") as assistant:
+    with connect(
+        *BARE_APP, "--expose", "type.*", "--expose", "a", "--expose", "any.thing"
+    ) as assistant:
         assert {name for name in assistant.tools if "type." not in name} == {"a", "any.thing"}
         assert assistant.call("any.thing").content[0].text == "any.thing"
         for name in "refuse", "any.other", "a@2.0", "tree":
@@ -198,9 +200,9 @@ def test_asking_a_person_is_never_a_tool(assistant):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ([*APP, "--expose", "ty*"], "misplaces"),
-        ([*APP, "--expose", "typo.*"], "matches no"),
-        ([*APP, "--expose", "human.ask"], "matches no"),
+        ([*BARE_APP, "--expose", "ty*"], "misplaces"),
+        ([*BARE_APP, "--expose", "typo.*"], "matches no"),
+        ([*BARE_APP, "--expose", "human.ask"], "matches no"),
         ([*APP, "--port", "9"], "--port goes with --http"),
         (["--app", "served_app:empty"], "no exact intent to serve"),
     ],

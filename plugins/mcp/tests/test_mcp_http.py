@@ -115,7 +115,7 @@ def test_sigterm_answers_the_calls_in_flight_and_refuses_new_ones_as_not_run(tmp
 
         assert call.result(PATIENCE).payload == {"result": "new"}
         assert older_call.result(PATIENCE).structured_content == {"result": "old"}
-        assert (refused.retryable, refused.details) == (True, {"may_have_run": False})
+        assert (refused.retryable, refused.details) == (True, {"sent": False})
         assert server.wait(PATIENCE) == 0
     assert "print on stop" in server.log.read_text()
     assert "Traceback" not in server.log.read_text()

@@ -144,7 +144,7 @@ SCENARIOS = [
 
 def test_the_conformance_scenarios_for_what_we_offer_pass(folder, tmp_path):
     suite = ["node", f"{PACKAGES}/conformance/dist/index.js", "server", "--url"]
-    with served_over_http(tmp_path, "--app", "conformance_app:router") as server:
+    with served_over_http(tmp_path, "--app", "conformance_app:router", "--expose", "*") as server:
         done = subprocess.run(
             [*suite, server.url], cwd=folder, capture_output=True, text=True, timeout=PATIENCE
         )

@@ -130,7 +130,7 @@ def test_a_gateways_answer_is_no_tool_error(site, status, may_have_run, retryabl
         site.answers.clear()
         assert router.send("s.t").ok
     assert (error.code, error.retryable) == ("TRANSPORT_ERROR", retryable)
-    assert error.details == {"may_have_run": may_have_run}
+    assert error.may_have_run is error.details["sent"] is may_have_run
     assert f"HTTP {status}" in error.message
 
 

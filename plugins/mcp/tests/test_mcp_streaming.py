@@ -113,12 +113,13 @@ def test_leaving_a_stream_cancels_the_call_at_the_server(router, gate, tmp_path)
 
 
 def test_a_call_that_loses_a_race_is_cancelled_at_the_server(server, gate, tmp_path):
-    @agent("s.gate")
+    @agent("s.gate", effects="none")
     def quick(env):
         eventually((tmp_path / "call.began").exists)
         return "quick"
 
-    with Router([*mcp_agents(url=server.url, prefix="s", tools=["gate"]), quick]) as router:
+    tools = mcp_agents(url=server.url, prefix="s", tools=["gate"])
+    with Router([*tools, quick], config={"agents": {"s.gate": {"effects": "none"}}}) as router:
         assert router.send("s.gate", gate, strategy="parallel").payload == "quick"
         eventually((tmp_path / "call.stopping").exists)
 

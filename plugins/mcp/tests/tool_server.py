@@ -22,6 +22,12 @@ from starlette.responses import Response
 NAMES = ["echo", "meet", "die", "hang", "await_cancel", "fail", "reject", "prose", "lie", "place"]
 NAMES += ["odd name", "odd_name", "odd@name", "a*b", "x" * 300]
 PAGE = 4
+HINTS = {
+    "echo": types.ToolAnnotations(read_only_hint=True, idempotent_hint=False),
+    "meet": types.ToolAnnotations(idempotent_hint=True, destructive_hint=True),
+    "prose": types.ToolAnnotations(destructive_hint=False),
+    "place": types.ToolAnnotations(title="Place", open_world_hint=False),
+}
 
 eight, hanging = asyncio.Barrier(8), asyncio.Lock()
 
@@ -38,6 +44,7 @@ async def list_tools(context, params):
         types.Tool(
             name=name,
             description=f"The {name} tool.",
+            annotations=HINTS.get(name),
             input_schema={"type": "object", "properties": {"n": {"type": "integer"}}},
             output_schema={"type": "object", "required": ["truth"]} if name == "lie" else None,
         )
