@@ -240,7 +240,7 @@ def give_up(env):
     raise asyncio.CancelledError
 
 
-@agent("gate")
+@agent("gate", effects="once")
 def gate(env, context):
     """Waits for a file named `open`, and leaves files that say what it has seen."""
     folder, name = Path(env.payload["folder"]), env.payload["name"]

@@ -152,16 +152,26 @@ def test_nothing_is_paid_beneath_an_agent_that_changes_nothing(rig, tmp_path, na
     assert not {"card", "charge"} & set(lines(tmp_path / "ledger"))
 
 
-@pytest.mark.parametrize("strategy", ["direct", "fallback"])
-def test_an_agent_and_its_follow_ups_get_the_keys_of_a_local_run(rig, near, strategy):
-    options = {"headers": {"Idempotency-Key": "order-1"}, "strategy": strategy}
+def test_an_agent_and_its_follow_ups_get_the_keys_of_a_local_run(rig, near):
+    options = {"headers": {"Idempotency-Key": "order-1"}}
 
     with Router(moved(rig, "key_teller")) as router:
         keys = router.send("keys", {}, **options).unwrap()
 
     assert keys == near.send("keys", {}, **options).unwrap()
     assert len(set(keys)) == 4
-    assert (keys[0] == "order-1") is (strategy == "direct")
+    assert keys[0] == "order-1"
+
+
+def test_in_a_fallback_an_agent_gets_its_local_key_and_its_follow_ups_stable_ones(rig, near):
+    options = {"headers": {"Idempotency-Key": "order-1"}, "strategy": "fallback"}
+
+    with Router(moved(rig, "key_teller")) as router:
+        keys, resent = (router.send("keys", {}, **options).unwrap() for _ in range(2))
+
+    assert keys[0] == near.send("keys", {}, **options).unwrap()[0]
+    assert keys == resent
+    assert len({"order-1", *keys}) == 5
 
 
 def test_the_user_and_the_session_cross_over(rig):
