@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
 from inspect import Parameter
 from types import NoneType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from .._dispatch.services import UnfitServiceError
 from .._logs import describe
@@ -26,25 +26,34 @@ _PAYLOAD, _CONTEXT, _ENVELOPE = object(), object(), object()
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
+class _Argument(NamedTuple):
+    source: Hashable  # a service's key, or one of the three above
+    default: Any
+    keyword: str | None  # None if it goes by position
+
+
 class TypedFunction(Decorated):
     _context_type: ClassVar[type[BaseContext]]
 
     def _read_signature(self) -> None:
         """Not until it is registered, when the names in its annotations have all been defined."""
-        for name in ("_sources", "_services"):  # `functools.wraps` copies another handler's
+        for name in ("_arguments", "_services"):  # `functools.wraps` copies another handler's
             vars(self).pop(name, None)
 
     @cached_property
-    def _sources(self) -> list[tuple[Parameter, Hashable]]:
-        """Each parameter, with what fills it. Raises `RegistrationError`."""
-        return list(_sources(self._function, self.definition, self._context_type))
+    def _arguments(self) -> list[_Argument]:
+        """Raises `RegistrationError`."""
+        return [
+            _Argument(source, each.default, each.name if each.kind is each.KEYWORD_ONLY else None)
+            for each, source in _sources(self._function, self.definition, self._context_type)
+        ]
 
     @cached_property
     def _services(self) -> list[tuple[Hashable, bool]]:
         """Each one's key, and whether the function can do without it."""
         return [
-            (source, parameter.default is not Parameter.empty)
-            for parameter, source in self._sources
+            (source, default is not Parameter.empty)
+            for source, default, _ in self._arguments
             if source not in (_PAYLOAD, _CONTEXT, _ENVELOPE)
         ]
 
@@ -58,12 +67,11 @@ class TypedFunction(Decorated):
     def _call(self, env: IntentEnvelope, context: BaseContext, given: dict[Hashable, Any]) -> Any:
         given[_PAYLOAD], given[_CONTEXT], given[_ENVELOPE] = env.payload, context, env
         args, kwargs = [], {}
-        for parameter, source in self._sources:
-            value = given.get(source, parameter.default)
-            if parameter.kind is Parameter.KEYWORD_ONLY:
-                kwargs[parameter.name] = value
+        for source, default, keyword in self._arguments:
+            if keyword is None:
+                args.append(given.get(source, default))
             else:
-                args.append(value)
+                kwargs[keyword] = given.get(source, default)
         return self._function(*args, **kwargs)
 
     def _not_opened(self, context: BaseContext, error: Exception) -> AgentResponse:
