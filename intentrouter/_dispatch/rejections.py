@@ -3,6 +3,7 @@
 The error's details hold the exception's state, so that it survives a store or a link.
 """
 
+import inspect
 import typing
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -55,7 +56,7 @@ def _state(exception: Exception, converter: Converter) -> dict[str, Any]:
     attributes, declared = _attributes(exception), _declared(type(exception))
     names = {id(value): name for name, value in attributes.items()}
     state = {
-        "classes": [each.__name__ for each in type(exception).__mro__],
+        "classes": [_full_name(each) for each in type(exception).__mro__],
         "attributes": {
             name: _form(value, declared.get(name), converter) for name, value in attributes.items()
         },
@@ -109,13 +110,12 @@ def _value(form: Any, declared: Any, converter: Converter) -> Any:
 
 
 def _rebuilt(state: Any, raises: tuple[type[Exception], ...], converter: Converter) -> Exception:
-    known = {each.__name__: each for each in raises}
-    cls = next(known[name] for name in state["classes"] if name in known)
+    cls = _listed(state["classes"], raises)
     declared = _declared(cls)
     attributes = {
         name: _value(form, declared.get(name, Any), converter)
         for name, form in state["attributes"].items()
-        if not name.startswith("__")
+        if not (name.startswith("__") or inspect.isroutine(getattr(cls, name, None)))
     }
     args = [
         attributes[form["as"]] if "as" in form else _value(form, Any, converter)
@@ -127,6 +127,23 @@ def _rebuilt(state: Any, raises: tuple[type[Exception], ...], converter: Convert
     for name, each in {**attributes, "args": tuple(args)}.items():
         object.__setattr__(exception, name, each)
     return exception
+
+
+def _full_name(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _listed(names: list[str], raises: tuple[type[Exception], ...]) -> type[Exception]:
+    """The nearest of those classes that is listed. The caller may have it in another module."""
+    known = {_full_name(each): each for each in raises}
+    for name in names:
+        if name in known:
+            return known[name]
+    for name in names:
+        if alike := [each for each in raises if each.__qualname__ == name.partition(":")[2]]:
+            (only,) = set(alike)  # of two, nobody can say which
+            return only
+    raise LookupError(names)
 
 
 def _is_built_in(cls: type) -> bool:

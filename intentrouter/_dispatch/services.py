@@ -136,7 +136,7 @@ LEFT.leave(None)
 
 
 def _is_passed_on(error: BaseException, failure: BaseException | None) -> bool:
-    # contextlib sets the traceback of what it passes on, which a frozen dataclass refuses.
+    # contextlib sets `__traceback__` or `__context__` on it, which a frozen dataclass refuses.
     is_refusal = isinstance(error, FrozenInstanceError) and "'__" in str(error)
     return error is failure or (is_refusal and failure is not None)
 

@@ -180,9 +180,10 @@ def state_of(exception):
 def after_the_wire(make_router):
     """What `call` raises when the exception was raised on the far side of a link."""
 
-    def call(exception, listed=None):
-        contract = Intent[str, int]("far", raises=[listed or type(exception)])
-        text = wire.dump_response(make_router(raising(exception, contract)).send(contract, "tea"))
+    def call(exception, *listed):
+        served = Intent[str, int]("far", raises=[type(exception)])
+        contract = Intent[str, int]("far", raises=listed or [type(exception)])
+        text = wire.dump_response(make_router(raising(exception, served)).send(served, "tea"))
         proxy = agent("far")(lambda env, context: context.adopt(wire.load_response(text)))
         try:
             make_router(proxy).call(contract, "tea")
@@ -222,8 +223,19 @@ def test_after_a_link_it_is_built_again_with_its_args_and_attributes(after_the_w
 
 
 def test_after_a_link_a_subclass_comes_as_the_class_that_the_caller_lists(after_the_wire):
-    raised = after_the_wire(Discontinued("tea"), listed=OutOfStock)
+    raised = after_the_wire(Discontinued("tea"), OutOfStock)
     assert (type(raised), raised.args) == (OutOfStock, ("tea",))
+
+
+def test_after_a_link_classes_of_one_name_are_told_apart(after_the_wire):
+    stock, billing, copied = (
+        type("NotFound", (Exception,), {"__module__": module})
+        for module in ("stock", "billing", "copied")
+    )
+    assert type(after_the_wire(stock(), stock, billing)) is stock
+    assert type(after_the_wire(billing(), stock, billing)) is billing
+    assert type(after_the_wire(stock(), copied)) is copied
+    assert type(after_the_wire(stock(), copied, billing)) is IntentError
 
 
 @pytest.mark.parametrize("price", [object(), Line("tea", Decimal(1)), Reason.SOLD, float("nan")])
@@ -239,7 +251,7 @@ def test_one_that_holds_itself_is_still_an_answer(after_the_wire):
     assert after_the_wire(OutOfStock(loop)).response.error.code == ErrorCode.REJECTED
 
 
-WHOLE = {"classes": ["OutOfStock"], "attributes": {}, "args": []}
+WHOLE = {"classes": ["shop:OutOfStock"], "attributes": {}, "args": []}
 
 
 @pytest.mark.parametrize(
@@ -247,7 +259,7 @@ WHOLE = {"classes": ["OutOfStock"], "attributes": {}, "args": []}
     [
         None,
         "text",
-        WHOLE | {"classes": ["SystemExit"]},
+        WHOLE | {"classes": ["builtins:SystemExit"]},
         WHOLE | {"attributes": []},
         WHOLE | {"args": [{"as": "nothing"}]},
         WHOLE | {"args": [{"type": "Decimal", "value": "much"}]},
@@ -258,3 +270,12 @@ def test_a_state_that_is_unfit_gives_an_intent_error(make_router, state):
     error = ErrorInfo(ErrorCode.REJECTED, "No.", details={"state": state})
     with pytest.raises(IntentError):
         make_router(agent("stock.reserve")(lambda env: error)).call(RESERVE, "tea")
+
+
+def test_a_state_cannot_replace_a_method_or_the_class(make_router):
+    attributes = {name: {"value": 1} for name in ("add_note", "__class__", "left")}
+    details = {"state": WHOLE | {"attributes": attributes}}
+    proxy = agent("stock.reserve")(lambda env: ErrorInfo("REJECTED", "No.", details=details))
+    with pytest.raises(OutOfStock) as caught:
+        make_router(proxy).call(RESERVE, "tea")
+    assert vars(caught.value) == {"left": 1}

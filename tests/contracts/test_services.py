@@ -387,6 +387,18 @@ def test_nothing_is_opened_for_a_call_that_has_ended(make_router, ledger):
     assert ledger.opened == []
 
 
+def test_nothing_is_opened_for_an_async_call_that_has_ended(make_router, ledger):
+    @aio.agent("late")
+    async def late(env, context):
+        if env.payload:
+            await env.payload[0].open_service(Db)
+        return [context]
+
+    router = make_router(late, services={Db: ledger.awaited(Db)})
+    error = router.send("late", router.call("late")).error
+    assert (type(error.exception), ledger.opened) == (LifecycleError, [])
+
+
 def test_what_a_stray_thread_opens_as_the_request_ends_is_left(make_router, ledger):
     entering, ended = threading.Event(), threading.Event()
 
