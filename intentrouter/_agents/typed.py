@@ -92,6 +92,8 @@ def _sources(
 ) -> Iterator[tuple[Parameter, Hashable]]:
     name, signature = definition.name, inspect.signature(function)
     contracts = [each.contract for each in definition.capabilities if each.contract is not None]
+    if len(contracts) < len(definition.capabilities):
+        raise _refused(name, "@agent passes an envelope, and @handler a payload. Keep one kind.")
     known = {
         each.__name__: each
         for contract in contracts

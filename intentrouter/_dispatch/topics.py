@@ -23,15 +23,16 @@ from .unfit import payload_failure
 
 
 def checked_news(runtime: Runtime, topic: object, payload: Any) -> Any:
-    """The payload as the topic's type. Checked here, since there may be no subscriber to do it."""
+    """The payload, for each subscriber to build. Checked here, since there may be none."""
     if not (isinstance(topic, Contract) and topic.is_topic):
         raise TypeError(f"notify() takes a Topic, not {type_name(topic)}. Use call() or send().")
     try:
-        return runtime.table.builders(topic).input(payload)
+        runtime.table.builders(topic).input(payload)
     except PayloadError as error:
         lead = f"The payload does not fit {str(topic)!r}"
         failure = payload_failure(ErrorCode.VALIDATION_ERROR, lead, error)
         raise IntentError(AgentResponse.failure(failure)) from None
+    return payload
 
 
 def is_deferred(

@@ -3,6 +3,7 @@ import gc
 import pickle
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import NewType
 
 import numpy
 import pytest
@@ -21,6 +22,7 @@ from intentrouter import (
     agent,
     aio,
     hookimpl,
+    make_converter,
     wire,
 )
 
@@ -129,6 +131,37 @@ def test_a_plugins_answer_is_built_by_the_callers_contract_too(make_router):
             return AgentResponse.success({"total": "2"})
 
     assert make_router(plugins=[Cache()]).call(QUOTE, Order("tea")) == Quote(Decimal(2))
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_hosts_hook_runs_once_on_a_payload_and_once_on_a_result(make_router, wrapped):
+    class Watching:
+        @hookimpl(wrapper=True)
+        def intentrouter_route(self):
+            return (yield)
+
+    cents, converter, seen = NewType("cents", int), make_converter(), []
+    converter.register_structure_hook(cents, lambda euros, _: euros * 100)
+    pay, paid = Intent[cents, cents]("pay"), Topic[cents]("paid")
+    untyped = Intent[None, cents]("untyped")
+    router = make_router(
+        agent(pay, name="pay")(lambda env: seen.append(env.payload) or 2),
+        agent(paid, name="paid")(lambda env: seen.append(env.payload)),
+        agent("untyped", name="untyped")(lambda env: 4),
+        converter=converter,
+        plugins=[Watching()] if wrapped else [],
+    )
+    router.notify(paid, 3)
+    assert (router.call(pay, 1), router.call(untyped), seen) == (200, 400, [300, 100])
+
+
+def test_what_a_plugin_puts_in_a_typed_handlers_place_is_built(make_router):
+    class Cache:
+        @hookimpl
+        def intentrouter_handle(self):
+            return AgentResponse.success({"total": "2"})
+
+    assert make_router(quote, plugins=[Cache()]).call(QUOTE, Order("tea")) == Quote(Decimal(2))
 
 
 def test_an_answer_that_breaks_the_callers_contract_fails_and_says_that_the_work_was_done(

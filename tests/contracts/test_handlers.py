@@ -251,6 +251,11 @@ def test_each_stacked_contract_is_checked(make_router):
         make_router(handler)
 
 
+def test_an_agent_line_and_a_handler_line_do_not_stack(make_router):
+    with pytest.raises(RegistrationError, match="Keep one kind"):
+        make_router(PLACE.handler()(agent("a")(annotated(Order, int))))
+
+
 def doubled(function):
     @functools.wraps(function)
     def wrapper(*args, **kwargs):
