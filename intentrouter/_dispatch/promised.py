@@ -33,7 +33,9 @@ def as_promised(request: Request, response: AgentResponse) -> AgentResponse:
 def unpromised(attempt: Attempt, payload: Any) -> ErrorInfo | None:
     """Why an agent's answer will not do for its sender, who may have another contract."""
     contract = attempt.envelope.intent.contract
-    if contract is None or contract.is_topic or contract.output == attempt.binding.capability.output:
+    if contract is None or contract.is_topic:
+        return None
+    if contract.output == attempt.binding.capability.output:  # it has been built as that
         return None
     return _build(attempt.request, payload)[1]
 
