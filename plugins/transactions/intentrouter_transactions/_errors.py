@@ -2,17 +2,13 @@
 
 import logging
 
-from intentrouter import ErrorCode, ErrorInfo
+from intentrouter import ErrorInfo
 from intentrouter.plugin_kit import Attempt
 
 log = logging.getLogger("intentrouter.transactions")
 
 FAILED = "TRANSACTION_FAILED"
 REFUSED = "TRANSACTION_REFUSED"
-
-NOT_AWAITED = ErrorInfo(
-    ErrorCode.CANCELLED, "Nobody waits for the answer any more, so its work was rolled back."
-)
 
 
 class BrokenError(Exception):

@@ -48,12 +48,9 @@ class Running(Generic[Link]):
 
     def _objection(self, broken: Exception | None) -> ErrorInfo | None:
         """Why the work of an agent that has succeeded cannot be kept."""
-        attempt, request = self._attempt, self._attempt.request
         if broken is not None:
-            return _errors.failed(attempt, "was rolled back", broken)
-        if attempt.abandoned or request.abandoned:
-            return _errors.NOT_AWAITED
-        return request.aborted
+            return _errors.failed(self._attempt, "was rolled back", broken)
+        return self._attempt.settle()
 
     def _commit(self) -> ErrorInfo | None:
         is_kept = False

@@ -1,9 +1,11 @@
 """The rows agree with the answer, under both hosts and on both databases."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
+import sqlalchemy
 from transactions_hosts import PATIENCE
 from transactions_timeouts import Hang
 
@@ -11,6 +13,7 @@ from intentrouter import (
     AgentResponse,
     ErrorCode,
     ErrorInfo,
+    Intent,
     RoutingOptions,
     agent,
     aio,
@@ -195,6 +198,31 @@ def test_an_agent_that_succeeds_after_a_timeout_commits_nothing(host, root):
     hang.end()
 
     assert response.error.code is ErrorCode.AGENT_TIMEOUT
+    assert host.rows() == []
+
+
+def test_a_timeout_that_runs_out_during_the_commit_waits_for_it(sqlalchemy_host):
+    host, ends = sqlalchemy_host, []
+
+    @agent("order")
+    def order(env, context):
+        host.write("order")
+        ends.append(time.monotonic() + context.time_left())
+
+    @sqlalchemy.event.listens_for(host.engine, "commit")
+    def be_slow(connection):
+        time.sleep(max(0, ends[-1] - time.monotonic()) + 0.05)
+
+    router = host.router(order)
+
+    assert any(router.send("order", timeout=seconds).ok for seconds in (0.2, 1, 5))
+    assert host.rows() == ["order"]
+
+
+def test_an_answer_that_does_not_fit_the_callers_contract_is_not_committed(host):
+    response = host.router(writer(host, "order")).send(Intent[None, int]("order"))
+
+    assert response.error.code is ErrorCode.INVALID_RESPONSE
     assert host.rows() == []
 
 
