@@ -50,7 +50,7 @@ def _integer(value: Any, type_: Any) -> Any:
 
 
 def _number(value: Any, type_: Any) -> Any:
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
         raise wrong_type("a number", value)
     try:
         if math.isfinite(value):
