@@ -339,6 +339,9 @@ class Attempt:
             return None
         # If there is no answer, it never ran or an exception left it.
         answer = self._respond(None, NOT_AWAITED) if self._answer is None else self._answer
+        if answer.ok and self.asked.transaction:  # it was never settled, so it was rolled back
+            self.note_doubt()
+            answer = self._respond(None, NOT_AWAITED)
         self._answer = evolve_response(answer, usage=self.usage)
         return self._answer
 

@@ -16,7 +16,7 @@ from .._values.response import IntentError
 from .._values.text import type_name
 from .attempt import Attempt
 from .rejections import rejection
-from .services import missing
+from .services import MissingServiceError, missing
 from .unfit import payload_failure
 
 _PUBLISH = "Send each part with context.publish(), or return them all in a list."
@@ -69,6 +69,8 @@ def rejected(attempt: Attempt, thrown: BaseException) -> ErrorInfo | None:
     """The error for an exception that the contract lists, and so is an answer."""
     contract, found = attempt.binding.capability.contract, list(leaves(thrown))
     if contract is None or not all(isinstance(each, contract.raises) for each in found):
+        return None
+    if any(isinstance(each, MissingServiceError) for each in found):  # a `KeyError` too
         return None
     assert isinstance(found[0], Exception)
     return rejection(found[0], attempt.request.runtime.settings.converter)

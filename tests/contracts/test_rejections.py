@@ -101,6 +101,14 @@ def test_a_group_with_a_bug_in_it_is_no_answer(make_router):
     assert (error.code, error.may_have_run) == (ErrorCode.INTERNAL_AGENT_ERROR, True)
 
 
+def test_a_missing_service_is_no_answer_though_it_is_a_key_error(make_router):
+    @Intent[None, int]("look", raises=[KeyError]).handler()
+    def look(context: AgentContext) -> int:
+        return context.service("table")
+
+    assert make_router(look).send("look").error.code is not ErrorCode.REJECTED
+
+
 def test_a_caller_by_name_gets_an_intent_error(make_router):
     exception = OutOfStock("tea")
     with pytest.raises(IntentError) as caught:

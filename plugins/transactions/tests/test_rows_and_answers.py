@@ -198,6 +198,7 @@ def test_an_agent_that_succeeds_after_a_timeout_commits_nothing(host, root):
     hang.end()
 
     assert response.error.code is ErrorCode.AGENT_TIMEOUT
+    assert not hang.late_outcome.ok
     assert host.rows() == []
 
 

@@ -14,8 +14,9 @@ class Hang:
         self._reached, self._go_on, self._ended = (threading.Event() for _ in range(3))
 
     @hookimpl
-    def intentrouter_late_outcome(self, attempt):
+    def intentrouter_late_outcome(self, attempt, response):
         if attempt.timeout_from is not None:
+            self.late_outcome = response
             self._ended.set()
 
     def here(self, context):
