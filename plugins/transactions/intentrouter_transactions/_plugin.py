@@ -74,6 +74,9 @@ class Transactions(ABC, Generic[Link]):
     def _equip(self, attempt: Attempt, link: Link | None) -> None:
         """Hand the agent the transaction that it runs in, or say that it runs in none."""
 
+    def _make_way(self) -> None:
+        """On the sender's thread, before a transaction that is inside no other."""
+
     def _using_this_thread(self) -> AbstractContextManager[None]:
         return nullcontext()
 
@@ -108,6 +111,13 @@ class Transactions(ABC, Generic[Link]):
         attempt.begin_transaction()
         if request.emitter is None:
             attempt.separate_services()  # or leaving one could fail the request after the commit
+        try:
+            if self._notes(request).holder is None:
+                self._make_way()
+        except self._propagate:
+            raise
+        except Exception as error:
+            return _errors.failed(attempt, "could not begin", error)
         return None
 
     @hookimpl(wrapper=True, tryfirst=True)  # outermost, so that no other wrapper edits after it

@@ -1,11 +1,12 @@
 """Transactions on a SQLAlchemy `Session`, which agents get as a service."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import orm
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
 from intentrouter import Router, hookimpl, per_request
 from intentrouter.plugin_kit import Attempt
@@ -40,6 +41,7 @@ class SQLAlchemyTransactions(Transactions[Session]):
         bases = sessionmaker.class_.__mro__[1:]
         self._keys: list[Any] = [each for each in bases if issubclass(each, Session)]
         self._on_its_own = per_request(self._session_on_its_own)
+        self._threads: dict[Session, int] = {}  # of the sessions that are open on their own
 
     @hookimpl
     def intentrouter_setup(self, router: Router) -> None:
@@ -50,20 +52,37 @@ class SQLAlchemyTransactions(Transactions[Session]):
     def _session_on_its_own(self) -> Iterator[Session]:
         """For the agents that run in no transaction of the plugin's."""
         with self._sessionmaker() as session:
-            yield session
+            self._threads[session] = threading.get_ident()
+            try:
+                yield session
+            finally:
+                del self._threads[session]
+            _expect_unbroken(session.get_transaction())
             _commit_for_good(session)
+
+    def _own_sessions(self) -> list[Session]:
+        """Those on this thread that are in a transaction."""
+        here = threading.get_ident()
+        mine = [session for session, thread in self._threads.copy().items() if thread == here]
+        return [session for session in mine if session.in_transaction()]
+
+    def _make_way(self) -> None:
+        """Or the new transaction would miss their rows, and wait for their locks for ever."""
+        for session in self._own_sessions():
+            _expect_unbroken(session.get_transaction())
+            session.commit()
 
     def _hosts_link(self, services: Mapping[Any, Any]) -> Session | None:
         session = next((services[key] for key in self._keys if key in services), None)
         if session is None:
-            return None
+            return next(filter(_was_begun_on_purpose, self._own_sessions()), None)
         if not isinstance(session, Session):
             raise TypeError(
                 f"A request brings {type(session).__name__} as its Session. Give the session "
                 "itself, which is what calling a scoped_session or a sessionmaker returns."
             )
         # A subscriber gets its notifier's services, but that transaction is over.
-        return None if Ledger.of(session).is_delivering else session
+        return self._hosts_link({}) if Ledger.of(session).is_delivering else session
 
     def _begin(self, inside: Session | None) -> "_Savepoint":
         if inside is None:
@@ -78,6 +97,18 @@ class SQLAlchemyTransactions(Transactions[Session]):
     def _equip(self, attempt: Attempt, link: Session | None) -> None:
         for key in self._keys:
             attempt.provide(key, self._on_its_own if link is None else link)
+
+
+def _was_begun_on_purpose(session: Session) -> bool:
+    transaction = session.get_nested_transaction() or session.get_transaction()
+    return transaction is not None and transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
+
+
+def _expect_unbroken(transaction: SessionTransaction | None) -> None:
+    """After an error in SQL, PostgreSQL refuses every query, and answers COMMIT by rolling back."""
+    for connection in connections_of(transaction) if transaction else ():
+        if connection.dialect.name == "postgresql":
+            connection.exec_driver_sql("SELECT 1").close()
 
 
 def _commit_for_good(session: Session) -> None:
@@ -118,11 +149,7 @@ class _Savepoint:
         if not (self._savepoint.is_active and self.link.is_active):
             raise BrokenError(f"a flush has failed, and the error was caught. {_REMEDY}")
         self.link.flush()
-        # After an error in SQL that was caught, PostgreSQL refuses all but a rollback. If the
-        # release were the first to find that out, SQLAlchemy would not send one.
-        for connection in connections_of(self._savepoint):
-            if connection.dialect.name == "postgresql":
-                connection.exec_driver_sql("SELECT 1").close()
+        _expect_unbroken(self._savepoint)  # after a failed release, SQLAlchemy sends no rollback
 
     def commit(self) -> list[Callback]:
         try:

@@ -1,5 +1,6 @@
 """The rows agree with the answer, under both hosts and on both databases."""
 
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -10,13 +11,17 @@ from transactions_hosts import PATIENCE
 from transactions_timeouts import Hang
 
 from intentrouter import (
+    AgentDefinition,
     AgentResponse,
+    BaseAgent,
+    Capability,
     ErrorCode,
     ErrorInfo,
     Intent,
     RoutingOptions,
     agent,
     aio,
+    current_context,
     hookimpl,
     per_request,
 )
@@ -289,6 +294,61 @@ def test_beneath_an_agent_that_does_not_match_each_follow_up_commits_by_itself(h
 def test_what_an_excluded_agent_writes_is_kept(host):
     assert host.router(writer(host, "audit"), exclude=["audit"]).send("audit").ok
     assert host.rows() == ["audit"]
+
+
+@pytest.mark.parametrize("timeout", [None, PATIENCE])
+def test_what_an_excluded_agent_has_written_is_committed_before_a_transaction_begins(host, timeout):
+    @agent("order", timeout=timeout)
+    def order(env):
+        host.write("order")
+        return host.read()
+
+    router = host.router(caller(host, "flow", "order"), order, exclude="flow")
+
+    assert router.call("flow") == host.rows() == ["flow", "order"]
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_follow_up_joins_a_transaction_that_an_excluded_agent_has_begun(host, commits):
+    @agent("flow")
+    def flow(env, context):
+        with suppress(KeyError), host.savepoint():
+            host.write("flow")
+            context.call("order")
+            if not commits:
+                raise KeyError
+
+    assert host.router(flow, writer(host, "order"), exclude="flow").send("flow").ok
+    assert host.rows() == (["flow", "order"] if commits else [])
+
+
+def test_an_excluded_agent_that_swallows_an_error_loses_no_row_in_silence(host):
+    response = host.router(swallower(host, host.write_raw), exclude="stock").send("stock")
+
+    assert host.rows() == (["stock"] if response.ok else [])
+
+
+def test_a_proxy_gets_no_transaction_for_work_that_is_done_elsewhere(host):
+    class Proxy(BaseAgent):
+        definition = AgentDefinition(name="remote", capabilities=[Capability("remote")])
+        is_proxy = True
+
+        def handle_intent(self, env):
+            current_context().call("stock")
+            return AgentResponse.success(host.rows())
+
+    assert host.router(Proxy(), writer(host, "stock")).call("remote") == ["stock"]
+
+
+def test_an_async_host_commits_and_rolls_back_alike(host):
+    async def serve():
+        async with aio.AsyncRouter(router) as front:
+            return [(await front.send(intent)).ok for intent in ("order", "stock")]
+
+    router = host.router(writer(host, "order"), writer(host, "stock", error="No."))
+
+    assert asyncio.run(serve()) == [True, False]
+    assert host.rows() == ["order"]
 
 
 def test_inside_the_hosts_transaction_a_failure_takes_only_its_own_rows(host):
