@@ -17,8 +17,21 @@ from semantic_router.encoders import DenseEncoder
 from intentrouter_text import Classifier
 from intentrouter_text._checks import DEFAULT_MODEL
 from intentrouter_text._classifying.encoder import Encoder
+from intentrouter_text._commands.evaluate import score_arguments
+from intentrouter_text._files import read_labelled
+from intentrouter_text._marks import read_marks
+from intentrouter_text._settings import read_examples
 
 DATA = Path(os.environ.get("SAMPLE_DATA", ""), "intents")
+SNIPS = DATA.parent / "arguments" / "snips"
+# The least accuracy for intents, with the default model, and the least F1 for arguments.
+ACCURACY = {
+    ("banking77", 5): 82.6,
+    ("banking77", 10): 87.2,
+    ("clinc150", 5): 87.8,
+    ("clinc150", 10): 91.1,
+}
+F1 = {10: 63, 70: 87}
 VERBS = [
     "cancel",
     "change",
@@ -120,7 +133,7 @@ def theirs(examples, embed):
 
 def accuracy(embed):
     print("Accuracy, accepted and right, and out of scope refused, in percent")
-    for name, shots in itertools.product(("banking77", "clinc150"), (5, 10)):
+    for (name, shots), least in ACCURACY.items():
         examples = defaultdict(list)
         for text, intent in rows(DATA / name / f"train_{shots}.jsonl"):
             examples[intent].append(text)
@@ -136,7 +149,26 @@ def accuracy(embed):
                 [chosen is None for intent, _, chosen in trials if not intent],
             )
             figures = "".join(f"{100 * sum(each) / len(each):>9.1f}" for each in shares if each)
-            print(f"{f'{name}, {shots} examples: {label}':<46}{figures}", flush=True)
+            aim = verdict(100 * sum(shares[0]) / len(shares[0]), least) if label == "ours" else ""
+            print(f"{f'{name}, {shots} examples: {label}':<46}{figures}{aim}", flush=True)
+
+
+def arguments():
+    print("Exact-value F1 of the arguments in Snips, with the intent given, and seconds to learn")
+    marked = [(read_marks(text), intent) for text, intent in read_labelled(SNIPS / "test.jsonl")]
+    for shots, least in F1.items():
+        examples = read_examples(SNIPS / f"train_{shots}.jsonl")[0]
+        for label, model in {"ours": DEFAULT_MODEL, "no model": None}.items():
+            started = process_time()
+            classifier = Classifier(examples, model)
+            seconds = process_time() - started
+            f1 = 100 * score_arguments(classifier, marked)["f1"]
+            aim = verdict(f1, least) if model else ""
+            print(f"{f'{shots} examples: {label}':<46}{f1:>9.1f}{seconds:>9.1f}{aim}", flush=True)
+
+
+def verdict(figure, least):
+    return f"  at least {least}  {'met' if round(figure, 1) >= least else 'MISSED'}"
 
 
 def main():
@@ -144,5 +176,6 @@ def main():
     speed(embed)
     if DATA.exists():
         accuracy(functools.cache(embed))
+        arguments()
     else:
         print("For accuracy, set SAMPLE_DATA, as docs/architecture.md says.")

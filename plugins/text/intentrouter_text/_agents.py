@@ -94,8 +94,6 @@ class RouteText(_TextAgent):
         self, env: IntentEnvelope, text: str, intent: str, arguments: Mapping[str, str]
     ) -> Any:
         """The payload, with the fields that it lacks taken from the text."""
-        if not arguments:
-            return env.payload
         timezone = env.context.baggage.get("timezone")
         values = self._reader.form(intent).fill(text, arguments, timezone=timezone)
         if not isinstance(env.payload, Mapping):

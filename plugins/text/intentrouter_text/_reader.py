@@ -5,8 +5,9 @@ import threading
 from collections.abc import Mapping
 from functools import partial
 from time import monotonic
+from typing import Any
 
-from intentrouter import AgentInitializationError, AgentState, IntentRef, Router, hookimpl
+from intentrouter import AgentInitializationError, AgentState, Intent, IntentRef, Router, hookimpl
 from intentrouter.plugin_kit import Lock, check_seconds
 
 from ._arguments.fields import fields_of
@@ -59,9 +60,10 @@ class TextReader:
         """The examples most like the text, each with its intent and a likeness from 0 to 1."""
         return self._current().nearest(text, count)
 
-    def form(self, intent: IntentRef | str) -> Form:
+    def form(self, intent: Intent[Any, Any] | IntentRef | str) -> Form:
         """The fields of the intent's `input=`, and how to fill them from what a person types."""
-        name = str(IntentRef(intent) if isinstance(intent, str) else intent)
+        ref = intent.ref if isinstance(intent, Intent) else intent
+        name = str(IntentRef(ref) if isinstance(ref, str) else ref)
         examples, forms = self._look()
         if name in forms:
             return forms[name]
@@ -78,6 +80,10 @@ class TextReader:
         if learner := self._learn_changes():
             learner.join(timeout)
         return learner is None or not learner.is_alive()
+
+    @hookimpl
+    def intentrouter_started(self) -> None:
+        self.wait()  # for agents that others registered as they started
 
     @hookimpl
     def intentrouter_state_changed(self, new: AgentState) -> None:

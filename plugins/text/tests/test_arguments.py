@@ -9,7 +9,7 @@ import attrs
 import pydantic
 import pytest
 
-from intentrouter import IntentContext, Router, agent
+from intentrouter import Intent, IntentContext, Router, agent
 from intentrouter_text import Classifier, TextReader, TextRouter
 
 NOW = datetime(2026, 3, 18, 23, 30, tzinfo=UTC)  # a Wednesday, and Thursday in Tokyo
@@ -164,10 +164,10 @@ def test_a_number_counts_only_when_it_is_sure(form, text, order):
 @pytest.mark.parametrize(
     ("text", "day"),
     [
-        ("move my flight to a week from today", "today"),
-        ("move my flight to the day after tomorrow", "tomorrow"),
+        ("move my flight to a month from today", "today"),
+        ("move my flight to the day before Friday", "Friday"),
         ("move my Friday flight to Monday", "Friday"),
-        ("move my flight to Friday the 27th", "Friday"),
+        ("move my flight to Friday next week", "Friday"),
         ("move my flight but not to Friday", "Friday"),
     ],
 )
@@ -227,6 +227,36 @@ def test_a_bare_answer_is_read_by_its_fields_type_or_not_at_all(form, name, text
     assert (found, type(found)) == (value, type(value))
 
 
+@pytest.mark.parametrize(
+    ("said", "tagged", "day"),
+    [
+        ("a week from today", {"day": "today"}, date(2026, 3, 25)),
+        ("the day after tomorrow", {"day": "tomorrow"}, date(2026, 3, 20)),
+        ("Friday the 27th", {"day": "Friday"}, date(2026, 3, 27)),
+        ("the 14th", {}, date(2026, 4, 14)),
+        ("April 3rd", {"city": "April"}, date(2026, 4, 3)),
+    ],
+)
+def test_a_date_is_read_whole_whatever_the_tagger_took_of_it(form, said, tagged, day):
+    assert form("flight.change").fill(f"move my flight to {said}", tagged) == {"day": day}
+
+
+@pytest.mark.parametrize(
+    ("text", "city", "is_kept"),
+    [
+        ("move my New York flight", "New", False),
+        ("move my New York flight", "York", False),
+        ("move my Clermont-Ferrand flight", "Ferrand", False),
+        ("move my flight to 03/04", "04", False),
+        ("move my New York flight", "New York", True),
+        ("Move Rome. I am late", "Rome", True),
+        ("to Rome I said", "Rome", True),
+    ],
+)
+def test_part_of_a_name_is_missing(form, text, city, is_kept):
+    assert form("flight.change").fill(text, {"city": city}) == ({"city": city} if is_kept else {})
+
+
 @pytest.mark.parametrize("old", [date(2026, 6, 3), "2026-06-03"])
 def test_a_bare_ordinal_keeps_the_month_that_it_corrects(form, old):
     answer = form("flight.change").answer
@@ -272,6 +302,18 @@ def test_fields_are_found_in_any_kind_of_record(text_router, input_type):
     reader = text_router(echo("a", ["hello"], input=input_type)).find_plugin(TextReader)
     kinds = {name: field.kind for name, field in reader.form("a").fields.items()}
     assert kinds == {"when": "datetime", "cabin": "choice", "seats": "integer"}
+
+
+def test_a_contract_gives_its_examples_and_its_type(text_router):
+    track = Intent[Order, int]("order.track", effects="none", examples=ORDERS)
+
+    @track.handler()
+    def serve(payload: Order):
+        return payload.order
+
+    router = text_router(serve)
+    assert router.send("text.route", {"text": "where is order twelve"}).payload == 12
+    assert router.find_plugin(TextReader).form(track).missing({}) == ["order"]
 
 
 def test_dates_and_numbers_are_read_in_the_routers_language(text_router):

@@ -1,5 +1,7 @@
+import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +16,7 @@ import pytest
 from intentrouter_text import Classifier, TextError
 
 DATA = Path(os.environ.get("SAMPLE_DATA", ""), "intents")
+SNIPS = DATA.parent / "arguments" / "snips"
 
 
 def test_the_model_matches_meaning_where_no_word_is_shared(model, examples):
@@ -146,14 +149,24 @@ def test_a_model_loads_from_a_folder_and_a_damaged_one_is_named(model, examples,
 
 
 @pytest.fixture
-def empty_hub():
-    """A hub on loopback that has no model, and notes what it is asked."""
-    asked = []
+def hub():
+    """A hub on loopback that notes what it is asked, and has only the files that a test adds."""
+    asked, files = [], {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append((self.path, self.headers["User-Agent"]))
-            self.send_error(404)
+            body = files.get(re.sub(r".*/resolve/\w+/", "", self.path), b"")
+            self.send_response(200 if body else 404)
+            if files:
+                self.send_header("X-Repo-Commit", "1" * 40)
+            if body:
+                self.send_header("ETag", hashlib.sha1(body).hexdigest())
+            elif files:
+                self.send_header("X-Error-Code", "EntryNotFound")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
 
         do_HEAD = do_POST = do_GET
 
@@ -162,7 +175,7 @@ def empty_hub():
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", asked
+        yield f"http://127.0.0.1:{server.server_port}", asked, files
         server.shutdown()
 
 
@@ -171,8 +184,8 @@ def python(code, **variables):
     return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
 
 
-def test_a_model_on_disk_needs_no_network_and_onnxruntime_reports_nothing(model, empty_hub):
-    url, asked = empty_hub
+def test_a_model_on_disk_needs_no_network_and_onnxruntime_reports_nothing(model, hub):
+    url, asked, _ = hub
     code = """if True:
         import os, sys
         from intentrouter_text import Classifier
@@ -188,14 +201,41 @@ def test_a_model_on_disk_needs_no_network_and_onnxruntime_reports_nothing(model,
     assert asked == []
 
 
-def test_a_model_that_the_hub_lacks_fails_with_the_remedy(model, empty_hub, tmp_path):
-    url, asked = empty_hub
+def test_a_model_that_the_hub_lacks_fails_with_the_remedy(model, hub, tmp_path):
+    url, asked, _ = hub
     code = "import intentrouter_text as text; text.Classifier({}, 'nobody/nothing')"
     last_line = python(code, HF_ENDPOINT=url, HF_HOME=str(tmp_path)).stderr.splitlines()[-1]
     assert "'nobody/nothing' is not on disk" in last_line
     assert "model=None" in last_line
     assert {path for path, _ in asked} == {"/nobody/nothing/resolve/main/tokenizer.json"}
     assert not any("agent/" in user_agent for _, user_agent in asked)
+
+
+def test_weights_in_a_file_of_their_own_are_fetched_with_the_model(model, hub, tmp_path):
+    from huggingface_hub import try_to_load_from_cache
+
+    url, _, files = hub
+    onnxruntime = sys.modules["onnxruntime"]
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.optimized_model_filepath = str(tmp_path / "model.onnx")
+    name = "session.optimized_model_external_initializers_file_name"
+    options.add_session_config_entry(name, "weights.bin")
+    graph = try_to_load_from_cache(model, "onnx/model_quantized.onnx")
+    onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    files["tokenizer.json"] = Path(try_to_load_from_cache(model, "tokenizer.json")).read_bytes()
+    files["onnx/model.onnx"] = (tmp_path / "model.onnx").read_bytes()
+
+    def load():
+        code = """if True:
+            from intentrouter_text import Classifier
+            print(Classifier({"greet": ["hello"]}, "some/model").classify("hi").intent)
+        """
+        return python(code, HF_ENDPOINT=url, HF_HUB_CACHE=str(tmp_path / "cache"))
+
+    assert "downloading it failed" in load().stderr
+    files["onnx/weights.bin"] = (tmp_path / "weights.bin").read_bytes()
+    assert load().stdout == "greet\n"  # the download that broke off is finished
 
 
 def test_without_the_extra_only_the_model_is_refused(monkeypatch, examples):
@@ -228,3 +268,10 @@ def test_five_examples_an_intent_are_enough_for_banking77(model, with_model, lea
     classify = Classifier(examples, model if with_model else None).classify
     right = sum(classify(row["text"]).candidates[0].intent == row["intent"] for row in valid)
     assert right / len(valid) >= least
+
+
+@pytest.mark.skipif(not SNIPS.exists(), reason="Set SAMPLE_DATA, as docs/architecture.md says.")
+def test_ten_examples_an_intent_find_most_of_the_arguments_in_snips(model):
+    command = ["text", "evaluate", SNIPS / "valid.jsonl", "--examples", SNIPS / "train_10.jsonl"]
+    out = subprocess.check_output([sys.executable, "-m", "intentrouter", *command, "--json"])
+    assert json.loads(out)["arguments"]["f1"] >= 0.6

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -17,6 +18,7 @@ commands = entry_points(group="intentrouter.commands")["text"].load()
 ROWS = [("where is my café", "order.track"), ("cancel, please", "order.cancel"), ("hi", None)]
 LINES = "".join(json.dumps({"text": text, "intent": intent}) + "\n" for text, intent in ROWS)
 CSV = 'text,intent\nwhere is my café,order.track\n"cancel, please",order.cancel\nhi,\n'
+SPAN_TOO_LONG = b'{"text": "hi", "intent": "a", "slots": [{"name": "x", "start": 0, "end": 9}]}'
 SEMICOLONS = "Intent;id;TEXT\norder.track;1;where is my café\norder.cancel;2;cancel, please\n;3;hi"
 
 
@@ -117,6 +119,13 @@ def test_evaluate_shows_its_progress_on_a_terminal(text, tmp_path):
         ("said.JSONL", ("\n" + LINES).replace("\n", "\r\n").encode("utf-16")),
         ("said.json", f"[{','.join(LINES.splitlines())}]".encode("utf-8-sig")),
         ("said.csv", CSV.encode()),
+        ("said.csv", CSV.replace("text,intent", "text,category").encode()),
+        ("said.csv", CSV.replace("text,intent", "Sentence,Label").encode()),
+        ("said.csv", CSV.replace("text,intent", "Utterances,Intent name").encode()),
+        ("said.jsonl", LINES.replace('"intent"', '"label": 3, "label_text"').encode()),
+        ("said.json", f'{{"version": 1, "data": [{",".join(LINES.splitlines())}]}}'.encode()),
+        ("said.json", json.dumps({"train": ROWS}).encode()),
+        ("said.yaml", "".join(f"- {line}\n" for line in LINES.splitlines()).encode()),
         ("said.csv", f"Our texts,\n,\n{CSV},\n".replace("\n", "\r\n").encode("utf-8-sig")),
         ("said.csv", f"sep=;\n{SEMICOLONS}".encode()),
         ("said.tsv", SEMICOLONS.replace(";", "\t").encode("utf-16")),
@@ -126,6 +135,83 @@ def test_a_file_reads_the_same_however_it_was_saved(text, tmp_path, name, conten
     (tmp_path / name).write_bytes(content)
     nearest = json.loads(text("try", "x", "--examples", name, "--json")[1])["nearest"]
     assert {(each["text"], each["intent"]) for each in nearest} == set(ROWS)
+
+
+RASA_YAML = """\
+version: "3.1"
+nlu:
+- intent: book
+  examples: |
+    - fly to [Rome](city)
+    - fly to [NYC](city:New York) now
+    - a seat from [Oslo]{"entity": "city", "role": "origin"}
+- synonym: New York
+  examples: |
+    - Big Apple
+- intent: faq/agree
+  examples:
+  - text: yes
+    metadata: {mood: good}
+responses:
+  utter_hi:
+  - text: Hello!
+"""
+RASA_JSON = {
+    "rasa_nlu_data": {
+        "entity_synonyms": [{"value": "New York", "synonyms": ["Big Apple"]}],
+        "common_examples": [
+            {"text": "yes", "intent": "faq/agree", "entities": []},
+            *(
+                {"text": text, "intent": "book", "entities": [{"entity": "city", **where}]}
+                for text, where in {
+                    "fly to Rome": {"start": 7, "end": 11},
+                    "fly to NYC now": {"start": 7, "end": 10, "value": "New York"},
+                    "a seat from Oslo": {"start": 12, "end": 16, "role": "origin"},
+                }.items()
+            ),
+        ],
+    }
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("nlu.yml", RASA_YAML.encode()),
+        ("nlu.yml", RASA_YAML.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("nlu.json", json.dumps(RASA_JSON).encode()),
+    ],
+    ids=["yaml", "yaml from Windows", "json"],
+)
+def test_rasas_files_are_read_with_their_marked_values(text, tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    data = json.loads(text("try", "fly to Bonn", "--examples", name, "--json")[1])
+    assert data["arguments"] == {"city": "Bonn"}
+    assert {each["text"]: each["intent"] for each in data["nearest"]} == {
+        "fly to Rome": "book",
+        "fly to NYC now": "book",
+        "a seat from Oslo": "book",
+        "yes": "faq/agree",
+    }
+    assert ["origin", "Bonn"] in map(
+        str.split, text("try", "a seat from Bonn", "--examples", name)[1].splitlines()
+    )
+
+
+def test_evaluate_scores_the_values_that_a_file_marks(text, tmp_path):
+    (tmp_path / "nlu.yml").write_text(RASA_YAML)
+    (tmp_path / "said.toml").write_text('book = ["fly to [Bonn](city)", "[fly](how) to Bern"]')
+    words = "evaluate", "said.toml", "--examples", "nlu.yml"
+    scores = json.loads(text(*words, "--json")[1])["arguments"]
+    assert (scores["right"], scores["found"], scores["marked"], scores["f1"]) == (1, 2, 2, 0.5)
+    lines = [" ".join(line.split()) for line in text(*words)[1].splitlines()]
+    assert {"F1 of the arguments 50.0%", "city 66.7% 1 2 1", "how 0.0% 0 0 1"} <= set(lines)
+
+
+def test_a_quoted_text_may_have_several_lines(text, tmp_path):
+    (tmp_path / "said.csv").write_text('text,intent\n"Hello,\nwell, where is it",a\n')
+    nearest = json.loads(text("try", "x", "--examples", "said.csv", "--json")[1])["nearest"]
+    assert [each["text"] for each in nearest] == ["Hello,\nwell, where is it"]
 
 
 def test_toml_may_leave_dotted_names_unquoted(text, tmp_path):
@@ -139,7 +225,25 @@ def test_toml_may_leave_dotted_names_unquoted(text, tmp_path):
     [
         ("said.txt", b"hi", "must end in one of .jsonl"),
         ("said.csv", CSV.encode("cp1252"), "Save it as UTF-8"),
-        ("said.csv", b"sentence,label\nhi,a", "one column named text and one named intent"),
+        ("said.csv", b"Ours\nsaid;meant\nhi;a", "Its columns are 'said', 'meant'"),
+        ("said.csv", b"text,intent,Text\nhi,a,ho", "'text' is there twice"),
+        ("said.tsv", b'text\tintent\n"hi\ta\nho\tb\n5"\tc', "Line 2 opens a quote .* line 4"),
+        ("said.csv", b'text,intent\n"hi,a\nho,b\n5",c', "Line 2 opens a quote .* line 4"),
+        ("said.tsv", b'text\tintent\n"hi" you\ta', "Line 2: .* must be in quotes itself"),
+        ("said.csv", b"intent,text\na,hi\n,ho\nb,bye\n,ciao", "Line 3 .* merged cells"),
+        ("said.csv", b"intent,text\na,1\n,2\nb,3\n,4\nc,5\na,6\n,7", "merged cells"),
+        ("said.csv", b"intent,text\na,hi\n,ho\n,hey", "Line 3 .* merged cells"),
+        ("said.json", b'{"train": [["hi", "a"]], "test": [["ho", "a"]]}', "'train', 'test'"),
+        ("said.json", b'{"version": 3, "rows": []}', "keys are 'version', 'rows'"),
+        ("said.json", b'{"rows": [{"said": "hi"}]}', "'rows', item 1 .* keys are 'said'"),
+        ("said.jsonl", SPAN_TOO_LONG, "Line 1: 'x' at 0 to 9 leaves the text"),
+        ("nlu.yml", b"nlu: [", "not valid YAML"),
+        ("nlu.yml", b"a: &x [hi]\nb: *x", "Line 2 has an alias"),
+        ("nlu.yml", b"a: [hi]\na: [ho]", "given twice"),
+        ("nlu.yml", b"nlu:\n- intent: a\n  examples: |\n    hi", "Start its line with '- '"),
+        ("nlu.yml", b"nlu:\n- intent: a\n  examples: '- [hi]{x}'", "must be JSON"),
+        ("nlu.yml", b"- " * 5000, "nested too deeply"),
+        ("nlu.yml", b" " * (2**20 + 1), "larger than 1 MiB"),
         ("said.csv", b"text,intent\nhi,a\nwell, hi,a", "Line 3 has 3 cells"),
         ("said.csv", b"text,intent\nhi", "Line 2 has 1 cell"),
         ("said.csv", b'text,intent\n"hi,a\nho,b', "Check its quotes"),
@@ -147,7 +251,7 @@ def test_toml_may_leave_dotted_names_unquoted(text, tmp_path):
         ("said.csv", b"text,intent\n", "has no texts"),
         ("said.csv", b"text,intent\nhi,my intent", "white space"),
         ("said.jsonl", b'{"text": "hi", "intent": "a"}\n{', "Line 2 is not JSON"),
-        ("said.jsonl", b'{"text": "hi", "label": "a"}', 'the keys "text" and "intent"'),
+        ("said.jsonl", b'{"text": "hi", "kind": "a"}', "Its keys are 'text', 'kind'"),
         ("said.jsonl", b'{"text": "hi", "intent": 3}', "a string as its intent"),
         ("said.json", b'{"a": ["hi"], "a": ["ho"]}', "given twice"),
         ("said.json", b"\n", "has no texts"),
@@ -164,7 +268,7 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(text, tmp_path, name,
     status, out, err = text("evaluate", "--examples", name)
     assert (status, out) == (2, "")
     assert name in err
-    assert says in " ".join(err.split())
+    assert re.search(says, " ".join(err.split()))
 
 
 def test_a_router_with_no_examples_says_where_to_give_them(text, tmp_path):

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from .lbfgs import Array, minimise
 
 # Tuned on the validation split of Snips.
-_FEATURE_WEIGHT = 0.3
+_FEATURE_WEIGHT = 0.35
 _SHARED_WEIGHT = 2.0
-_TRANSITION_WEIGHT = 0.25
+_TRANSITION_WEIGHT = 0.5
 _L2 = 0.0015
 _ROUNDS = 60
 _AGAINST_OUTSIDE = 0.5  # with few examples, too many words seem to be outside

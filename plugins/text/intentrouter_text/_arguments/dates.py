@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 from dateparser.date import DateDataParser  # type: ignore[import-untyped]
 
+from intentrouter.plugin_kit import Lock
+
 from .numbers import in_digits
 
+_PARSING = Lock()  # dateparser's parsers share their settings and caches
 _MAX_CHARACTERS = 80
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _MONTHS = (
@@ -20,6 +23,19 @@ _MONTHS = (
 DATE_WORD = re.compile(
     rf"\b(?:{'|'.join(_WEEKDAYS)}|{_MONTHS}|today|tonight|tomorrow|yesterday|weeks?|months?"
     r"|days? (?:after|before|from))\b",
+    re.IGNORECASE,
+)
+_NTH = r"\d\d?(?:st|nd|rd|th)"
+_DAY_WORD = (
+    rf"(?:{'|'.join(_WEEKDAYS)}|today|tonight|tomorrow"
+    rf"|(?:the )?{_NTH}(?: (?:of )?(?:{_MONTHS}|may))?"
+    rf"|\d\d? (?:{_MONTHS}|may)|(?:{_MONTHS}) (?:the )?(?:{_NTH}|\d\d?)|\d{{4}}-\d\d-\d\d)"
+)
+# A whole English date. A tagger that has seen few of them often takes only a part, or none.
+DATE_PHRASE = re.compile(
+    r"\b(?:(?:the|a|\d+|two|three) (?:day|week)s? (?:from|after) |next |this |last )?"
+    rf"{_DAY_WORD}(?:,? {_DAY_WORD})?(?:,? \d{{4}})?(?: (?:morning|afternoon|evening))?"
+    r"(?: at \d\d?(?::\d\d)?(?: ?[ap]m)?)?(?![\w/:-])",
     re.IGNORECASE,
 )
 
@@ -115,11 +131,13 @@ def _could_be_either_order(text: str) -> bool:
 
 
 def _parse(text: str, language: str, now: datetime) -> Moment:
-    # dateparser keeps every set of settings that it has seen, so ours change once a minute at most.
-    base = now.replace(tzinfo=None, second=0, microsecond=0)
+    # dateparser keeps every set of settings that it has seen, so ours change only once a day.
+    # A result that still has this microsecond was counted from here, as "in two hours" is.
+    base = datetime.combine(now.date(), time(microsecond=1))
     settings = {"PREFER_DATES_FROM": "future", "RELATIVE_BASE": base, "RETURN_TIME_AS_PERIOD": True}
     try:
-        parsed = DateDataParser(languages=[language], settings=settings).get_date_data(text)
+        with _PARSING:
+            parsed = DateDataParser(languages=[language], settings=settings).get_date_data(text)
     except (ValueError, OverflowError):
         return Moment(None, None)
     found: datetime | None = parsed.date_obj
@@ -128,6 +146,8 @@ def _parse(text: str, language: str, now: datetime) -> Moment:
     )
     if found is None or found.tzinfo or not is_exact:
         return Moment(None, None)
+    if found.microsecond and parsed.period == "time":
+        found = (found + (now.replace(tzinfo=None) - base)).replace(second=0, microsecond=0)
     day, today = found.date(), base.date()
     is_a_year_on = (day.year - 1, day.month, day.day) == (today.year, today.month, today.day)
     if is_a_year_on and not re.search(rf"{day.year % 100}|year", text.replace(str(day.day), "", 1)):

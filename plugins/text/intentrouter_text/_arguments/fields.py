@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import attrs
 from cattrs import Converter
 
-from intentrouter import json_schema
+from intentrouter import RegistrationError, json_schema
 
 Kind = Literal[
     "text", "integer", "number", "date", "time", "datetime", "choice", "boolean", "other"
@@ -43,7 +43,10 @@ class Field:
 
 def fields_of(input_type: Any, converter: Converter) -> dict[str, Field] | None:
     """None for a type that names no fields, such as `dict`."""
-    whole = json_schema(input_type, converter=converter)
+    try:
+        whole = json_schema(input_type, converter=converter)
+    except RegistrationError:  # such as an ORM's class, which no dict can stand for
+        return {}
     record = next(iter(_alternatives(whole, whole)), {})
     if "properties" not in record:
         return None

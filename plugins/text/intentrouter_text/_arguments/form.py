@@ -17,7 +17,7 @@ from .._checks import MAX_CHARACTERS
 from .._errors import TextError
 from .._marks import marked_names, read_marks
 from .._words import name_as_words, words_of
-from .dates import DATE_WORD, read_moment
+from .dates import DATE_PHRASE, DATE_WORD, read_moment
 from .fields import Field
 from .numbers import Numeral, in_digits, numerals, read_number
 
@@ -47,8 +47,9 @@ class Form:
         language: str,
         find_arguments: Callable[[str], Mapping[str, str]],
     ) -> None:
+        self._marked = marked_names(examples)
         if fields is None:
-            fields = dict.fromkeys(marked_names(examples), Field("text"))
+            fields = dict.fromkeys(self._marked, Field("text"))
         self.fields: Mapping[str, Field] = MappingProxyType(dict(fields))
         self._language = language
         self._find_arguments = find_arguments
@@ -74,12 +75,13 @@ class Form:
     ) -> dict[str, Any]:
         """The values in a sentence. `arguments` are its `Classification`'s, if that is at hand."""
         check_type("The text", text, str)
-        text, zone = text.lstrip()[:MAX_CHARACTERS], _zone(timezone)
+        text = text.lstrip()[:MAX_CHARACTERS]
         found = self._find_arguments(text) if arguments is None else arguments
+        found = {**found, **self._numbers_in_words(text), **self._whole_date(text, found)}
         values = {}
         for name, typed in found.items():
             if name in self.fields and not _is_negated(typed, text):
-                value = self._read(name, typed, previous or {}, zone)
+                value = self._read(name, typed, previous or {}, timezone)
                 if value is not None:
                     values[name] = value
         doubtful = self._doubtful(text, {name: found[name] for name in values}, values)
@@ -101,21 +103,39 @@ class Form:
         check_type("The text", text, str)
         if name not in self.fields:
             raise ValueError(f"There is no field {name!r}.{did_you_mean(name, self.fields)}")
-        field, zone = self.fields[name], _zone(timezone)
+        field = self.fields[name]
         if len(text) > MAX_CHARACTERS:
             return None
         text = _AROUND_AN_ANSWER.sub("", text.strip())
         if field.kind != "text" or text.partition(" ")[0] in self._before[name]:
             text = _PREPOSITION.sub("", text)
-        value = self._read(name, text, previous or {}, zone, is_answer=True)
+        value = self._read(name, text, previous or {}, timezone, is_answer=True)
         return None if value is None else field._holding(value)
+
+    def _numbers_in_words(self, text: str) -> dict[str, str]:
+        """Examples that have only digits teach the tagger nothing of "twenty five"."""
+        names = [name for name, each in self.fields.items() if each.kind in _NUMBERS]
+        if not names or (digits := in_digits(_normal(text), self._language)) == _normal(text):
+            return {}
+        found = self._find_arguments(digits)
+        return {name: found[name] for name in names if name in found}
+
+    def _whole_date(self, text: str, found: Mapping[str, str]) -> dict[str, str]:
+        """The text's one date, for the one field that takes a date, where an example has it."""
+        names = [name for name, each in self.fields.items() if each.kind in _MOMENTS]
+        dates = list(DATE_PHRASE.finditer(text))
+        if len(names) != 1 or len(dates) != 1 or names[0] not in self._marked:
+            return {}
+        name, phrase = names[0], dates[0]
+        is_in_place = _word_before(_words(text[: phrase.start()])) in self._before[name]
+        return {name: phrase[0]} if is_in_place and found.get(name, "") in phrase[0] else {}
 
     def _read(
         self,
         name: str,
         typed: str,
         previous: Mapping[str, Any],
-        zone: tzinfo | None,
+        timezone: str | None,
         is_answer: bool = False,
     ) -> Any:
         field = self.fields[name]
@@ -125,7 +145,7 @@ class Form:
         if field.kind in _NUMBERS:
             return self._number(name, typed, is_answer)
         if field.kind in _MOMENTS:
-            return self._moment(field, typed, previous.get(name), zone)
+            return self._moment(field, typed, previous.get(name), _zone(timezone))
         if field.kind == "choice":
             return self._choice(field, typed)
         return _BOOLEANS.get(typed.lower()) if field.kind == "boolean" else None
@@ -199,7 +219,29 @@ class Form:
             "\0" in each.before[-3:] + each.after[:1] for each in spare
         ):
             doubtful |= moments
+        for name in typed:
+            if self.fields[name].kind == "text" and self._is_a_fragment(name, text, typed):
+                doubtful.add(name)
         return doubtful
+
+    def _is_a_fragment(self, name: str, text: str, typed: Mapping[str, str]) -> bool:
+        """As "Maria" is of "Maria Lopez", "ann" of "ann@shop.example", or "March" of a date."""
+        value = typed[name]
+        if any(each.kind in _MOMENTS for each in self.fields.values()):
+            dates = (found[0] for found in DATE_PHRASE.finditer(text))
+            if text.count(value) == 1 and any(value in each for each in dates):
+                return True
+        for other in set(typed.values()) - {value}:
+            text = text if other in value else text.replace(other, "\0")
+        alone = rf"(?<![0-9A-Za-z])(?<!\w[-/.@]){re.escape(value)}(?![-/.@]?[0-9A-Za-z])"
+        if (found := re.search(alone, text)) is None:
+            return True
+        before, after = text[: found.start()].split(), text[found.end() :]
+        beside = [after.split()[0] if after.startswith(" ") and after.strip() else ""]
+        if before[1:] and before[-1].isalpha() and before[-2][-1] not in ".!?":
+            beside.append(before[-1])  # and not the first word of a sentence
+        # German gives every noun a capital.
+        return self._language != "de" and value[0].isupper() and any(map(_is_a_name, beside))
 
     def _is_for(self, name: str, numeral: Numeral, value: object) -> bool:
         if read_number(numeral.text, self._language) != value:
@@ -211,6 +253,10 @@ def _word_before(words: list[str]) -> str:
     """The last word, such as "order" in "order no. 17". It is empty if there is none."""
     skipped = len(list(takewhile({".", *_LEADS_A_NUMBER}.__contains__, reversed(words))))
     return words[-skipped - 1] if skipped < len(words) else ""
+
+
+def _is_a_name(word: str) -> bool:
+    return word[:2].istitle() and word[1:2].isalpha() and not DATE_WORD.match(word)
 
 
 def _is_negated(typed: str, text: str) -> bool:

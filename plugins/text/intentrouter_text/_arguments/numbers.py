@@ -11,6 +11,7 @@ from text_to_num import alpha2digit  # type: ignore[import-untyped]
 from .._words import UNSPACED, words_of
 
 _MAX_DIGITS = 40
+_AROUND = 60  # characters on each side
 # Whatever hangs together with a digit, so that `15,000`, `A17` and `03/04` are one token each.
 _PART = rf"[\w--{UNSPACED}]"
 _TOKEN = regex.compile(rf"[-\u2212.]?{_PART}+(?:[-.,:/'+]{_PART}+)*", regex.V1)
@@ -36,7 +37,11 @@ def in_digits(text: str, language: str) -> str:
 def numerals(text: str, language: str) -> list[Numeral]:
     text = re.sub(r"\b(no|nr)\.", r"\1 ", in_digits(text, language).lower())
     return [
-        Numeral(found[0], _words(text[: found.start()]), _words(text[found.end() :]))
+        Numeral(
+            found[0],
+            _words(text[: found.start()][-_AROUND:]),
+            _words(text[found.end() :][:_AROUND]),
+        )
         for found in _TOKEN.finditer(text)
         if any(map(str.isdecimal, found[0]))
     ]

@@ -1,15 +1,20 @@
 """Finding one intent's arguments in a text, from the marks in its examples."""
 
+import random
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
 
 from .._classifying.encoder import MAX_TOKENS, Encoder
-from .._marks import Marked, marked_names, read_marks
+from .._marks import Marked, Span, marked_names, read_marks
 from .._words import Word, words_of
 from .crf import Crf, Sentence
+
+_MAX_VARIATIONS = 3  # of each example
+_ENOUGH_SENTENCES = 150
 
 
 class Tagger:
@@ -19,6 +24,7 @@ class Tagger:
         self._encoder = encoder
         self._names = marked_names(examples)
         marked = [each for each in map(read_marks, examples) if _words(each.text)]
+        marked = _with_variations(marked)
         tags = [self._tags(each) for each in marked]
         cased = [[word.text for word in _words(each.text)] for each in marked]
         lower = [[word.lower() for word in words] for words in cased]
@@ -59,6 +65,25 @@ class Tagger:
         return Sentence(vectors.astype(np.float64), _features(words))
 
 
+def _with_variations(examples: list[Marked]) -> list[Marked]:
+    """Few examples teach more when their values also stand in each other's places."""
+    values = defaultdict(list)
+    for example in examples:
+        for name, value in example.values():
+            values[name].append(value)
+    choose = random.Random(0).choice  # the same examples always give the same fit
+    varied = []
+    for example in examples * min(_MAX_VARIATIONS, _ENOUGH_SENTENCES // len(examples) - 1):
+        text, spans, position = "", [], 0
+        for start, end, name in example.spans:
+            text += example.text[position:start]
+            value, position = choose(values[name]), end
+            spans.append(Span(len(text), len(text) + len(value), name))
+            text += value
+        varied.append(Marked(text + example.text[position:], tuple(spans)))
+    return list(dict.fromkeys(examples + varied))
+
+
 def _words(text: str) -> list[Word]:
     return words_of(text)[:MAX_TOKENS]
 
@@ -73,7 +98,10 @@ def _features(words: list[str]) -> list[list[str]]:
     return [
         [
             "bias",
+            f"beginning {lower[at][:3]}",
             f"ending {lower[at][-3:]}",
+            f"after {lower[at - 2]} {lower[at - 1]}",
+            f"shapes {shapes[at - 1]} {shapes[at]}",
             *(f"word {offset} {lower[at + offset]}" for offset in range(-2, 3)),
             *(f"shape {offset} {shapes[at + offset]}" for offset in range(-1, 2)),
         ]

@@ -11,16 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import TextError
+from .hub import OR_DO_WITHOUT, find_model
 
 MAX_TOKENS = 128
 
 # An English model has a few hundred Greek or Chinese tokens, and a multilingual one thousands.
 _TOKENS_OF_A_KNOWN_SCRIPT = 700
 _TOKENS_SAMPLED = 10_000
-
-_TOKENIZER = "tokenizer.json"
-_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
-_OR_DO_WITHOUT = "To match on wording alone, give model=None, or model = false in a config."
 
 
 class Encoder:
@@ -31,11 +28,11 @@ class Encoder:
             import onnxruntime  # type: ignore[import-untyped]
             import tokenizers
 
-            tokenizer_file, weights_file = _find(model)
+            tokenizer_file, weights_file = find_model(model)
         except ImportError as error:
             raise TextError(
                 f"The model needs a package that is missing or too old ({error}). "
-                f"Run: pip install 'intentrouter-text[model]'. {_OR_DO_WITHOUT}"
+                f"Run: pip install 'intentrouter-text[model]'. {OR_DO_WITHOUT}"
             ) from error
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
@@ -103,13 +100,15 @@ def _known_scripts(tokenizer: Any) -> set[str]:
     size = tokenizer.get_vocab_size()
     step = max(size // _TOKENS_SAMPLED, 1)
     tokens = (tokenizer.decode([token_id]) for token_id in range(0, size, step))
-    counts = Counter(_script(token[-1]) for token in tokens if token[-1:].isalpha())
+    initials = (next(filter(str.isalpha, token), None) for token in tokens)
+    counts = Counter(_script(letter) for letter in initials if letter)
     enough = min(_TOKENS_OF_A_KNOWN_SCRIPT / step, max(counts.values(), default=0))
     return {script for script, count in counts.items() if count >= enough}
 
 
 def _script(letter: str) -> str:
-    return unicodedata.name(letter, "").partition(" ")[0]
+    script = unicodedata.name(letter, "").partition(" ")[0]
+    return "HIRAGANA" if script.startswith("KATAKANA") else script  # Japanese uses both
 
 
 def _load_tokenizer(tokenizers: Any, file: Path) -> Any:
@@ -121,48 +120,3 @@ def _load_tokenizer(tokenizers: Any, file: Path) -> Any:
     tokenizer.no_padding()
     tokenizer.enable_truncation(MAX_TOKENS)
     return tokenizer
-
-
-def _find(model: str | os.PathLike[str]) -> tuple[Path, Path]:
-    folder = Path(model).expanduser()
-    if isinstance(model, str) and not folder.is_dir() and not model.startswith(("/", ".", "~")):
-        return _in_hub_cache(model) or _download(model)
-    if files := _in_folder(folder):
-        return files
-    raise TextError(f"{folder} is no folder with {_TOKENIZER} and one of {', '.join(_WEIGHTS)}.")
-
-
-def _in_folder(folder: Path) -> tuple[Path, Path] | None:
-    weights = next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
-    return (folder / _TOKENIZER, weights) if weights and (folder / _TOKENIZER).is_file() else None
-
-
-def _in_hub_cache(model: str) -> tuple[Path, Path] | None:
-    """A download asks the hub for news even of a file that it has, so look here first."""
-    from huggingface_hub import try_to_load_from_cache
-
-    try:
-        tokenizer = try_to_load_from_cache(model, _TOKENIZER)
-    except ValueError as error:
-        raise TextError(f"The model {model!r} is neither a folder nor a hub id.") from error
-    return _in_folder(Path(tokenizer).parent) if isinstance(tokenizer, str) else None
-
-
-def _download(model: str) -> tuple[Path, Path]:
-    from huggingface_hub import constants, errors, hf_hub_download
-
-    constants.HF_HUB_DISABLE_TELEMETRY = True  # its variable is read on import, which may be past
-    try:
-        tokenizer = Path(hf_hub_download(model, _TOKENIZER))
-        for name in _WEIGHTS:
-            try:
-                return tokenizer, Path(hf_hub_download(model, name))
-            except errors.RemoteEntryNotFoundError:
-                continue
-    except Exception as error:  # the hub's, the network's or the disk's
-        raise TextError(
-            f"The model {model!r} is not on disk, and downloading it failed with "
-            f"{type(error).__name__}. Check its name and the network, or name a folder that has "
-            f"it. {_OR_DO_WITHOUT}"
-        ) from error
-    raise TextError(f"The model {model!r} has none of {', '.join(_WEIGHTS)}. Name an ONNX export.")

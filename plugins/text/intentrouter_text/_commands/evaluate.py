@@ -1,7 +1,7 @@
 """`intentrouter text evaluate`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,12 @@ import click
 from intentrouter.plugin_kit import did_you_mean
 
 from .._files import read_labelled
+from .._marks import Marked, read_marks
 from .options import GetRouter, chosen_classifier, classifier_options
 from .output import progress, say_data, say_line, say_table
 
 if TYPE_CHECKING:
-    from .._classifying.classifier import Classification
+    from .._classifying.classifier import Classification, Classifier
 
 Trial = tuple[str, str | None, "Classification"]  # the text, what it means, and the verdict
 
@@ -28,21 +29,32 @@ _MAX_LISTED = 10
 def evaluate(get_router: GetRouter, /, file: Path | None, as_json: bool, **options: Any) -> None:
     """Measure how well texts are matched.
 
-    FILE is JSON Lines or CSV, with a text and an intent in each row. An empty intent means out of
-    scope. With no FILE, each example is classified by all the others.
+    FILE has texts and their intents, in any format that examples may have. An empty intent means
+    out of scope. If it marks values, the arguments are scored too. With no FILE, each example is
+    classified by all the others.
     """
     rows = None if file is None else read_labelled(file)
     classifier = chosen_classifier(get_router, **options)
     trials = classifier.leave_one_out()
     known = {intent for _, intent, _ in trials if intent}
+    arguments = None
     if rows is not None:
+        marked = [(read_marks(text), name and name.removesuffix("@1.0")) for text, name in rows]
         with progress() as bar:
             trials = [
-                (text, intent and intent.removesuffix("@1.0"), classifier.classify(text))
-                for text, intent in bar.track(rows, description="Classifying")
+                (each.text, intent, classifier.classify(each.text))
+                for each, intent in bar.track(marked, description="Classifying")
             ]
+            if any(each.spans for each, _ in marked):
+                tracked = bar.track(marked, description="Finding the arguments")
+                arguments = score_arguments(classifier, tracked)
     unknown = sorted({intent for _, intent, _ in trials if intent} - known)
-    report = {**_measure(trials), "threshold": classifier.threshold, "unknownIntents": unknown}
+    report = {
+        **_measure(trials),
+        "arguments": arguments,
+        "threshold": classifier.threshold,
+        "unknownIntents": unknown,
+    }
     if as_json:
         say_data(report)
         return
@@ -79,6 +91,26 @@ def _measure(trials: Sequence[Trial]) -> dict[str, Any]:
     }
 
 
+def score_arguments(
+    classifier: "Classifier", rows: Iterable[tuple[Marked, str | None]]
+) -> dict[str, Any]:
+    """With each text's intent given. A value is right only with the marked name and exact text."""
+    found, marked, right = Counter[str](), Counter[str](), Counter[str]()
+    for example, intent in rows:
+        if intent:
+            values, wanted = classifier.arguments(example.text, intent), example.values()
+            found.update(values.keys())
+            marked.update(name for name, _ in wanted)
+            right.update(name for name, value in values.items() if (name, value) in wanted)
+    by_name = {name: _f1(right[name], found[name], marked[name]) for name in sorted(found + marked)}
+    return {**_f1(right.total(), found.total(), marked.total()), "byName": by_name}
+
+
+def _f1(right: int, found: int, marked: int) -> dict[str, float]:
+    f1 = 2 * right / max(found + marked, 1)
+    return {"f1": f1, "right": right, "found": found, "marked": marked}
+
+
 def _write(report: dict[str, Any]) -> None:
     for label, part, whole in (
         ("Accuracy", "bestIsRight", "inScope"),
@@ -90,6 +122,20 @@ def _write(report: dict[str, Any]) -> None:
         if total := report[whole]:
             say_line(f"{label:<21}{report[part] / total:>7.1%}  {report[part]:,} of {total:,}")
     say_line(f"{'Threshold':<21}{report['threshold']:>7.3f}")
+    if arguments := report["arguments"]:
+        say_line(f"{'F1 of the arguments':<21}{arguments['f1']:>7.1%}")
+        worst = sorted(arguments["byName"].items(), key=lambda each: each[1]["f1"])[:_MAX_LISTED]
+        say_table(
+            ["Argument", "F1", "Right", "Found", "Marked"],
+            [
+                (
+                    name,
+                    f"{each['f1']:.1%}",
+                    *(str(each[key]) for key in ("right", "found", "marked")),
+                )
+                for name, each in worst
+            ],
+        )
     if confused := report["confused"]:
         rows = [(str(c["count"]), c["intent"], c["takenFor"], c["text"][:80]) for c in confused]
         say_table(["Times", "Intent", "Taken for", "Such as"], rows)

@@ -16,7 +16,7 @@ from .output import say_data, say_line, say_table
 def try_text(
     get_router: GetRouter, /, words: tuple[str, ...], as_json: bool, **options: Any
 ) -> None:
-    """Show which intent a text would reach, and why.
+    """Show which intent a text would reach, with which arguments, and why.
 
     Nothing runs. Exits with 1 if the text would be refused.
     """
@@ -30,6 +30,8 @@ def try_text(
     else:
         say_line(f"Intent     {result.intent or 'none: below the threshold, or out of scope'}")
         say_line(f"Threshold  {classifier.threshold:.3f}")
+        if result.arguments:
+            say_table(["Argument", "As typed"], result.arguments.items())
         scores = [(f"{each.score:.3f}", each.intent) for each in result.candidates]
         say_table(["Score", "Candidate"], scores)
         say_table(
