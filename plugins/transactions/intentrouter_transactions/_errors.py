@@ -15,6 +15,10 @@ class BrokenError(Exception):
     """The transaction can only be rolled back. The message is the plugin's own, so safe to show."""
 
 
+class WrongServiceError(TypeError):
+    """A request brings something that no transaction can be opened on."""
+
+
 def is_async(attempt: Attempt) -> ErrorInfo:
     return _refused(
         attempt,

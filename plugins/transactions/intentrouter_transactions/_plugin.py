@@ -13,6 +13,7 @@ from intentrouter import (
     AgentResponse,
     ConfigError,
     Effects,
+    ErrorCode,
     ErrorInfo,
     Intent,
     IntentRef,
@@ -93,14 +94,18 @@ class Transactions(ABC, Generic[Link]):
                 )
 
     @hookimpl(tryfirst=True)
-    def intentrouter_before_admit(self, request: Request) -> None:
+    def intentrouter_before_admit(self, request: Request) -> ErrorInfo | None:
         above = self._open_at(request.emitter)
-        link = self._hosts_link(request.services) if above is None else None
+        try:
+            link = self._hosts_link(request.services) if above is None else None
+        except _errors.WrongServiceError as error:
+            return ErrorInfo(ErrorCode.SERVICE_ERROR, str(error), final=True)
         if link is not None:
             above = Open(link)
             request.note_hosts_transaction()
         root = request.root.state.get(self)
         request.state[self] = _Notes(above, root.steps if root else {}, link is not None)
+        return None
 
     @hookimpl(tryfirst=True)
     def intentrouter_admit_attempt(self, attempt: Attempt, request: Request) -> ErrorInfo | None:

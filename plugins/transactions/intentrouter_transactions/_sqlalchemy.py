@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 from intentrouter import Router, hookimpl, per_request
 from intentrouter.plugin_kit import Attempt
 
-from ._errors import BrokenError
+from ._errors import BrokenError, WrongServiceError
 from ._ledger import Ledger, connections_of
 from ._open import Callback
 from ._plugin import Names, Transactions
@@ -77,7 +77,7 @@ class SQLAlchemyTransactions(Transactions[Session]):
         if session is None:
             return next(filter(_was_begun_on_purpose, self._own_sessions()), None)
         if not isinstance(session, Session):
-            raise TypeError(
+            raise WrongServiceError(
                 f"A request brings {type(session).__name__} as its Session. Give the session "
                 "itself, which is what calling a scoped_session or a sessionmaker returns."
             )

@@ -89,6 +89,15 @@ def test_a_handler_may_ask_for_the_sessionmakers_own_class():
         assert router.call(same)
 
 
+def test_a_request_that_brings_no_session_as_its_session_is_told_what_to_bring():
+    sessions = orm.sessionmaker()
+
+    with Router([add], plugins=[SQLAlchemyTransactions(sessions)]) as router:
+        error = router.send(ADD, "tea", services={Session: orm.scoped_session(sessions)}).error
+
+    assert "brings scoped_session as its Session. Give the session itself" in error.message
+
+
 def test_an_engine_is_no_sessionmaker():
     with pytest.raises(TypeError, match=r"as in sessionmaker\(engine\), not Engine"):
         SQLAlchemyTransactions(sqlalchemy.create_engine("sqlite://"))
