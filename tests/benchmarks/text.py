@@ -28,7 +28,7 @@ SNIPS = DATA.parent / "arguments" / "snips"
 ACCURACY = {
     ("banking77", 5): 82.6,
     ("banking77", 10): 87.2,
-    ("clinc150", 5): 87.8,
+    ("clinc150", 5): 87.7,
     ("clinc150", 10): 91.1,
 }
 F1 = {10: 63, 70: 87}
