@@ -8,6 +8,7 @@ from .._dispatch import envelopes, guards
 from .._dispatch.attempt import Attempt
 from .._dispatch.pipeline import emit
 from .._dispatch.rejections import exception_for
+from .._dispatch.replacing import with_replaced
 from .._dispatch.service_scopes import scope_of
 from .._dispatch.services import ABSENT, MissingServiceError, PerRequest, missing
 from .._dispatch.topics import checked_news, is_deferred, log_failures
@@ -359,7 +360,7 @@ class AgentContext(BaseContext):
         attempt = self._attempt_for("relay")
         checks.instance("event", event, Event)
         if (reader := attempt.request.reader) is not None:
-            reader._deliver(attempt, event)
+            reader._deliver(attempt, with_replaced(attempt, event))
 
 
 def _adopt(attempt: Attempt, follow_ups: Iterable[AgentResponse]) -> None:
@@ -382,7 +383,7 @@ def _out_of_reach(response: AgentResponse) -> AgentResponse:
 
 def new_event(attempt: Attempt, data: Any) -> Event:
     agent, intent = attempt.binding.agent, attempt.envelope.intent
-    return evolve_event(BLANK_EVENT, data, agent, intent, attempt.id)
+    return with_replaced(attempt, evolve_event(BLANK_EVENT, data, agent, intent, attempt.id))
 
 
 def no_call_error(method: str, agent: str) -> LifecycleError:

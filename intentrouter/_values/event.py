@@ -12,13 +12,15 @@ from .unchecked import unchecked_evolve
 class Event:
     """A piece of an answer, or news of progress, from one attempt.
 
-    `attempt` differs for each try, so a reader can drop a half-written answer when another begins.
+    `attempt` differs for each try. The first event after a retry or a fallback has in `replaces`
+    the attempts whose events a reader should now drop.
     """
 
     data: Any
     agent: str
     intent: IntentRef = attrs.field(converter=as_intent)
     attempt: str
+    replaces: tuple[str, ...] = ()
 
 
 BLANK_EVENT = Event(None, "", "blank", "")

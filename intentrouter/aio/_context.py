@@ -11,6 +11,7 @@ from .._dispatch import envelopes
 from .._dispatch.attempt import Attempt
 from .._dispatch.listener import Listener
 from .._dispatch.pipeline import emit
+from .._dispatch.replacing import with_replaced
 from .._dispatch.service_scopes import scope_of
 from .._dispatch.services import PerRequest, name_of
 from .._dispatch.topics import log_failures
@@ -196,7 +197,8 @@ class AgentContext(plain.BaseContext):
 
     async def relay(self, event: Event) -> None:
         """For a proxy: publish an event that was made elsewhere, under its own names."""
-        await self._send(self._attempt_for("relay"), checks.instance("event", event, Event))
+        attempt = self._attempt_for("relay")
+        await self._send(attempt, with_replaced(attempt, checks.instance("event", event, Event)))
 
     async def _send(self, attempt: Attempt, event: Event) -> None:
         reader = attempt.request.reader

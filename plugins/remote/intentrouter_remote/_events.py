@@ -26,7 +26,7 @@ def dump_event(event: Event, converter: "Converter | None") -> str | None:
         fault = str(error)
     else:
         names = {"agent": event.agent, "intent": str(event.intent), "attempt": event.attempt}
-        line = json.dumps({"event": {**names, "data": data}})
+        line = json.dumps({"event": {**names, "data": data, "replaces": event.replaces}})
         if len(line) <= MAX_BYTES:
             return line
         fault = f"It is over {MAX_BYTES:,} bytes."
@@ -37,6 +37,7 @@ def dump_event(event: Event, converter: "Converter | None") -> str | None:
 def load_event(line: bytes) -> Event:
     try:
         form = json.loads(line)["event"]
-        return Event(form["data"], str(form["agent"]), form["intent"], str(form["attempt"]))
+        names = str(form["agent"]), form["intent"], str(form["attempt"])
+        return Event(form["data"], *names, tuple(map(str, form.get("replaces", ()))))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise TransportError("one of its events cannot be read", sent=True) from error
