@@ -9,7 +9,7 @@ import attrs
 
 from .._values.conditions import Condition
 from .._values.enums import ErrorCode, RoutingStrategy
-from .._values.errors import ErrorInfo
+from .._values.errors import ErrorInfo, RegistrationError
 from .._values.intents import ANY, IntentRef, Pattern, pattern_names
 from .._values.request import FAN_OUT, NO_ROUTING, RoutingOptions, evolve_routing
 from .bindings import Binding
@@ -190,9 +190,16 @@ class Policy(NamedTuple):
 
 
 class Policies:
-    """The router's `routes`. Here an exact name with no version means all its versions."""
+    """The router's `routes`, and below them all the plugins' `defaults`.
 
-    def __init__(self, routes: Mapping[str, RoutingOptions]) -> None:
+    Here an exact name with no version means all its versions.
+    """
+
+    def __init__(
+        self, routes: Mapping[str, RoutingOptions], defaults: "Policies | None" = None
+    ) -> None:
+        self.routes = routes
+        self.defaults = defaults
         for text, options in routes.items():
             if options.undo is not None:
                 raise ValueError(f"The route {text!r} has an undo. Give it to the step's call().")
@@ -205,7 +212,14 @@ class Policies:
         """The most specific first."""
         names = pattern_names(intent.name) if self.all else ()
         named = (policy for name in names for policy in self._by_name.get(name, ()))
-        return [policy for policy in named if policy.pattern.matches(intent)]
+        own = [policy for policy in named if policy.pattern.matches(intent)]
+        return own if self.defaults is None else own + self.defaults.matching(intent)
+
+    def with_default(self, text: str, options: RoutingOptions) -> "Policies":
+        defaults = {} if self.defaults is None else self.defaults.routes
+        if defaults.get(text, options) != options:
+            raise RegistrationError(f"{text!r} has another default route already. Give only one.")
+        return Policies(self.routes, Policies({**defaults, text: options}))
 
     def options_for(self, intent: IntentRef) -> RoutingOptions:
         """Each limit, and the choice of agents, from the most specific policy that has it."""

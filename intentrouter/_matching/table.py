@@ -40,6 +40,11 @@ class Table:
         self._cache: dict[str, Candidates] = {}
         self._sorted: dict[Callable[[str], str], list[str]] = {}
 
+    def use_policies(self, policies: Policies) -> None:
+        with self._lock:
+            self.policies = policies
+            self._forget_answers()
+
     def expect_agreement(self, bindings: Iterable[Binding]) -> None:
         """Raises `RegistrationError` if a contract differs from another of its name and version."""
         for new in bindings:
@@ -91,8 +96,8 @@ class Table:
         return found.meeting(found.conditions.met_by(payload))
 
     def _match(self, intent: IntentRef) -> Candidates:
-        policy = self.policies.options_for(intent)
         with self._lock:
+            policy = self.policies.options_for(intent)
             serving = [each for each in self._named(intent) if each.pattern.matches(intent)]
             candidates = Candidates(
                 sorted(serving, key=_RANK),

@@ -196,7 +196,10 @@ class Router(Sender):
         return self._registry.agents()
 
     def register(self, agent: AnyAgent, *, parent: AnyAgent | str | None = None) -> None:
-        """Add an agent, and start it if the router has started. It stops when its parent does."""
+        """Add an agent, and start it if the router has started. It stops when its parent does.
+
+        One that needs the router itself gets it first, in its method `before_register(router)`.
+        """
         adapted = as_base_agent(agent)
         name = adapted.definition.name
         table = self._config.agents.get(name, EMPTY)
@@ -204,6 +207,9 @@ class Router(Sender):
             self._disabled.add(name)
             return
         with self._registry.lock:
+            if hasattr(agent, "before_register") and adapted._registered_as is None:
+                agent.before_register(self)
+                adapted = as_base_agent(agent)  # it may have changed its definition
             plugin = self._plugins.loading
             registration = self._registry.register(
                 adapted,
@@ -237,6 +243,15 @@ class Router(Sender):
                 )
             self._runtime.use_services({**services, key: value})
             self._plugins.on_failure(self._runtime.use_services, services)
+
+    def add_default_route(self, intent: Name, options: RoutingOptions) -> None:
+        """Give an intent or pattern a policy, as a plugin does. The host's `routes` beat it."""
+        text = policy_text("intent", intent)
+        checks.instance("options", options, RoutingOptions)
+        with self._registry.lock:
+            policies = self._table.policies
+            self._table.use_policies(policies.with_default(text, options))
+            self._plugins.on_failure(self._table.use_policies, policies)
 
     def find_plugin(self, cls: type[T]) -> T:
         """The first plugin of that class, such as one that the config made, or `PluginError`."""
