@@ -29,9 +29,12 @@ class ToolServer(Server[Any]):
             on_call_tool=self._call,
             get_tool_input_schema=self._schema,  # or the SDK lists every tool for each HTTP call
         )
-        self._listed = [tool.listing.tool for tool in tools]
-        self._by_name = {tool.other_name: tool for tool in tools}
-        self._by_name |= {tool.listing.tool.name: tool for tool in tools}
+        self._listed = [tool.listing for tool in tools]
+        # A call may use the spelling that is not listed.
+        self._by_name = {
+            name: tool for tool in tools for name in (tool.offered.name, tool.offered.dotted_name)
+        }
+        self._by_name |= {tool.listing.name: tool for tool in tools}
         self._slots = anyio.CapacityLimiter(MAX_CALLS)  # not the default one, which the pipes need
         self._has_hung_up = False
 
@@ -51,7 +54,7 @@ class ToolServer(Server[Any]):
 
     def _schema(self, name: str) -> dict[str, Any] | None:
         tool = self._by_name.get(name)
-        return tool.listing.tool.input_schema if tool else None
+        return tool.listing.input_schema if tool else None
 
     async def _call(
         self, context: ServerRequestContext[Any], params: CallToolRequestParams

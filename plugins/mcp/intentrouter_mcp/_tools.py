@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 import attrs
-from mcp.types import CallToolResult, TextContent
+from mcp.types import CallToolResult, TextContent, Tool
 
 from intentrouter import (
     AgentResponse,
@@ -17,39 +17,41 @@ from intentrouter import (
     WireError,
     wire,
 )
-from intentrouter.plugin_kit import IntentPattern
+from intentrouter.plugin_kit import IntentPattern, tools
 
-from ._effects import MAY_HAVE_RUN
+from ._effects import MAY_HAVE_RUN, hints_for
 from ._gate import SOURCE
-from ._listing import INPUT_KEY, RESULT_KEY, Listing, listing_of, offers_for
-from ._names import tool_names
 from ._payloads import sendable
 
-NEVER_OFFERED = "human.ask"  # only an agent may ask, from inside a durable request
+RESULT_KEY = "result"
 
 
 @attrs.frozen
 class IntentTool:
     router: Router
-    intent: IntentRef
-    listing: Listing
-    other_name: str  # the spelling that is not listed, which calls may use too
+    offered: tools.Tool
+    listing: Tool
+
+    @property
+    def intent(self) -> IntentRef:
+        return self.offered.intent
 
     @property
     def is_read_only(self) -> bool:
-        hints = self.listing.tool.annotations
+        hints = self.listing.annotations
         return hints is not None and bool(hints.read_only_hint)
 
     @property
     def _may_repeat(self) -> bool:
-        hints = self.listing.tool.annotations
+        hints = self.listing.annotations
         return hints is not None and bool(hints.read_only_hint or hints.idempotent_hint)
 
     def call(self, arguments: dict[str, Any], listener: Listener) -> CallToolResult:
-        if self.listing.wraps_input and INPUT_KEY not in arguments:
-            message = f"The argument {INPUT_KEY!r} is required."
+        key = self.offered.input_key
+        if key is not None and key not in arguments:
+            message = f"The argument {key!r} is required."
             return _failure(ErrorInfo(ErrorCode.VALIDATION_ERROR, message))
-        payload = arguments[INPUT_KEY] if self.listing.wraps_input else arguments
+        payload = arguments if key is None else arguments[key]
         # Not `send`, which takes None for no payload and makes it {}.
         envelope = attrs.evolve(IntentEnvelope.create(self.intent, source=SOURCE), payload=payload)
         response = self.router.route(envelope, listener=listener)
@@ -66,8 +68,8 @@ class IntentTool:
             )
             return _failure(unsent)
         text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-        if self.listing.wraps_output or not isinstance(data, dict):
-            data = {RESULT_KEY: data}
+        if self.offered.output_key or not isinstance(data, dict):
+            data = {self.offered.output_key or RESULT_KEY: data}
         return CallToolResult(content=[TextContent(text=text)], structured_content=data)
 
 
@@ -83,29 +85,21 @@ def _failure(error: ErrorInfo) -> CallToolResult:
 
 def tools_of(router: Router, patterns: tuple[str, ...], *, plain_names: bool) -> list[IntentTool]:
     """The exact intents that `patterns` match."""
-    served = [each.intent for one in router.agents.values() for each in one.definition.capabilities]
-    # Named in full, an intent is exact even if only a prefix serves it.
-    exact = filter(None, map(_exact, (*served, *patterns)))
-    intents = {str(intent) for intent in exact if intent.name != NEVER_OFFERED}
-    names = tool_names(intents, plain=plain_names)
-    other_names = tool_names(intents, plain=not plain_names)
-    tools = []
-    for text, name in names.items():
-        intent = IntentRef(text)
-        if any(matches(one, intent) for one in patterns) and (offers := offers_for(router, intent)):
-            listing = listing_of(router, name, intent, offers)
-            tools.append(IntentTool(router, intent, listing, other_names[text]))
-    return tools
+    offered = tools.list_tools(router, patterns)
+    return [IntentTool(router, each, _listing(router, each, plain_names)) for each in offered]
+
+
+def _listing(router: Router, tool: tools.Tool, plain_name: bool) -> Tool:
+    return Tool(
+        name=tool.name if plain_name else tool.dotted_name,
+        description=tool.description,
+        input_schema=tool.input_schema,
+        output_schema=tool.output_schema,
+        annotations=hints_for(router, tool.intent),
+    )
 
 
 def matches(pattern: str, intent: IntentRef) -> bool:
     """As in a capability, an exact name with no version means the first."""
     is_open = "@" in pattern or "*" in pattern
     return IntentPattern(pattern if is_open else f"{pattern}@1.0").matches(intent)
-
-
-def _exact(pattern: str) -> IntentRef | None:
-    """An exact name that serves many versions stands for the first of them."""
-    name, _, version = pattern.partition("@")
-    first = "1.0" if version in ("", "*") else version.replace("*", "0")
-    return None if "*" in name else IntentRef(name, first)

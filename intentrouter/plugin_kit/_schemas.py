@@ -1,26 +1,21 @@
 """The schemas of a tool's arguments and result."""
 
-import logging
 from collections.abc import Iterable
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, Union
+from typing import Any, Union
 
-from intentrouter import json_schema
+from cattrs import Converter
 
-if TYPE_CHECKING:
-    from cattrs import Converter
+from .._logs import router_log
+from .._payloads import json_schema
 
 Schema = dict[str, Any]
 
-ANY_OBJECT: Schema = {"type": "object", "properties": {}}  # some assistants insist on `properties`
-
-log = logging.getLogger("intentrouter.mcp")
-
 
 def tool_schema(
-    subject: str, types: Iterable[Any], wrapper: str, converter: "Converter", **options: Any
+    subject: str, types: Iterable[Any], wrapper: str, converter: Converter, **options: Any
 ) -> tuple[Schema, bool]:
-    """MCP wants an object at the root. Anything else goes under `wrapper`, and the flag says so.
+    """A tool needs an object at the root. Anything else goes under `wrapper`, as the flag says.
 
     `subject` is what a warning calls the schema, and `options` are those of `json_schema`.
     """
@@ -32,7 +27,7 @@ def tool_schema(
 
 
 def either_schema(
-    subject: str, types: Iterable[Any], wrapper: str, converter: "Converter", **options: Any
+    subject: str, types: Iterable[Any], wrapper: str, converter: Converter, **options: Any
 ) -> tuple[Schema, bool]:
     """As `tool_schema`, but objects become one, since assistants refuse an `anyOf` at the root."""
     # In a tuple they share their `$defs`, and the converter need not be able to tell them apart.
@@ -53,10 +48,10 @@ def either_schema(
     return {"type": "object", "properties": properties, "required": required, **defs}, False
 
 
-def _schema(subject: str, type_: Any, converter: "Converter", **options: Any) -> Schema:
+def _schema(subject: str, type_: Any, converter: Converter, **options: Any) -> Schema:
     def left_open(unknown: Any) -> Schema:
         message = "%s: the schema allows anything for %r: its JSON form is unknown"
-        log.warning(message, subject, unknown)
+        router_log.warning(message, subject, unknown)
         return {}
 
     return json_schema(type_, converter=converter, fallback=left_open, **options)
