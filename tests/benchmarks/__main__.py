@@ -10,6 +10,7 @@ PARTS = [
     "core",
     "durable",
     "journal",
+    "llm",
     "remote",
     "resilience",
     "streaming",

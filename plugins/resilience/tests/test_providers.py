@@ -8,15 +8,13 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import openai
 import pytest
 from resilience_rigs import PATIENCE, at_once, codes
 
-from intentrouter import RoutingOptions
 from intentrouter_resilience import CircuitBreaker, Retry
 
 PAGE = Path(__file__).parents[3] / "docs" / "resilience.md"
-QUESTION = {"messages": [{"role": "user", "content": "Who are you?"}]}
+QUESTION = {"messages": [{"role": "user", "text": "Who are you?"}]}
 
 
 class Provider(ThreadingHTTPServer):
@@ -43,15 +41,17 @@ class Completions(BaseHTTPRequestHandler):
             provider.hung_up.release()
             return
         answer = {
-            "choices": [{"message": {"role": "assistant", "content": provider.name}}],
+            "choices": [{"index": 0, "delta": {"content": provider.name}, "finish_reason": "stop"}],
             "usage": {"prompt_tokens": 3, "completion_tokens": 1, "total_tokens": 4},
         }
         self.send_response(status)
-        self.send_header("Content-Type", "application/json")
+        self.send_header(
+            "Content-Type", "text/event-stream" if status == 200 else "application/json"
+        )
         if status == 429:
             self.send_header("Retry-After", provider.retry_after)
         self.end_headers()
-        self.wfile.write(json.dumps(answer if status == 200 else {"error": {}}).encode())
+        self.wfile.write(f"data: {json.dumps(answer)}\n\n".encode() if status == 200 else b"{}")
 
     def log_message(self, *_):
         pass
@@ -82,33 +82,24 @@ def manual(primary, backup, monkeypatch):
     """The names that the manual's example defines."""
     for name in [each for each in os.environ if each.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    clients, real = [], openai.OpenAI
-
-    def client(**settings):
-        clients.append(real(**settings))
-        return clients[-1]
-
-    monkeypatch.setattr(openai, "OpenAI", client)
     names = {"__name__": "manual"}
     exec(re.search(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.S)[1], names)
     with names["router"]:
         yield names
-    for each in clients:
-        each.close()
 
 
 def ask(router):
-    return router.send("llm.chat", QUESTION)
+    return router.send("llm.complete", QUESTION)
 
 
 def who_answers(router, requests=5):
-    return {ask(router).unwrap() for _ in range(requests)}
+    return {ask(router).unwrap().text for _ in range(requests)}
 
 
 def test_a_healthy_provider_answers_with_its_tokens(manual, backup):
     response = ask(manual["router"])
 
-    assert (response.payload, response.usage.total_tokens, backup.calls) == ("primary", 4, [])
+    assert (response.payload.text, response.usage.total_tokens, backup.calls) == ("primary", 4, [])
 
 
 def test_a_throttled_provider_gets_no_call_before_its_time(manual, primary, clock):
@@ -117,7 +108,7 @@ def test_a_throttled_provider_gets_no_call_before_its_time(manual, primary, cloc
     primary.status = 200
     clock.now += 19.9
 
-    assert set(at_once(lambda: ask(router).unwrap(), threads=8)) == {"backup"}
+    assert set(at_once(lambda: ask(router).unwrap().text, threads=8)) == {"backup"}
     assert len(primary.calls) == 1
     clock.now += 0.1
     assert who_answers(router) == {"primary"}
@@ -137,7 +128,7 @@ def test_a_dead_provider_gets_one_probe_a_period_until_it_recovers(manual, prima
     assert len(primary.calls) == 5
     for probes in (1, 2, 3):
         clock.now += 60
-        assert set(at_once(lambda: ask(router).unwrap(), threads=8)) == {"backup"}
+        assert set(at_once(lambda: ask(router).unwrap().text, threads=8)) == {"backup"}
         assert len(primary.calls) == 5 + probes
     primary.status = 200
     clock.now += 60
@@ -147,16 +138,16 @@ def test_a_dead_provider_gets_one_probe_a_period_until_it_recovers(manual, prima
 
 def test_a_hung_provider_costs_one_timeout_a_period(manual, primary, clock, make_router):
     provider = manual["provider"]
-    agents = [provider("primary", priority=1, timeout=1), provider("backup", priority=2)]
+    agents = [provider("primary", timeout=1), provider("backup")]
     policies = [Retry("llm.*"), CircuitBreaker("llm.*", failures=1)]
-    router = make_router(agents, *policies, routes={"*": RoutingOptions(strategy="fallback")})
+    router = make_router(agents, *policies)
     assert ask(router).ok  # the SDK loads much on its first call
     primary.status = "hang"
     for _ in range(2):
         clock.now += 30
         outcomes = [codes(ask(router)) for _ in range(5)]
         assert outcomes == [["AGENT_TIMEOUT", "CIRCUIT_OPEN", "ok"]] + [["CIRCUIT_OPEN", "ok"]] * 4
-    assert primary.hung_up.acquire(timeout=PATIENCE)  # so the worker is free again
+    assert primary.hung_up.acquire(timeout=PATIENCE)
     primary.status = 200
     clock.now += 30
 
@@ -172,18 +163,20 @@ def test_the_primary_answers_again_when_it_is_the_backup_that_fails(manual, prim
     assert who_answers(router) == {"primary"}
 
 
-@pytest.mark.parametrize("payload", [None, {}, {"messages": [{"content": "\ud83d"}]}])
+@pytest.mark.parametrize("payload", [None, {}, {"messages": [{"role": "user", "text": "\ud83d"}]}])
 def test_bad_payloads_open_no_circuit(manual, payload):
     router = manual["router"]
 
-    assert {router.send("llm.chat", payload).error.code for _ in range(8)} == {"VALIDATION_ERROR"}
+    assert {router.send("llm.complete", payload).error.code for _ in range(8)} == {
+        "VALIDATION_ERROR"
+    }
     assert who_answers(router) == {"primary"}
 
 
 def test_a_retry_after_may_have_a_fraction(manual, primary):
     primary.status, primary.retry_after = 429, "7.5"
 
-    assert ask(manual["router"]).attempts[0].error.details == {"retry_after": 7.5}
+    assert ask(manual["router"]).attempts[0].error.details["retry_after"] == 7.5
 
 
 @pytest.mark.parametrize("status", [400, 413, 422])

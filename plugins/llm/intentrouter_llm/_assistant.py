@@ -1,0 +1,119 @@
+"""An agent that lets a model call the router's intents."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from intentrouter import (
+    AgentDefinition,
+    AgentResponse,
+    BaseAgent,
+    Capability,
+    ConfigError,
+    ErrorCode,
+    Intent,
+    IntentEnvelope,
+    IntentRef,
+    PluginError,
+    Router,
+    Topic,
+)
+from intentrouter.plugin_kit import IntentPattern, check_integer, check_type
+from intentrouter.plugin_kit.tools import list_tools
+
+from ._gate import Gate
+from ._history import Question, fault_of, messages_of
+from ._loop import Loop
+from ._messages import COMPLETE
+from ._toolbox import Toolbox
+
+KIND = "assistant"  # by which a Conversation knows whose NEEDS_CONFIRMATION to take up
+
+Name = str | IntentRef | Intent[Any, Any] | Topic[Any]
+
+
+class Assistant(BaseAgent):
+    """Takes `{"text": ...}` and answers a string, with the intents that match `tools` at hand.
+
+    A tool whose effects are not "none" runs only if it matches `trusted`. Otherwise the answer is
+    `NEEDS_CONFIRMATION`, with the calls in its details. `max_turns` bounds the calls of the model.
+    """
+
+    def __init__(
+        self,
+        intent: str | IntentRef,
+        *,
+        instructions: str,
+        tools: Iterable[Name] = (),
+        trusted: Iterable[Name] = (),
+        max_turns: int = 8,
+        name: str | None = None,
+        description: str = "",
+    ) -> None:
+        if not isinstance(intent, str | IntentRef):
+            raise TypeError("intent must be a name, such as 'help.ask'. Its types are fixed.")
+        self._intent = IntentRef(str(intent))
+        self._instructions = check_type("instructions", instructions, str)
+        self._tools = _patterns("tools", tools)
+        self._trusted = [_pattern(each) for each in _patterns("trusted", trusted)]
+        self._max_turns = check_integer("max_turns", max_turns, 1)
+        self._listed: tuple[list[BaseAgent], Toolbox] | None = None
+        self.definition = AgentDefinition(
+            str(intent) if name is None else name,
+            [Capability(str(intent), input=Question, output=str, effects="repeatable")],
+            kind=KIND,
+            description=description,
+            emits=[COMPLETE, *self._tools],
+        )
+
+    def before_register(self, router: Router) -> None:
+        self._router = router
+        try:
+            self._gate = router.find_plugin(Gate)
+        except PluginError:
+            self._gate = Gate(router)
+            router.add_plugin(self._gate, name="llm-gate")
+
+    def on_start(self) -> None:
+        self._gate.watch(self)
+
+    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
+        if fault := fault_of(env.payload):
+            return AgentResponse.failure(self.error(fault, code=ErrorCode.VALIDATION_ERROR))
+        toolbox = self._toolbox()
+        loop = Loop(self._router, self.context, toolbox, self._trusts)
+        return loop.run(self._instructions, messages_of(env.payload, toolbox), self._max_turns)
+
+    def _toolbox(self) -> Toolbox:
+        """Listed anew whenever agents have come or gone, as a peer's or a tool server's do."""
+        agents, listed = list(self._router.agents.values()), self._listed
+        if listed is None or listed[0] != agents:
+            tools = list_tools(self._router, self._tools)
+            offered = [each for each in tools if each.intent not in (self._intent, COMPLETE)]
+            assistants = [each.definition.name for each in agents if isinstance(each, Assistant)]
+            listed = self._listed = agents, Toolbox(offered, assistants)
+        return listed[1]
+
+    def _trusts(self, intent: IntentRef) -> bool:
+        return any(each.matches(intent) for each in self._trusted)
+
+    def _check_patterns(self) -> None:
+        """One that matches nothing may be for a peer's agents, unless it looks like a slip."""
+        definitions = (each.definition for each in self._router.agents.values())
+        served = [each.intent for one in definitions for each in one.capabilities]
+        for text in (*self._tools, *(each.text for each in self._trusted)):
+            if meant := IntentPattern(text).likely_meant(served):
+                raise ConfigError(
+                    f"Assistant {self.definition.name!r} lists {text!r}, which nothing serves. "
+                    f"Did you mean {meant!r}?"
+                )
+
+
+def _patterns(what: str, names: Iterable[Name]) -> tuple[str, ...]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise TypeError(f'{what} must be a list of intents or patterns, such as ["order.*"].')
+    return tuple(Capability(each).intent for each in names)
+
+
+def _pattern(text: str) -> IntentPattern:
+    """As in `tools`, an exact name with no version means the first."""
+    return IntentPattern(text if "@" in text or "*" in text else f"{text}@1.0")
