@@ -1,5 +1,6 @@
 """Routing one request, and showing its response as a tree or as a line of JSON."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,14 +13,15 @@ from .._values.enums import ErrorCode
 from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo, WireError
 from .._values.response import AgentResponse
-from .._values.text import printable
-from ..wire import dump_response
+from .._values.text import printable, type_name
+from ..wire import dump_response, to_dict
 from .logs import one_line
 from .terminal import Output, say, wrap
 
 # The branches to a child and to the last child, the trunk, and the arrow to an agent.
 _UNICODE = ("├─ ", "└─ ", "│  ", "→")
 _ASCII = ("|- ", "`- ", "|  ", "->")
+_LONGEST_ANSWER = 200
 
 
 def start(router: Router) -> None:
@@ -68,6 +70,18 @@ def write_tree(out: Output, response: AgentResponse, note: str = "") -> None:
     if note:
         lines[0] += "  " + out.style(note, dim=True)
     out.write("\n".join(lines))
+
+
+def write_answer(out: Output, router: Router, payload: object) -> None:
+    """As much of it as fits on one line."""
+    try:
+        data = to_dict(payload, converter=router.converter)
+        text = json.dumps(data, ensure_ascii=not out.is_unicode)
+    except WireError:
+        text = f"{type_name(payload)}, which JSON cannot hold"
+    room = min(out.width, _LONGEST_ANSWER)
+    line = printable(f"= {text[:room]}")
+    out.write(line if len(line) <= room else line[: room - 3] + "...")
 
 
 def _tree_lines(out: Output, root: AgentResponse) -> Iterator[str]:

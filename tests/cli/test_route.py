@@ -34,6 +34,7 @@ def test_each_request_is_a_tree_and_a_summary_follows(shop, write):
         "   ├─ → smtp  DOWN  T",
         "   │     The server is down.",
         "   └─ → post  ok  T",
+        '= "posted"',
         "refuse → refuser  REFUSED  T  (line 2)",
         "   No.",
         "",
@@ -68,6 +69,13 @@ def test_a_file_gives_the_same_however_it_was_saved(shop, saved):
     result = shop("route", "--json", "in.json")
     assert [each["payload"] for each in result.json_lines] == [m["payload"] for m in MESSAGES]
     assert result.status == 0
+
+
+def test_an_answer_takes_one_line_and_cannot_steer_the_terminal(shop, write):
+    write("in.jsonl", json.dumps({"intent": "echo", "payload": "\x9b2J\n" + "x" * 500}))
+    answer = shop("route", "in.jsonl").out.splitlines()[1]
+    assert answer.isprintable()
+    assert (len(answer), answer[-6:]) == (200, "xxx...")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from ..._values.errors import WireError
 from ...wire._stream import read_envelopes
 from ..inputs import located, opened, place
 from ..progress import Progress
-from ..responses import duration, route_one, start, write_json, write_tree
+from ..responses import duration, route_one, start, write_answer, write_json, write_tree
 from ..routers import RouterSource
 from ..status import Status
 from ..terminal import Output, counted, json_option, say
@@ -84,6 +84,8 @@ def _route_all(
             else:
                 ok = response.ok
                 write_tree(out, response, "" if ok else f"(line {line})")
+                if ok and response.payload is not None:
+                    write_answer(out, router, response.payload)
             tally.requests += 1
             tally.failed += not ok
             progress.advance(line, tally.requests)
