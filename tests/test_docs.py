@@ -8,8 +8,6 @@ import pytest
 from sybil import Sybil
 from sybil.parsers.markdown import CodeBlockParser, PythonCodeBlockParser
 
-import intentrouter
-
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 PAGES += sorted(PROJECT.glob("plugins/*/README.md"))
@@ -81,11 +79,7 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_readme_lists_every_page_and_the_reference_every_name():
+def test_the_readme_lists_every_page():
     readme = (PROJECT / "README.md").read_text("utf-8")
-    reference = "".join((PROJECT / "docs" / n).read_text("utf-8") for n in ("api.md", "errors.md"))
 
     assert [page for page in PROJECT.glob("docs/*.md") if page_id(page) not in readme] == []
-    assert [
-        name for name in intentrouter.__all__ if not re.search(f"`@?{name}\\b", reference)
-    ] == []

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).parents[1]
-EXAMPLE = re.search(r"```python\n(.*?)```", (PROJECT / "README.md").read_text("utf-8"), re.S)[1]
+README = (PROJECT / "README.md").read_text("utf-8")
+BLOCKS = re.findall(r"(?:```|invisible-code-block: )python\n(.*?)(?:```|-->)", README, re.S)
 
 pytestmark = pytest.mark.whole_project
 
@@ -36,7 +37,10 @@ def install_and_run_the_example(requirement, tmp_path):
     venv.create(tmp_path / "env")
     python = str(tmp_path / "env" / "bin" / "python")
     pip("install", "--no-compile", requirement, python=python, cwd=tmp_path)
-    run(python, "-W", "error", "-c", EXAMPLE, cwd=tmp_path)
+    for block in BLOCKS:
+        if named := re.match(r"# (\w+\.py)\n", block):
+            (tmp_path / named[1]).write_text(block, encoding="utf-8")
+        run(python, "-W", "error", "-c", block, cwd=tmp_path)
 
 
 def test_the_wheel_holds_the_library_alone_and_runs_the_readmes_example(source, tmp_path):

@@ -287,7 +287,11 @@ class AgentContext(BaseContext):
         undo: Name | None = None,
         **routing: Unpack[RoutingArguments],
     ) -> AgentResponse:
-        """Route a follow-up from the top, and return its response."""
+        """Route a follow-up, and return its response.
+
+        `undo` is sent with its answer if that goes unused. The other options are `strategy`,
+        `target_agent`, `fallback_agents`, `timeout` and `deadline`.
+        """
         attempt = self._attempt_for("emit_intent")
         return emit(
             attempt,

@@ -153,7 +153,10 @@ class Router(Sender):
         services: Mapping[Any, Any] | None = None,
         listener: Listener | None = None,
     ) -> AgentResponse:
-        """Route an envelope. Whatever an agent or a plugin does, the answer is a response."""
+        """Route an envelope. Whatever an agent or a plugin does, the answer is a response.
+
+        `services` win over the router's for this request. A `listener` takes its events.
+        """
         if not isinstance(envelope, IntentEnvelope):
             raise TypeError(
                 f"route() takes an IntentEnvelope, not {type_name(envelope)}. "
@@ -198,7 +201,8 @@ class Router(Sender):
     def register(self, agent: AnyAgent, *, parent: AnyAgent | str | None = None) -> None:
         """Add an agent, and start it if the router has started. It stops when its parent does.
 
-        One that needs the router itself gets it first, in its method `before_register(router)`.
+        One that needs the router itself gets it first, in its method `before_register(router)`. It is safe while
+        requests run, and so is `unregister`.
         """
         adapted = as_base_agent(agent)
         name = adapted.definition.name

@@ -55,7 +55,11 @@ class Sender:
     def send(
         self, intent: Name, payload: Any = None, **options: Unpack[SendArguments]
     ) -> AgentResponse:
-        """Create an envelope and route it."""
+        """Create an envelope and route it.
+
+        The options are `context`, `services`, `headers`, `correlation_id`, `strategy`,
+        `target_agent`, `fallback_agents`, `timeout` and `deadline`.
+        """
         __tracebackhide__ = True
         services = options.get("services")
         return self.route(new_envelope(intent, payload, options), services=services)

@@ -66,7 +66,11 @@ class IntentEnvelope(Generic[P]):
         correlation_id: str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> "IntentEnvelope[Any]":
-        """Start a request. Without a `trace_id`, each routing of it gets a new one."""
+        """Start a request. Without a `trace_id`, each routing of it gets a new one.
+
+        No payload means `{}`, and no `correlation_id` its `request_id`. Ids are 32 hex digits,
+        unless you supply them. They are labels and not secrets, so use none as a token.
+        """
         request_id = new_id()
         metadata = new_metadata(
             request_id,

@@ -25,7 +25,10 @@ def _version(text: str) -> str:
 
 @attrs.frozen(init=False, eq=False)
 class IntentRef:
-    """An intent's name and version. It prints as, and equals, `name` or `name@version`."""
+    """An intent's name and version. It prints as, and equals, `name` or `name@version`.
+
+    `contract` is the sender's, and None for a request that came by name or over the wire.
+    """
 
     name: str
     version: str
