@@ -98,7 +98,7 @@ def emit(
     cancellation = above.cancellation
     if not (cancellation.has_come and cancellation.aborted):
         response = _follow_up(emitter, envelope, above.services, listener)
-    if cancellation.has_come and (aborted := cancellation.aborted):
+    if aborted := cancellation.aborted:  # the follow-up may have seen it before `has_come` is set
         emitter.note_stopping()
         raise RequestAborted(aborted)
     return response

@@ -201,8 +201,8 @@ class Router(Sender):
     def register(self, agent: AnyAgent, *, parent: AnyAgent | str | None = None) -> None:
         """Add an agent, and start it if the router has started. It stops when its parent does.
 
-        One that needs the router itself gets it first, in its method `before_register(router)`. It is safe while
-        requests run, and so is `unregister`.
+        It is safe while requests run, and so is `unregister`. An agent that needs the router
+        itself gets it first, in its method `before_register(router)`.
         """
         adapted = as_base_agent(agent)
         name = adapted.definition.name
