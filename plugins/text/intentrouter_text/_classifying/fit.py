@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .encoder import Encoder
 from .wording import Wording
@@ -35,14 +35,15 @@ class Fit:
         self._wording = Wording(texts)
         kernel = np.array([self._wording.likeness(text) for text in texts])
         self.embedded: dict[str, Floats] = {}
+        self._is_read = np.zeros(len(texts), bool)  # by the model
         if encoder is not None:
             for text in dict.fromkeys(texts):
                 self.embedded[text] = embedded[text] if text in embedded else encoder.embed(text)
             self._vectors = np.array([self.embedded[text] for text in texts])
-            kernel = _blend(self._vectors, self._vectors, kernel)
-        is_read = self._vectors.any(axis=1) if encoder else np.zeros(len(texts), bool)
+            self._is_read[:] = self._vectors.any(axis=1)
+            kernel = self._blend(self._vectors, kernel)
         kernel[np.diag_indices(len(texts))] += np.where(
-            is_read, _RIDGE_WITH_MODEL, _RIDGE_WITHOUT_MODEL
+            self._is_read, _RIDGE_WITH_MODEL, _RIDGE_WITHOUT_MODEL
         )
         inverse = np.linalg.inv(kernel).astype(np.float32, copy=False)
         self._weights: Floats = inverse @ targets
@@ -55,23 +56,22 @@ class Fit:
         wording = self._wording.likeness(text)
         if self._encoder is None:
             return wording
-        likeness: Floats = _blend(self._encoder.embed(text)[None], self._vectors, wording)[0]
+        likeness: Floats = self._blend(self._encoder.embed(text)[None], wording)[0]
         return likeness
 
     def scores(self, text: str) -> Floats:
         scores: Floats = self.likeness(text) @ self._weights
         return scores
 
+    def _blend(self, vectors: Floats, wording: Floats) -> Floats:
+        """Each vector's likeness to each example. Wording counts in full if neither is read."""
+        shares = np.outer(_root_share(vectors.any(axis=1)), _root_share(self._is_read))
+        blended: Floats = _SHARE_OF_MEANING * (vectors @ self._vectors.T) ** 2 + shares * wording
+        return blended
 
-def _blend(some: Floats, others: Floats, wording: Floats) -> Floats:
-    """For each pair of vectors. Where the model reads neither, wording counts in full."""
-    shares = np.outer(_root_share_of_wording(some), _root_share_of_wording(others))
-    blended: Floats = _SHARE_OF_MEANING * (some @ others.T) ** 2 + shares * wording
-    return blended
 
-
-def _root_share_of_wording(vectors: Floats) -> Floats:
-    is_read = np.einsum("ij,ij->i", vectors, vectors) > 0
+def _root_share(is_read: ArrayLike) -> Floats:
+    """Of wording. The product of two texts' roots keeps the kernel positive definite."""
     return np.where(is_read, (1 - _SHARE_OF_MEANING) ** 0.5, 1).astype(np.float32)
 
 
