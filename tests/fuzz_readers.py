@@ -38,11 +38,14 @@ config = { team = "core" }
 path = "journal.db"
 """
 WHEN = b'[{"a.b": ["x", 1], "c": false, "d": null}, {"a": [{"b": "x"}], "c": false, "d": null}]'
+MARKS = b'to [Lisbon](city) on [Friday](day)\nto [Oslo]{"entity": "city"}\nto Rome on Monday'
 EXAMPLES = {
     ".jsonl": b'{"text": "hi", "intent": "a.b"}\n{"text": "ho", "intent": null}\n',
     ".csv": b'Title\ntext;intent\n"hi; there";a.b@2\nho;\n',
     ".toml": b'a.b = ["hi"]\n"c" = ["ho"]\n',
     ".json": b'{"a": {"b": ["hi"]}, "c": ["ho"]}',
+    ".yml": b"nlu:\n- intent: a.b\n  examples: |\n    - [hi](word) on [Friday](day)\n",
+    ".ndjson": b'{"text": "hi", "intent": "a", "slots": [{"start": 0, "end": 2, "name": "w"}]}\n',
 }
 
 
@@ -108,8 +111,16 @@ def fuzz_examples(data):
             Classifier(examples, None, out_of_scope=out_of_scope).classify("hi")
 
 
+def fuzz_marks(data):
+    """Lines of marked examples, and then a text. A value must be a piece of that text."""
+    *examples, text = data.decode(errors="replace").split("\n")
+    with suppress(TextError):
+        values = Classifier({"a": examples}, None).arguments(text, "a").values()
+        assert all(value and value in text for value in values)
+
+
 def seeds(target):
-    own = {"config": [CONFIG], "when": [WHEN], "examples": EXAMPLES.values()}
+    own = {"config": [CONFIG], "when": [WHEN], "examples": EXAMPLES.values(), "marks": [MARKS]}
     fixtures = "wire/**/*1.1.json*" if target == "wire_1_1" else "wire/**/*.json*"
     return own.get(target) or [each.read_bytes() for each in Path(__file__).parent.glob(fixtures)]
 
