@@ -113,7 +113,8 @@ def fuzz_examples(data):
 
 def fuzz_marks(data):
     """Lines of marked examples, and then a text. A value must be a piece of that text."""
-    *examples, text = data.decode(errors="replace").split("\n")
+    *lines, text = data.decode(errors="replace").split("\n")
+    examples = [each for each in lines if each.strip()]
     with suppress(TextError):
         values = Classifier({"a": examples}, None).arguments(text, "a").values()
         assert all(value and value in text for value in values)
