@@ -76,7 +76,7 @@ class Transactions(ABC, Generic[Link]):
         """Hand the agent the transaction that it runs in, or say that it runs in none."""
 
     def _make_way(self) -> None:
-        """On the sender's thread, before a transaction that is inside no other."""
+        """On the sender's thread, before an attempt with effects that is inside no transaction."""
 
     def _using_this_thread(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -109,15 +109,15 @@ class Transactions(ABC, Generic[Link]):
 
     @hookimpl(tryfirst=True)
     def intentrouter_admit_attempt(self, attempt: Attempt, request: Request) -> ErrorInfo | None:
-        if not self._applies_to(attempt):
-            return None
-        if attempt.is_async:
-            return _errors.is_async(attempt)
-        attempt.begin_transaction()
-        if request.emitter is None:
-            attempt.separate_services()  # or leaving one could fail the request after the commit
+        if self._applies_to(attempt):
+            if attempt.is_async:
+                return _errors.is_async(attempt)
+            attempt.begin_transaction()
+            if request.emitter is None:
+                attempt.separate_services()  # or leaving one could fail it after the commit
+        has_effects = attempt.capability.effects is not Effects.NONE
         try:
-            if self._notes(request).holder is None:
+            if has_effects and self._notes(request).holder is None:
                 self._make_way()
         except self._propagate:
             raise

@@ -67,7 +67,7 @@ class SQLAlchemyTransactions(Transactions[Session]):
         return [session for session in mine if session.in_transaction()]
 
     def _make_way(self) -> None:
-        """Or the new transaction would miss their rows, and wait for their locks for ever."""
+        """Or a new session would miss their rows, and wait for their locks for ever."""
         for session in self._own_sessions():
             _expect_unbroken(session.get_transaction())
             session.commit()

@@ -296,14 +296,14 @@ def test_what_an_excluded_agent_writes_is_kept(host):
     assert host.rows() == ["audit"]
 
 
-@pytest.mark.parametrize("timeout", [None, PATIENCE])
-def test_what_an_excluded_agent_has_written_is_committed_before_a_transaction_begins(host, timeout):
+@pytest.mark.parametrize(("timeout", "exclude"), [(None, "flow"), (PATIENCE, "*")])
+def test_what_an_excluded_agent_has_written_is_committed_before_a_follow_up(host, timeout, exclude):
     @agent("order", timeout=timeout)
     def order(env):
         host.write("order")
         return host.read()
 
-    router = host.router(caller(host, "flow", "order"), order, exclude="flow")
+    router = host.router(caller(host, "flow", "order"), order, exclude=exclude)
 
     assert router.call("flow") == host.rows() == ["flow", "order"]
 
