@@ -2,6 +2,9 @@
 
 An implementation takes any of its hook's arguments, by name. Hooks run in pluggy's order: the
 plugin added last goes first, unless `tryfirst` or `trylast` says otherwise.
+
+A wrapper may return before its `yield`. It sees a `KeyboardInterrupt` or a `propagate` type pass,
+but cannot stop it.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -52,7 +55,11 @@ def intentrouter_agents(config: Mapping[str, Any], router: Router) -> Iterable[A
 
 @_hookspec
 def intentrouter_setup(router: Router, config: Mapping[str, Any]) -> None:
-    """Set the plugin up for one router. `config` is the plugin's own table, or empty."""
+    """Set the plugin up for one router. `config` is the plugin's own table, or empty.
+
+    `router.plugin_config` tells an empty table from none. A host gets hold of an object that is
+    added here with `router.find_plugin(cls)`.
+    """
 
 
 @_hookspec
@@ -80,6 +87,9 @@ def intentrouter_admit(
 
     Every implementation is asked in turn, before any cache can answer, so authorise here.
     `is_root` is false for the follow-ups of this router's agents.
+
+    A follow-up keeps its correlation, causation and call chain, whatever is returned. After this
+    hook, the router checks the emitter's `emits`, the depth and the deadline.
     """
 
 
@@ -94,7 +104,12 @@ def intentrouter_after_admit(
 def intentrouter_route(
     envelope: IntentEnvelope, is_root: bool, request: Request
 ) -> AgentResponse | None:
-    """Wrap an admitted route (`wrapper=True`), or return a response in the agents' place."""
+    """Wrap an admitted route (`wrapper=True`), or return a response in the agents' place.
+
+    A wrapper changes the answer, and the attempts stay in the tree as they were. To redact what an
+    agent said or to correct its usage, wrap `intentrouter_handle`. A response that was made for
+    another request gets this one's ids, and loses its tree and usage.
+    """
 
 
 @_hookspec
@@ -114,7 +129,10 @@ def intentrouter_handle(
     request: Request,
     attempt: Attempt,
 ) -> AgentResponse | None:
-    """Wrap one attempt, on the thread that runs it, or return a response in the agent's place."""
+    """Wrap one attempt, on the thread that runs it, or return a response in the agent's place.
+
+    The agent's guards run inside it, so an answer in the agent's place skips them.
+    """
 
 
 @_hookspec(firstresult=True)
@@ -164,14 +182,21 @@ def intentrouter_late_outcome(
     request: Request,
     attempt: Attempt,
 ) -> None:
-    """Observe what an abandoned attempt answered in the end, with all the tokens that it spent."""
+    """Observe what an abandoned attempt answered in the end, with all the tokens that it spent.
+
+    It comes once, after `intentrouter_attempted`. To count tokens, subtract those seen there.
+    """
 
 
 @_hookspec
 def intentrouter_routed(
     envelope: IntentEnvelope, response: AgentResponse, is_root: bool, request: Request
 ) -> None:
-    """Observe a finished route, refused ones too."""
+    """Observe a finished route, refused ones too.
+
+    A follow-up of an abandoned attempt, and a request to a router that is closing, meet only this
+    hook. So do not count on what an earlier hook leaves in `request.state`.
+    """
 
 
 @_hookspec(firstresult=True)
@@ -185,6 +210,8 @@ def intentrouter_defer(
 
     `attempt` is its sender's, or None for the host's. `deliver` routes it as a root of its own,
     with `services`, and logs its failures.
+
+    If this hook raises, `notify` raises `IntentError`.
     """
 
 

@@ -90,14 +90,25 @@ class BaseAgent(Handler):
         return AgentResponse(error=error, metadata=stamp)
 
     def on_start(self) -> None:
-        """Open what the agent needs. Runs once, before the first call."""
+        """Open what the agent needs. Runs once, before the first call.
+
+        `register`, `unregister`, `close` and other threads' first requests wait for it. So it may
+        send requests, but must not wait for another thread that does. A long one should check
+        `self.context.is_stopping()`.
+        """
 
     def on_pause(self) -> dict[str, Any] | None:
-        """Return the state to checkpoint. Runs on a pause and before a clean close."""
+        """Return the state to checkpoint. Runs on a pause and before a clean close.
+
+        None leaves the last checkpoint as it is.
+        """
         return None
 
     def on_resume(self, state: dict[str, Any]) -> None:
-        """Take up a checkpoint. Runs on a resume, and after `on_start` if there is one."""
+        """Take up a checkpoint. Runs on a resume, and after `on_start` if there is one.
+
+        On a resume without a checkpoint, `state` is empty.
+        """
 
     def on_error(self, error: Exception, env: IntentEnvelope) -> None:
         """Runs when `handle_intent` has raised. The call fails all the same."""

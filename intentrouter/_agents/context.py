@@ -153,6 +153,7 @@ class BaseContext:
         """Have `callback()` called once if the call is abandoned or its request aborted.
 
         Any thread may call it, so it must not block. If that has happened, it is called now.
+        If the work is in fact cut short, also call `is_stopping()`.
         """
         self._attempt_for("on_cancel").on_cancel(checks.synchronous("The callback", callback))
 
@@ -207,7 +208,11 @@ class BaseContext:
         return self._attempt_for("capability").binding.capability
 
     def forward(self) -> IntentEnvelope:
-        """For a proxy: the envelope to send elsewhere, with the time and hops that remain."""
+        """For a proxy: the envelope to send elsewhere, with the time and hops that remain.
+
+        It is addressed to the agent that has the proxy's name. Its payload is unconverted, and only
+        `max_scope` limits its context.
+        """
         return envelopes.forwarded(self._attempt_for("forward"))
 
     def adopt(self, response: AgentResponse) -> AgentResponse:

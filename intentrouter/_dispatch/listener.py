@@ -21,6 +21,12 @@ class Listener:
 
     `on_event` is called on the publisher's thread, with one event at a time, and the publisher
     waits for it. If it raises, the request is cancelled. Without it, nobody streams.
+
+    For an async agent, that thread is one of the router's and never the loop's. A call for an
+    attempt that timed out may still be running when `route()` returns.
+
+    A listener serves one request. A subclass of `Router` that overrides `route()` must pass
+    `listener` on, since streams, `AsyncRouter` and the command line give one.
     """
 
     _request: Request | None = None

@@ -74,22 +74,42 @@ class Request(Protocol):
         """Can its writes be rolled back by an attempt above it, or by the host?"""
 
     def time_left(self) -> float | None:
-        """Seconds until its deadline or the timeout of an attempt above it, or None."""
+        """Seconds until its deadline or the timeout of an attempt above it, or None.
+
+        Its own deadline counts from `after_admit` on.
+        """
 
     def abort(self, error: ErrorInfo, *, replace: bool = False) -> None:
         """End the root and all below it, from any thread.
 
         The first error stands, unless a plugin that will take the request up again says `replace`.
+
+        If `once` work stands, the error gets `may_have_run`, unless it is retryable. Attempts on
+        workers get a tenth of a second to end, and are then abandoned. A `routed` hook can still
+        abort, and the hooks after it see the new answer.
         """
 
     def restore(self, response: AgentResponse) -> AgentResponse:
-        """Answer with a recorded response and run nothing. Returns that response."""
+        """Answer with a recorded response and run nothing. Returns that response.
+
+        Call it in `before_admit`, `after_admit` or `route`. The hooks that are left are skipped,
+        except those that observe. The answer takes this request's ids, and keeps its tree, usage,
+        agent and times. Its attempts count against `max_hops` again. Its payload is built again by
+        the agent's `output`, and is a final `INVALID_RESPONSE` if it no longer fits.
+        """
 
     def pin(self, agent: str) -> None:
-        """Make that agent the next to be tried, whatever the ranks. Several go in turn."""
+        """Make that agent the next to be tried, whatever the ranks. Several go in turn.
+
+        One that does not serve the intent gives `ROUTING_ERROR`.
+        """
 
     def skip_admit(self) -> None:
-        """In `before_admit`: keep it from the `admit` hooks, which it has passed earlier."""
+        """In `before_admit`: keep it from the `admit` hooks, which it has passed earlier.
+
+        It is for a stored request. Never decide this by what a sender could forge, such as a
+        header.
+        """
 
     def admit_as_root(self) -> None:
         """In `before_admit`, for a follow-up that a stranger's words have chosen.
@@ -139,7 +159,10 @@ class Attempt(Protocol):
 
     @property
     def timeout_from(self) -> Literal["agent", "route", "caller"] | None:
-        """Whose limit it ran under. A deadline counts as the caller's."""
+        """Whose limit it ran under. A deadline counts as the caller's.
+
+        So does a timeout that a slow reader of the events caused.
+        """
 
     @property
     def failed_by_follow_up(self) -> bool:
@@ -162,7 +185,10 @@ class Attempt(Protocol):
         """Does the answer come from `restore`?"""
 
     def restore(self, response: AgentResponse) -> AgentResponse:
-        """As a request's, with one entry of a recorded response's `attempts`."""
+        """As a request's, with one entry of a recorded response's `attempts`.
+
+        Call it in `admit_attempt` or `handle`. The answer gets this attempt's agent and times.
+        """
 
     def allow_repeat(self) -> None:
         """In `retry`: the host accepts that the agent's own work may be done twice."""

@@ -12,7 +12,10 @@ _MAX_NESTING = 200
 
 @runtime_checkable
 class CheckpointStore(Protocol):
-    """Keeps one JSON object for each agent name."""
+    """Keeps one JSON object for each agent name.
+
+    Tuples come back as lists, and members of a `StrEnum` or `IntEnum` as their values.
+    """
 
     def load(self, name: str, /) -> dict[str, Any] | None:
         """The state last saved, or None."""

@@ -13,7 +13,12 @@ from .strict import StrictConverter, strict_converter
 def make_converter() -> Converter:
     """A new converter that coerces nothing and unstructures to JSON forms.
 
-    Register hooks for your own types on it, then pass it as `converter=`.
+    Register hooks for your own types on it, then pass it as `converter=`. A hook gets the JSON
+    form, and is not called for a value that is already an instance of its class. A hook for a whole
+    class decides for itself about unknown keys.
+
+    cattrs' converter-wide options, such as `omit_if_default` and `use_alias`, have no effect. To
+    rename keys, register a hook made with `cattrs.gen.make_dict_structure_fn`.
     """
     return strict_converter()
 
@@ -32,6 +37,14 @@ def json_schema(
     `fallback` gives the schema of each type whose JSON form is unknown, such as one with a hook on
     `converter`. Without it such a type allows anything. Raises `RegistrationError` for a type
     that cannot be built.
+
+    `forbid_extra` allows no unknown keys. `output` adds computed fields, and uses a model's
+    serialisation aliases.
+
+    What other languages' validators would read differently goes into the `description`: every
+    `format` but `date` and `uuid`, a `multipleOf` that is not a whole number, a `pattern` in an
+    output schema, and one that Python and JavaScript read differently. Every array has `items`, and
+    every object has `properties`.
     """
     converter = default_converter() if converter is None else converter
     check_converter(converter)

@@ -266,7 +266,7 @@ class Router(Sender):
     def load_plugins(
         self, only: Iterable[str] | None = None, exclude: Iterable[str] = ()
     ) -> list[PluginReport]:
-        """Load installed plugins: those in `only`, else those in the config's list, else all."""
+        """Load installed plugins, each once: those in `only`, else the config's list, else all."""
         names = self._config.router.get("plugins") if only is None else only
         with self._registry.lock:
             self._registry.expect_open("load plugins")

@@ -140,7 +140,11 @@ class EventBuffer(Listener):
 
 
 class Stream:
-    """What `Router.stream` returns. Enter it, iterate over the events, and read `response`."""
+    """What `Router.stream` returns. Enter it, iterate over the events, and read `response`.
+
+    A stream that an agent opens on its own router is a follow-up. Its events go to that agent
+    alone, and leaving it gives up only that follow-up.
+    """
 
     def __init__(self, route: Callable[[Listener], AgentResponse]) -> None:
         self._route = route

@@ -82,7 +82,19 @@ class ContextScope(_Choice):
 
 
 class AgentState(_Choice):
-    """Where an agent is in its life."""
+    """Where an agent is in its life.
+
+    It takes calls while it is `READY`, `PROCESSING` or `WAITING`.
+
+    - `INITIALIZING`: not started yet, or waiting for its checkpoint store.
+    - `READY`: idle.
+    - `PROCESSING`: a call is running.
+    - `WAITING`: all its calls wait for follow-ups.
+    - `SUSPENDED`: paused.
+    - `TERMINATING`: being stopped.
+    - `TERMINATED`: stopped for good.
+    - `FAILED`: broken for good. It stays so after `on_stop`.
+    """
 
     INITIALIZING = auto()
     READY = auto()
@@ -95,7 +107,16 @@ class AgentState(_Choice):
 
 
 class ShutdownReason(_Choice):
-    """Why `on_stop` is called."""
+    """Why `on_stop` is called.
+
+    - `SYSTEM_SHUTDOWN`: the router is closing.
+    - `REQUESTED`: the agent was unregistered.
+    - `PARENT_TERMINATED`: its parent was unregistered.
+    - `TIMEOUT`: one of its calls is still running, so `on_pause` was skipped. If an agent has an
+      `on_pause`, `close()` waits up to a second for a call that lost a race.
+    - `ERROR`: it had failed.
+    - `COMPLETED`, `RESOURCE_LIMIT`: for you to pass to `unregister`.
+    """
 
     COMPLETED = auto()
     REQUESTED = auto()

@@ -33,6 +33,11 @@ class SQLiteFile(ABC):
 
     Use the connection inside `patiently`, or while holding `lock`. It commits each statement that
     is in no transaction.
+
+    Subclass it, and write `version_of` and `prepare`. The file is made when first needed, in WAL
+    mode, and only its owner can read it. It is looked at before anything is written, so another
+    program's file stays as it is. The connection is closed before a fork, and both sides open a new
+    one.
     """
 
     _connection: sqlite3.Connection | None = None
@@ -57,7 +62,10 @@ class SQLiteFile(ABC):
         return self._connection is not None
 
     def probe(self) -> int:
-        """What `version_of` says of the file, which is neither made nor changed."""
+        """What `version_of` says of the file, which is neither made nor changed.
+
+        What is no database raises `SQLITE_NOTADB`.
+        """
         if not self.path.exists():
             return 0
         if not self.path.is_file() or self.path.stat().st_size == 1:  # SQLite takes 1 byte for 0
@@ -84,6 +92,8 @@ class SQLiteFile(ABC):
         """Call `work` with the lock held, and again while the file is busy, for up to `seconds`.
 
         SQLite's own waiting backs off ever longer, so busy writers would starve a slow one.
+
+        So this asks again at short intervals, and in the end raises `SQLITE_BUSY`.
         """
         give_up = monotonic() + seconds
         # A signal handler can raise as any call returns or begins. So the lock is taken inside the

@@ -117,6 +117,14 @@ def dump_envelope(
 
     With `exact`, a typed payload is written so that its class builds an equal value, and with
     `input` so that this type of the receiver's does. Where it would not, this raises `WireError`.
+
+    Without `input`, every field is written, so a model's `model_fields_set` is full on arrival.
+    With it, unset fields stay unset, the values in a dict count as declared, and a tuple may become
+    a list only in a `Sequence`. A field with a `validation_alias` is also written under that name.
+    Fields that the class does not compare are not compared here either.
+
+    With neither, a model is written in its usual form, which suits a log: its secrets are masked
+    and its excluded fields left out.
     """
     checks.instance("envelope", envelope, IntentEnvelope)
     if input not in (None, Any):
