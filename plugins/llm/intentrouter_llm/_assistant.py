@@ -89,6 +89,9 @@ class Assistant(BaseAgent):
         if listed is None or listed[0] != agents:
             tools = list_tools(self._router, self._tools)
             offered = [each for each in tools if each.intent not in (self._intent, COMPLETE)]
+            for text in self._tools:
+                if not any(_pattern(text).matches(each.intent) for each in offered):
+                    self.context.logger.warning("No agent of this router is a tool for %r.", text)
             assistants = [each.definition.name for each in agents if isinstance(each, Assistant)]
             listed = self._listed = agents, Toolbox(offered, assistants)
         return listed[1]

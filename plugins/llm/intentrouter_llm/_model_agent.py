@@ -25,6 +25,7 @@ from pydantic_ai.models.function import FunctionModel
 from intentrouter import (
     AgentDefinition,
     AgentResponse,
+    ConfigError,
     ErrorCode,
     IntentEnvelope,
     Router,
@@ -79,16 +80,26 @@ class ModelAgent(aio.BaseAgent):
         )
 
     def before_register(self, router: Router) -> None:
+        try:  # now, since the router hides the text of an error in `on_start`
+            self._make()
+        except (UserError, ImportError, ValueError) as error:
+            raise ConfigError(
+                f"Agent {self.definition.name!r} needs a name such as 'openai:gpt-5' with that "
+                f"provider's key and package, or a base_url. {error}"
+            ) from error
         router.add_default_route(COMPLETE, RoutingOptions(strategy="fallback"))
         if not self._is_ranked:
             others = (each.definition for each in router.agents.values())
             after = [each.node_priority + 1 for each in others if each.kind == KIND]
             self.definition = attrs.evolve(self.definition, node_priority=max([100, *after]))
 
+    def _make(self) -> Model:
+        if isinstance(self._given, Model):
+            return self._given
+        return make_model(self._given, self._base_url, self._api_key)
+
     async def on_start(self) -> None:
-        model = self._given
-        if isinstance(model, str):  # only now, so that a forked child has connections of its own
-            model = make_model(model, self._base_url, self._api_key)
+        model = self._make()  # anew, so that a forked child has connections of its own
         self._opened = AsyncExitStack()
         self._model = await self._opened.enter_async_context(model)
         self._gives_reasons = sdk_of(model) is not None
@@ -174,6 +185,8 @@ def _check_model(model: object, base_url: str | None, api_key: str | None) -> No
         url = urlsplit(check_type("base_url", base_url, str))
         if url.scheme not in ("http", "https") or not url.hostname:
             raise ValueError("base_url must start with http:// or https://, and name a host.")
+        if "@" in url.netloc:
+            raise ValueError("base_url takes no password, as each answer records it. Use api_key.")
 
 
 def _can_stream(model: Model) -> bool:

@@ -333,6 +333,13 @@ def test_agents_that_come_later_are_offered(shop):
     assert [len(each.tools) for each in script.prompts] == [3, 4]
 
 
+def test_a_tool_that_nothing_serves_is_logged_once(shop, caplog):
+    router = shop(Script(), tools=["order.*", "weather.get"])
+
+    assert router.call("help", ASK) == router.call("help", ASK)
+    assert caplog.messages == ["No agent of this router is a tool for 'weather.get'."]
+
+
 def test_outcomes_reach_the_model_as_its_calls_and_grant_nothing(shop, acted):
     history = [{"role": "user", "text": "Cancel 17."}, {"role": "tool", **PENDING[0]}]
     script = Script([CANCEL_17])

@@ -3,7 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from llm_rigs import Says
+from llm_rigs import Says, Script
+
+from intentrouter import agent
+from intentrouter_durable import Durable
+from intentrouter_llm import Assistant
 
 HOST = Path(__file__).with_name("llm_host.py")
 
@@ -23,3 +27,22 @@ def test_an_assistant_killed_in_its_third_turn_repeats_no_finished_call(make_pro
     assert (tmp_path / "paid").read_text().split() == ["1", "2"]
     assert len(provider.bodies) == 4
     assert provider.bodies[3] == provider.bodies[2]  # only the turn that was cut off
+
+
+def test_a_tool_may_wait_for_a_person_and_the_loop_goes_on(make_router, tmp_path):
+    @agent("bill.refund")
+    def refund(env, context):
+        return context.call("human.ask", {"question": "Refund it?"})
+
+    script, durable = Script([("bill_refund", {})], "Refunded."), Durable(tmp_path / "state.db")
+    helper = Assistant("help", instructions="", tools=["bill.*"], trusted=["bill.*"])
+    router = make_router([script.agent, helper, refund], durable)
+
+    first = router.send("help", {"text": "Refund."}, headers={"Idempotency-Key": "one"})
+    last = durable.answer(durable.questions()[0].id, True)
+
+    assert (first.error.code, last.payload, len(script.prompts)) == (
+        "REQUEST_WAITING",
+        "Refunded.",
+        2,
+    )

@@ -43,6 +43,16 @@ def test_an_event_arrives_while_its_agent_is_still_at_work(host, tmp_path):
     assert stream.response.payload == "released"
 
 
+def test_an_event_says_what_it_replaces_at_the_peer(peer_rig):
+    events = []
+
+    with Router(peer_rig.agents("doer", prefix="far-")) as router:
+        envelope = IntentEnvelope.create("do.narrate", ["first"])
+        router.route(envelope, listener=Listener(events.append))
+
+    assert [each.replaces for each in events] == [()] * 4 + [("first",)]
+
+
 def test_a_prefix_is_on_the_events_too(peer_rig):
     events = []
 

@@ -19,6 +19,7 @@ from intentrouter import (
     BaseAgent,
     Capability,
     ErrorInfo,
+    Event,
     IntentContext,
     IntentEnvelope,
     RequestAborted,
@@ -149,6 +150,8 @@ def narrate(env, context):
     context.publish({"a set"})
     context.emit_intent("aside")
     context.publish(None)
+    if env.payload:
+        context.relay(Event("anew", "far", "aside", "second", tuple(env.payload)))
     return context.is_streaming()
 
 
