@@ -23,8 +23,15 @@ def _version(text: str) -> str:
     return f"{text}.0" if text.isdigit() else text
 
 
+class _WithContract:
+    """Not a field of `IntentRef`, since fields are written wherever one is part of a payload."""
+
+    __slots__ = ("contract",)
+    contract: Any
+
+
 @attrs.frozen(init=False, eq=False)
-class IntentRef:
+class IntentRef(_WithContract):
     """An intent's name and version. It prints as, and equals, `name` or `name@version`.
 
     `contract` is the sender's, and None for a request that came by name or over the wire.
@@ -32,7 +39,6 @@ class IntentRef:
 
     name: str
     version: str
-    contract: Any = attrs.field(init=False, repr=False)  # its sender's `Intent` or `Topic`, if any
     _text: str = attrs.field(init=False, repr=False)
 
     def __init__(self, name: str, version: str = DEFAULT_VERSION) -> None:

@@ -54,8 +54,8 @@ async def test_both_kinds_emit_to_each_other_ten_deep_with_spans_nested_and_the_
     assert all(inner.parent.span_id == outer.context.span_id for inner, outer in pairwise(spans))
     show = [sys.executable, "-m", "intentrouter", "journal", "show", "@1", "--db", path]
     shown = [line.split() for line in subprocess.check_output(show, text=True).splitlines()]
-    assert [words[2:4] for words in shown if words[1:2] == ["->"]] == [
-        [f"a{number}", "ok"] for number in range(11)
+    assert [words[2:5] for words in shown if words[1:2] == ["->"]] == [
+        [f"a{number}", "[once]", "ok"] for number in range(11)
     ]
 
 

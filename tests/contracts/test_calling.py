@@ -15,7 +15,9 @@ from intentrouter import (
     ErrorCode,
     ErrorInfo,
     Intent,
+    IntentEnvelope,
     IntentError,
+    Listener,
     RegistrationError,
     RoutingOptions,
     Topic,
@@ -265,3 +267,16 @@ def test_a_call_leaves_nothing_for_the_collector(make_router):
         assert gc.collect() == 0
     finally:
         gc.enable()
+
+
+def test_an_event_of_a_typed_call_is_written_without_the_contract(make_router):
+    tell = Intent[None, None]("tell")
+
+    @tell.handler()
+    def teller(context: AgentContext) -> None:
+        context.publish("news")
+
+    events = []
+    make_router(teller).route(IntentEnvelope.create(tell), listener=Listener(events.append))
+
+    assert wire.to_dict(events[0])["intent"] == {"name": "tell", "version": "1.0"}
