@@ -20,6 +20,7 @@ MODULES = [
     "intentrouter.plugin_kit.tools",
     "intentrouter.testing",
     "intentrouter.wire",
+    "intentrouter_chat",
     "intentrouter_durable",
     "intentrouter_journal",
     "intentrouter_llm",

@@ -1,0 +1,117 @@
+"""`Conversation`, and reading one from `[plugins.chat]`."""
+
+import inspect
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from intentrouter import (
+    BaseAgent,
+    ConfigError,
+    Intent,
+    IntentRef,
+    PluginError,
+    Problem,
+    Router,
+    hookimpl,
+)
+from intentrouter.plugin_kit import check_seconds, read_path, read_table
+
+from ._agent import ConversationAgent, Settings
+from ._checks import faults
+from ._gates import Gates
+from ._phrases import GivenPhrases, Phrases
+from ._storage.sqlite import File, Memory
+from ._storage.store import Database, Store
+
+_TABLE = "[plugins.chat]"
+_NOT_A_PATH = re.compile(r".*://|\s*\w+\s*=")
+
+
+class Conversation:
+    """Serves `chat.message`, beside a `TextRouter`.
+
+    `store` is None for memory, the path of a SQLite file, or PostgreSQL's URL. `fallback` is the
+    intent for what matches nothing. `phrases` replace ours, by name. A session is forgotten
+    `expires` seconds after its last message.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        fallback: Intent[Any, Any] | IntentRef | str | None = None,
+        *,
+        phrases: GivenPhrases | None = None,
+        expires: float = 86400,
+    ) -> None:
+        self._phrases = Phrases(phrases)
+        self._fallback = _fallback(fallback)
+        self._expires = check_seconds("expires", expires)
+        self._store = store
+        _database(store)  # so that a wrong one is refused here
+
+    @hookimpl
+    def intentrouter_agents(self, router: Router) -> list[BaseAgent]:
+        router.add_plugin(Gates(), name="chat-gates")
+        store = Store(_database(self._store))
+        settings = Settings(store, self._fallback, self._phrases, self._expires)
+        return [ConversationAgent(router, settings)]
+
+    @hookimpl
+    def intentrouter_check(self, router: Router) -> list[Problem]:
+        return [Problem(kind="chat", message=each) for each in faults(router, self._fallback)]
+
+
+def _fallback(given: object) -> str | None:
+    if given is None:
+        return None
+    if not isinstance(given, Intent | IntentRef | str):
+        raise TypeError(f"fallback must be an intent or its name, not {type(given).__name__}.")
+    ref = given.ref if isinstance(given, Intent) else given
+    ref = IntentRef(ref) if isinstance(ref, str) else ref
+    if ref.name == "chat.message":
+        raise ValueError("The fallback cannot be chat.message itself. Name another intent.")
+    return str(ref)
+
+
+def _database(store: object) -> Database:
+    if store is None:
+        return Memory()
+    if not isinstance(store, str | os.PathLike):
+        raise TypeError(f"store must be None, a path or a URL, not {type(store).__name__}.")
+    if not _is_url(store):
+        if (path := Path(store).expanduser()).name in ("", ":memory:"):
+            raise ValueError("store must name a file, such as 'chat.db'. For memory, give None.")
+        return File(path)
+    if not str(store).startswith(("postgresql://", "postgres://")):
+        raise ValueError("store must be a postgresql:// URL, or the plain path of a SQLite file.")
+    try:
+        from ._storage.postgres import PostgreSQL
+    except ImportError as error:
+        raise PluginError(
+            "A PostgreSQL store needs its driver: pip install 'intentrouter-chat[postgres]'."
+        ) from error
+    return PostgreSQL(str(store))
+
+
+def _is_url(store: object) -> bool:
+    return isinstance(store, str) and _NOT_A_PATH.match(store) is not None
+
+
+def from_table(table: Mapping[str, Any], base_dir: Path) -> Conversation:
+    keys = [*inspect.signature(Conversation).parameters, "store_env"]
+    settings = read_table(_TABLE, table, keys)
+    if (variable := settings.pop("store_env", None)) is not None:
+        if "store" in settings:
+            raise ConfigError(f"{_TABLE} has both store and store_env. Keep one.")
+        if not isinstance(variable, str) or not os.environ.get(variable):
+            raise ConfigError(f"store_env in {_TABLE} names no environment variable that is set.")
+        settings["store"] = os.environ[variable]
+    if "store" in settings and not _is_url(settings["store"]):
+        settings["store"] = read_path(f"store in {_TABLE}", settings["store"], base_dir)
+    try:
+        return Conversation(**settings)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"In {_TABLE}: {error}") from None

@@ -1,0 +1,1 @@
+"""What a message says: its stock phrases, its requests and its values."""

@@ -1,0 +1,88 @@
+"""Which intents a sentence asks for."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from intentrouter_text import Classification, TextReader
+
+from .words import Ear, plain_words
+
+_SHARE_OF_THE_WHOLE = 0.8
+_MAX_CUTS = 4  # each costs two classifications
+_MAX_REQUESTS = 3
+_REACH_OF_A_NEGATION = 4  # words, as in "not want you to cancel"
+_SENTENCE_END = re.compile(r"[.?!;,]\s+|[\n\u3002\uff0c\uff1f]")
+
+Negation = Literal["none", "nearby", "of the request"]
+
+
+class Asked(NamedTuple):
+    intent: str
+    text: str
+    arguments: Mapping[str, str]
+    score: float
+
+
+class Requests:
+    def __init__(self, reader: TextReader, ear: Ear) -> None:
+        self._reader, self._ear = reader, ear
+
+    def within(self, text: str) -> list[Asked]:
+        """None, one, or several in the order in which they were said."""
+        return self._parts(text, self._reader.classify(text), _MAX_REQUESTS)
+
+    def negation(self, asked: Asked) -> Negation:
+        """One that the nearest examples share, as in "I cannot log in", is none."""
+        if not self._ear.has(asked.text, "negations"):
+            return "none"
+        examples = [
+            text for text, intent, _ in self._reader.nearest(asked.text) if intent == asked.intent
+        ]
+        sharing = [text for text in examples if self._ear.has(text, "negations")]
+        # "I don't want it" shares its negation with "don't cancel it", but not what that denies.
+        verbs = {*plain_words(re.sub(r"[._-]", " ", asked.intent.rpartition(".")[2]))}
+        for text in {*examples} - {*sharing}:
+            first = plain_words(self._ear.after(text, "please", "fillers", "articles"))[:1]
+            verbs.update(word for word in first if not self._ear.has(word, "not_values"))
+        shared = {word for text in sharing for word in self._denied(text)}
+        if verbs & {*self._denied(asked.text)} - shared:
+            return "of the request"
+        return "none" if sharing else "nearby"
+
+    def _denied(self, text: str) -> Iterator[str]:
+        for _, end in self._ear.find(text, "negations"):
+            clause = _SENTENCE_END.split(text[end:])[0]
+            stop = next(self._ear.find(clause, "conjunctions", "please", "hesitations"), None)
+            yield from plain_words(clause[: stop[0]] if stop else clause)[:_REACH_OF_A_NEGATION]
+
+    def _parts(self, text: str, whole: Classification, most: int) -> list[Asked]:
+        least = _SHARE_OF_THE_WHOLE * whole.candidates[0].score if whole.candidates else 0
+        for left, right in islice(self._cuts(text), _MAX_CUTS if most > 1 else 0):
+            first = _accepted(left, self._reader.classify(left))
+            if first and first[0].score >= least:
+                rest = self._parts(right, self._reader.classify(right), most - 1)
+                if rest and rest[0].score >= least and _differ(first[0], rest[0]):
+                    return first + rest
+        return _accepted(text, whole)
+
+    def _cuts(self, text: str) -> Iterator[tuple[str, str]]:
+        stops = (found.span() for found in _SENTENCE_END.finditer(text))
+        for start, end in [*self._ear.find(text, "conjunctions"), *stops]:
+            left, right = text[:start].rstrip(" ,"), self._ear.after(text[end:], "conjunctions")
+            if len(plain_words(left)) >= 2 and len(plain_words(right)) >= 2:
+                yield left, right.strip()
+
+
+def _accepted(text: str, result: Classification) -> list[Asked]:
+    if result.intent is None:
+        return []
+    return [Asked(result.intent, text, result.arguments, result.candidates[0].score)]
+
+
+def _differ(one: Asked, other: Asked) -> bool:
+    if one.intent != other.intent:
+        return True
+    names = one.arguments.keys()
+    return bool(names) and names == other.arguments.keys() and one.arguments != other.arguments
