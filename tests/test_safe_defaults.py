@@ -178,3 +178,15 @@ def test_a_follow_up_that_is_admitted_as_a_root_meets_a_roots_gate(make_router):
 
     assert router.send("checkout").ok
     assert router.send("chat").error.code == "UNAUTHORIZED"
+
+
+def test_callers_do_not_see_the_text_of_a_plugins_exception_at_the_start(caplog):
+    class Store:
+        @hookimpl
+        def intentrouter_started(self):
+            raise OSError("postgresql://shop:hunter2@db")
+
+    error = Router([payer], plugins=[Store()]).send("pay").error
+
+    assert error.message == "intentrouter_started of plugin 'Store' raised OSError"
+    assert "hunter2" in caplog.text

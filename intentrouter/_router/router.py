@@ -22,7 +22,7 @@ from .._hooks.loading import PluginReport, Plugins
 from .._hosting.checkpoints import CheckpointStore
 from .._hosting.registry import Registry
 from .._hosting.runtime import Runtime
-from .._logs import describe, router_log
+from .._logs import describe, log_exception, router_log
 from .._matching.conditions import NO_PAYLOAD
 from .._matching.explain import Explanation, explain
 from .._matching.plans import Policies
@@ -383,7 +383,9 @@ class Router(Sender):
             except ConfigError as error:
                 self._refuse([(str(error), True)])
             except Exception as error:
-                self._refuse([(f"{hook} raised {describe(error, True)}", True)])
+                log_exception(router_log, f"{hook} raised", error, {})
+                if (settings := self._runtime.settings).strict:  # callers get to see this text
+                    raise ConfigError(f"{hook} raised {describe(error, settings.debug)}") from error
 
     def _refuse(self, idle: Iterable[Idle]) -> None:
         for message, is_mistake in idle:
