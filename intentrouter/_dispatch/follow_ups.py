@@ -102,6 +102,9 @@ class FollowUps(Generic[R]):
             for each in follow_up.walk()
         )
 
+    def failed_with(self, error: ErrorInfo) -> bool:
+        return any(each.error is error for sent in self.finished() for each in (sent, *sent.walk()))
+
     def shut(self) -> None:
         self.is_open = False
 

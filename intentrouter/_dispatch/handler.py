@@ -204,7 +204,8 @@ def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
             return attempt.fail(attempt.refusal or unrun)
         payload = None
     if answer.error is not None:
-        if not attempt.is_proxy and attempt.follow_ups.include(answer):
+        sent = attempt.follow_ups
+        if not attempt.is_proxy and (sent.include(answer) or sent.failed_with(answer.error)):
             attempt.note_doubt()  # a follow-up's error says nothing of what the agent has done
         if attempt.refusal is None:
             return attempt.finish(payload, answer.error)

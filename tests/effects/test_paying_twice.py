@@ -224,3 +224,21 @@ def test_a_wrapper_that_raises_says_whether_the_agent_ran(cast, make_router, whe
     error = make_router(cast("card"), plugins=[Broken()]).send("pay").error
 
     assert (error.code, error.may_have_run) == ("PLUGIN_ERROR", when == "after")
+
+
+@pytest.mark.parametrize("pass_up", [lambda failure: failure, lambda failure: failure.error])
+def test_passing_up_a_follow_ups_error_does_not_say_that_nothing_was_paid(make_router, pass_up):
+    paid = []
+
+    @agent("pay", effects="once", node_priority=1)
+    def card(env, context):
+        paid.append("card")
+        return pass_up(context.emit_intent("receipt.send"))
+
+    mailer = agent("receipt.send", name="mailer")(lambda env, context: context.error("Full."))
+    invoice = agent("pay", name="invoice")(lambda env: paid.append("invoice"))
+
+    error = make_router(card, invoice, mailer).send("pay", strategy="fallback").error
+
+    assert paid == ["card"]
+    assert error.may_have_run
