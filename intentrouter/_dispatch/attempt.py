@@ -140,7 +140,7 @@ class Attempt:
         if self.binding.effects is _NO_EFFECTS:
             return Bar(f'agent {agent!r} above it has effects="none"', is_race=False)
         is_race = request.plan is not None and request.plan.is_race
-        if is_race and request.limits.bar is None and request.envelope.routing.undo is None:
+        if is_race and request.limits.bar is None:
             reason = f"agent {agent!r} above it is in a race, and the step has no undo="
             return Bar(reason, is_race=True)
         return request.limits.bar

@@ -138,7 +138,8 @@ class Handler:
             return self._handle_without_router(env)  # it sets up an attempt, and comes back here
         registration = attempt.registration
         try:
-            if attempt.binding.is_once and (bar := attempt.request.limits.bar):
+            bar = attempt.request.limits.bar
+            if bar and attempt.binding.is_once and not bar.spares(attempt.envelope.routing):
                 return attempt.finish(None, guards.effects_barred(registration, bar.reason))
             if refusal := guards.enter(registration, attempt, env.context):
                 return attempt.finish(None, refusal)  # the agent is paused, busy or not licensed

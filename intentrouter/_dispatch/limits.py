@@ -33,7 +33,11 @@ class Bar(NamedTuple):
     """Why no `once` agent may run."""
 
     reason: str
-    is_race: bool  # then a step that can be undone may
+    is_race: bool
+
+    def spares(self, step: RoutingOptions) -> bool:
+        """An undo further up will not do: a loser is cancelled half-way, and so never gets it."""
+        return self.is_race and step.undo is not None
 
 
 class Limits:
@@ -69,8 +73,8 @@ class Limits:
         limits.is_undoing, limits._is_aftermath = True, self._is_aftermath
         return limits
 
-    def bar_effects(self, bar: Bar, *, can_be_undone: bool) -> None:
-        self.bar = None if bar.is_race and can_be_undone else bar
+    def bar_effects(self, bar: Bar) -> None:
+        self.bar = bar
 
     def enter_transaction(self) -> None:
         self.in_transaction = True

@@ -135,7 +135,7 @@ class Request:
 
     def _be_awaited_by(self, caller: "Attempt") -> None:
         if bar := caller.bars_effects():
-            self.limits.bar_effects(bar, can_be_undone=self.envelope.routing.undo is not None)
+            self.limits.bar_effects(bar)
         if caller.follow_ups.has_undo:
             step = undone_by(self.envelope, caller.follow_ups.finished())
             self.undoing = None if step is None else Undoing(step, apart=False, by_router=False)

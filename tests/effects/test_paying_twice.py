@@ -242,3 +242,31 @@ def test_passing_up_a_follow_ups_error_does_not_say_that_nothing_was_paid(make_r
 
     assert paid == ["card"]
     assert error.may_have_run
+
+
+@pytest.mark.parametrize("undo_is_on", ["the race", "a step in the race"])
+def test_an_undo_above_a_payment_does_not_let_it_into_a_race(make_router, undo_is_on):
+    """A loser is cancelled half-way, and only a step that has succeeded is undone."""
+    paid = []
+    own_undo = {"undo": "cancel"}
+    of_race, of_step = (own_undo, {}) if undo_is_on == "the race" else ({}, own_undo)
+
+    def racer(name):
+        define = agent("offer", name=name, effects="repeatable")
+        return define(lambda env, context: context.call("ticket", **of_step))
+
+    @agent("ticket", effects="repeatable")
+    def ticket(env, context):
+        return context.call("pay")
+
+    @agent("book", effects="repeatable")
+    def book(env, context):
+        return context.emit_intent("offer", strategy="parallel", **of_race)
+
+    card = agent("pay", name="card")(lambda env: paid.append("card"))
+    cancel = agent("cancel", name="cancel")(lambda env: None)
+
+    response = make_router(book, racer("a"), racer("b"), ticket, card, cancel).send("book")
+
+    assert paid == []
+    assert "is in a race, and the step has no undo=" in response.error.message
