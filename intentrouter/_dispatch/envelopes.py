@@ -23,7 +23,7 @@ from .._values.request import (
 from .._values.response import AgentResponse
 from .attempt import Attempt
 from .isolation import copy_containers
-from .keys import fingerprint, key_of, with_key_from
+from .keys import fingerprint, key_of, owner_of, with_key_from
 from .steps import step_id
 from .visibility import cut_context, cut_metadata
 
@@ -111,7 +111,8 @@ def _with_own_key(attempt: Attempt, step: IntentEnvelope) -> IntentEnvelope:
     if request.strategy is RoutingStrategy.FALLBACK and step.routing.undo is None:
         key = key_of(request.envelope) or key
     asked = fingerprint(step, request.runtime.settings.converter)
-    return with_key_from(step, key, asked, attempt.follow_ups.count_equal(asked))
+    number = attempt.follow_ups.take_number((*owner_of(step), asked), step.metadata.request_id)
+    return with_key_from(step, key, asked, number)
 
 
 def _one_deeper(attempt: Attempt) -> RoutingMetadata:

@@ -1,6 +1,6 @@
 """The requests that one attempt has sent."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from itertools import count
 from typing import Generic, Protocol, TypeVar
 
@@ -8,7 +8,7 @@ from .._values.envelope import IntentEnvelope
 from .._values.errors import ErrorInfo
 from .._values.ids import new_id
 from .._values.response import UNSTAMPED, AgentResponse
-from .steps import standing
+from .steps import has_undone, standing
 
 
 class Sent(Protocol):
@@ -27,13 +27,13 @@ R = TypeVar("R", bound=Sent)
 class FollowUps(Generic[R]):
     """Each is a request while it runs, and then its response. Any thread may add one."""
 
-    __slots__ = ("_by_id", "_in_order", "_raised", "_steps", "elsewhere", "has_undo", "is_open")
+    __slots__ = ("_by_id", "_in_order", "_numbers", "_raised", "elsewhere", "has_undo", "is_open")
 
     def __init__(self) -> None:
         self._by_id: dict[str, R | AgentResponse] = {}  # oldest first
         self._in_order = 0
         self._raised: tuple[tuple[BaseException, ErrorInfo | None], ...] = ()
-        self._steps: dict[str, Iterator[int]] = {}
+        self._numbers: dict[tuple[Hashable, int], str] = {}  # with the id of each one's holder
         self.elsewhere = False  # may work stand on another router, which is no part of the tree?
         self.has_undo = False  # is one of them a step with an undo?
         self.is_open = True  # until the attempt ends
@@ -46,9 +46,17 @@ class FollowUps(Generic[R]):
         self._in_order += 1
         return self._in_order - 1
 
-    def count_equal(self, fingerprint: str) -> int:
-        """How many that ask for the same have come before this one."""
-        return next(self._steps.setdefault(fingerprint, count()))
+    def take_number(self, asked: Hashable, request_id: str) -> int:
+        """The lowest that no other holds which asks for the same."""
+        claim = self._numbers.setdefault
+        return next(each for each in count() if claim((asked, each), request_id) == request_id)
+
+    def _free_number(self, failure: AgentResponse) -> None:
+        """If it did nothing, the emitter's next try gets the key that a resend's first one will."""
+        if standing([failure]) is None and not has_undone([failure]):
+            for number, holder in self._numbers.copy().items():
+                if holder == failure.metadata.request_id:
+                    del self._numbers[number]
 
     def note_raised(self, exception: BaseException, failure: AgentResponse) -> None:
         """`call` is raising a follow-up's rejection in the agent."""
@@ -76,6 +84,8 @@ class FollowUps(Generic[R]):
             del self._by_id[key]
         elif key is not None:
             self._by_id[key] = response
+            if self._numbers and response.error is not None:
+                self._free_number(response)
 
     def adopt(self, response: AgentResponse) -> bool:
         """Take in one that was made elsewhere. False if it is here already."""

@@ -21,10 +21,14 @@ def key_of(envelope: IntentEnvelope) -> str | None:
     return None
 
 
+def owner_of(envelope: IntentEnvelope) -> tuple[str | None, ...]:
+    context = envelope.context
+    return context.tenant_id, context.project_id, context.user_id
+
+
 def with_key_from(envelope: IntentEnvelope, *parts: object) -> IntentEnvelope:
     """A provider keeps these keys for days, so the way to derive them must never change."""
-    context, ids = envelope.context, envelope.metadata
-    key = _digest([context.tenant_id, context.project_id, context.user_id, *parts])
+    ids, key = envelope.metadata, _digest([*owner_of(envelope), *parts])
     headers = with_headers(ids.headers, {IDEMPOTENCY_KEY: key})
     return evolve_envelope(envelope, metadata=evolve_metadata(ids, headers=headers))
 

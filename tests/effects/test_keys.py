@@ -154,3 +154,49 @@ def test_a_proxy_passes_its_attempts_key_on(make_router):
     ((forwarded, own),) = make_router(payouts, proxy).send("payouts", [1], headers=KEYED).payload
 
     assert forwarded == own != "order-17"
+
+
+def test_a_step_that_is_sent_again_after_doing_nothing_keeps_its_key(make_router):
+    is_busy = iter([True, False, False])
+
+    @agent("pay")
+    def bank(env, context):
+        return context.error("Busy.", retryable=True) if next(is_busy) else key_of(env)
+
+    @agent("checkout", effects="repeatable")
+    def checkout(env, context):
+        return context.emit_intent("pay", 5) or context.emit_intent("pay", 5)
+
+    router = make_router(checkout, bank)
+
+    assert router.call("checkout", headers=KEYED) == router.call("checkout", headers=KEYED)
+
+
+def test_a_step_that_may_have_run_gives_its_key_to_no_equal_step(make_router):
+    keys = []
+
+    @agent("pay")
+    def bank(env):
+        keys.append(key_of(env))
+        raise ConnectionError
+
+    @agent("checkout", effects="repeatable")
+    def checkout(env, context):
+        for _ in range(2):
+            context.emit_intent("pay", 5)
+
+    make_router(checkout, bank).send("checkout", headers=KEYED)
+
+    assert len(set(keys)) == 2
+
+
+def test_equal_steps_for_different_users_keep_their_keys_when_the_order_changes(make_router):
+    @agent("bill", effects="repeatable")
+    def bill(env):
+        users = [IntentContext(user_id=each) for each in env.payload]
+        return {each.user_id: router.call("pay", 5, context=each) for each in users}
+
+    router = make_router(bill, card)
+    keys = router.call("bill", ["ada", "bob"], headers=KEYED)
+
+    assert router.call("bill", ["bob", "ada"], headers=KEYED) == keys

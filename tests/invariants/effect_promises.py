@@ -153,7 +153,14 @@ def request_of(record):
     if above is None:
         return record.run.order.key
     intent, payload = asked_by(record.request)
-    earlier = [each for each, _ in above.spec.emits[: record.request.position]]
+    # One that has failed with nothing done leaves its key to the next.
+    earlier = [
+        asked_by(request)[0]
+        for request, response in record.run.answers
+        if request.emitter is record.request.emitter
+        and request.position < record.request.position
+        and (response.ok or response.error.may_have_run)
+    ]
     # The agents of a fallback stand in for each other, so their equal steps are one.
     emitter = request_of(above) if above.request.strategy == "fallback" else step_of(above)
     return emitter, intent, repr(payload), earlier.count(intent)
