@@ -24,7 +24,7 @@ from .._values.response import AgentResponse
 from .attempt import Attempt
 from .isolation import copy_containers
 from .keys import fingerprint, key_of, owner_of, with_key_from
-from .steps import step_id
+from .steps import step_id, was_undone
 from .visibility import cut_context, cut_metadata
 
 
@@ -108,7 +108,8 @@ def _with_own_key(attempt: Attempt, step: IntentEnvelope) -> IntentEnvelope:
     request = attempt.request
     # A resend may reach another agent of a fallback, whose equal step is then the same payment.
     # Not so one that can be undone, since the next agent may have to do it again.
-    if request.strategy is RoutingStrategy.FALLBACK and step.routing.undo is None:
+    is_shared = request.strategy is RoutingStrategy.FALLBACK and step.routing.undo is None
+    if is_shared and not was_undone(step.intent, request.finished()):
         key = key_of(request.envelope) or key
     asked = fingerprint(step, request.runtime.settings.converter)
     number = attempt.follow_ups.take_number((*owner_of(step), asked), step.metadata.request_id)

@@ -305,6 +305,9 @@ class Request:
         if self.caller is not None:
             self.caller.follow_ups.settle(self, response)
 
+    def finished(self) -> list[AgentResponse]:
+        return [each for each in self.entries.copy().values() if isinstance(each, AgentResponse)]
+
     def running(self) -> list["Attempt"]:
         entries = self.entries.copy().values()
         return [each for each in entries if not isinstance(each, AgentResponse)]

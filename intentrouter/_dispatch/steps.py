@@ -5,6 +5,7 @@ from typing import Any
 
 from .._values.enums import MAY_REPEAT
 from .._values.envelope import IntentEnvelope
+from .._values.intents import IntentRef
 from .._values.response import AgentResponse
 
 
@@ -83,6 +84,15 @@ def _is_among(payload: Any, answers: tuple[Any, ...]) -> bool:
 
 def has_undone(responses: Sequence[AgentResponse]) -> bool:
     return any(each.metadata.undoes is not None for each in _walk(responses))
+
+
+def was_undone(intent: IntentRef, attempts: Sequence[AgentResponse]) -> bool:
+    """Has one of them sent a step for that intent which was then undone, in whole or in part?"""
+    undone = {each.metadata.undoes for each in _walk(attempts)}
+    steps = [
+        step for each in attempts for step in each.follow_ups if step.metadata.intent == intent
+    ]
+    return any(step_id(each) in undone for each in _walk(steps))
 
 
 def _has_had_effect(each: AgentResponse) -> bool:

@@ -492,3 +492,28 @@ def test_the_harness_shows_the_undo_of_a_stubbed_step():
         (hold, 1),
         (release, "seat-1"),
     ]
+
+
+def through_a_trip(name, priority, then):
+    """An agent of a fallback, whose step has no undo itself but has one beneath it."""
+
+    @agent("book", name=name, effects="repeatable", node_priority=priority)
+    def book(env, context):
+        context.call("trip")
+        return then
+
+    return book
+
+
+def test_the_next_agent_does_not_get_the_key_of_a_step_that_was_undone_further_down(make_router):
+    keys = []
+    hold = agent("hold", name="hold")(lambda env: keys.append(dict(env.metadata.headers)))
+    release = agent("release", name="release")(lambda env: None)
+    trip = booker(1, then=lambda context: "held", intent="trip")
+    agents = through_a_trip("a", 1, NO), through_a_trip("b", 2, "booked"), trip, hold, release
+
+    keyed = {"Idempotency-Key": "trip-1"}
+    assert make_router(*agents).send("book", strategy="fallback", headers=keyed).ok
+
+    assert len(keys) == 2
+    assert keys[0] != keys[1]
