@@ -23,7 +23,7 @@ from .._values.request import evolve_metadata
 from .._values.response import AgentResponse, TokenUsage, evolve_response, new_response, sum_of
 from .asked import USUAL_ATTEMPT
 from .cancellation import NOT_AWAITED, Callbacks
-from .effects import after_undoing, in_doubt, is_from_follow_up
+from .effects import after_undoing, in_doubt, is_from_follow_up, unless_undone
 from .follow_ups import FollowUps
 from .hook_answers import own_usage, restamped
 from .limits import Bar, Owner, Timeout, seconds_until
@@ -247,8 +247,9 @@ class Attempt:
     ) -> AgentResponse:
         follow_ups, binding, request = self.follow_ups.close(), self.binding, self.request
         # A restored error stays as it was, so that a resumed request takes the same way.
-        if error is not None and not self.restored and self._has_work_standing(follow_ups):
-            error = in_doubt(error)
+        if error is not None and not self.restored:
+            is_standing = self._has_work_standing(follow_ups)
+            error = in_doubt(error) if is_standing else unless_undone(error, follow_ups)
         effects = Effects.ONCE if self.follow_ups.elsewhere else binding.effects
         stamp = new_stamp(
             request.envelope,

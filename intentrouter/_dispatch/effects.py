@@ -14,6 +14,13 @@ def in_doubt(error: ErrorInfo) -> ErrorInfo:
     return error if error.may_have_run else attrs.evolve(error, may_have_run=True)
 
 
+def unless_undone(error: ErrorInfo, work: Sequence[AgentResponse]) -> ErrorInfo:
+    """A later failure above undone steps is not retryable either. See `after_undoing`."""
+    if not (error.retryable and has_undone(work)):
+        return error
+    return attrs.evolve(error, retryable=False, details={**error.details, "transient": True})
+
+
 def after_undoing(error: ErrorInfo, work: Sequence[AgentResponse], *, in_doubt: bool) -> ErrorInfo:
     """Not retryable, since a resend's steps would have the keys of those that were undone."""
     stands = [

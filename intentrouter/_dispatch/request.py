@@ -34,7 +34,7 @@ from .._values.response import (
 )
 from .asked import USUAL_REQUEST
 from .cancellation import NOT_AWAITED, Cancellation
-from .effects import after_undoing, in_doubt, is_same_error
+from .effects import after_undoing, in_doubt, is_same_error, unless_undone
 from .hook_answers import is_same_outcome, own_usage, restamped
 from .limits import Hops, Limits, seconds_until
 from .services import Scope
@@ -230,13 +230,9 @@ class Request:
         self, error: ErrorInfo | None, attempts: Sequence[AgentResponse]
     ) -> ErrorInfo | None:
         # A plugin that aborts with a retryable error knows how to go on from here.
-        if (
-            error is None
-            or (error.retryable and error is self.aborted)
-            or standing(attempts) is None
-        ):
+        if error is None or (error.retryable and error is self.aborted):
             return error
-        return in_doubt(error)
+        return unless_undone(error, attempts) if standing(attempts) is None else in_doubt(error)
 
     def refuse(self, error: ErrorInfo) -> AgentResponse:
         """A failure that no agent gave. The work done so far stays in it."""

@@ -517,3 +517,21 @@ def test_the_next_agent_does_not_get_the_key_of_a_step_that_was_undone_further_d
 
     assert len(keys) == 2
     assert keys[0] != keys[1]
+
+
+@pytest.mark.parametrize("how", ["by a later agent", "by an emitter above"])
+def test_no_error_invites_a_resend_of_steps_that_were_undone(make_router, airline, how):
+    busy = ErrorInfo("BUSY", "Later.", retryable=True)
+    backup = agent("book", name="backup", node_priority=200)(lambda env: busy)
+
+    @agent("plan", effects="repeatable")
+    def plan(env, context):
+        context.emit_intent("book")
+        return busy
+
+    router = make_router(airline.agent, booker(1), backup, plan)
+    intent = "book" if how == "by a later agent" else "plan"
+    error = router.send(intent, strategy="fallback").error
+
+    assert airline.log == ["hold 1", "release 1"]
+    assert (error.code, error.retryable, error.may_have_run) == ("BUSY", False, False)
