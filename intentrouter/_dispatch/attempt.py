@@ -227,7 +227,10 @@ class Attempt:
         if self._abandonment is None:
             self.follow_ups.shut()
             error = in_doubt(error) if self._has_begun else error
-            self._abandonment = self._respond(None, error, lingers=True)
+            response = self._respond(None, error, lingers=True)
+            with self.registration.lock:  # its own request and an emitter above may both be here
+                if self._abandonment is None:
+                    self._abandonment = response
             self.registration.in_flight.recount()
             self.tell_cancelled()
         return self._abandonment
