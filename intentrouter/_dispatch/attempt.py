@@ -197,8 +197,17 @@ class Attempt:
         if self.abandoned or self.request.aborted:
             self.tell_cancelled()
 
+    @property
+    def runs_on_to_be_undone(self) -> bool:
+        """A race's loser. Cancelled half-way, its work could stand with no answer to undo it by."""
+        request, plan = self.request, self.request.plan
+        if not (self.abandoned and self._has_begun) or self.envelope.routing.undo is None:
+            return False
+        is_in_race = request.limits.bar is not None or (plan is not None and plan.is_race)
+        return is_in_race and not request.aborted and self.time_left() != 0
+
     def tell_cancelled(self) -> None:
-        if self.abandoned or self.follow_ups.is_open:
+        if (self.abandoned or self.follow_ups.is_open) and not self.runs_on_to_be_undone:
             self.callbacks.call(self.registration.log_exception)
 
     def refuse(self, error: ErrorInfo) -> None:
@@ -236,7 +245,9 @@ class Attempt:
         return self._abandonment
 
     def time_out(self) -> None:
-        if self.timeout is not None and not self.abandoned:
+        if self.abandoned:
+            self.tell_cancelled()  # it may have been left to run on
+        elif self.timeout is not None:
             self.abandon(self.timeout.run_out(self.binding.agent))
 
     def cut_off(self, error: ErrorInfo) -> AgentResponse:

@@ -214,8 +214,7 @@ def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
         return attempt.finish(None, error)
     if attempt.refusal is not None:
         return attempt.fail(attempt.refusal)
-    # The answer of an agent that says `once` may be a receipt, which must not be lost.
-    if attempt.saw_stopping and binding.capability.effects is not Effects.ONCE:
+    if attempt.saw_stopping and not _may_be_a_receipt(attempt):
         return attempt.fail(failures.cut_short(attempt))
     if binding.build_output is not None:
         try:
@@ -226,6 +225,11 @@ def _finish_with(attempt: Attempt, answer: object) -> AgentResponse:
     if attempt.envelope.intent.contract is not None and (unfit := unpromised(attempt, payload)):
         return attempt.fail(unfit)
     return attempt.finish(payload, None)
+
+
+def _may_be_a_receipt(attempt: Attempt) -> bool:
+    """Then its answer must not be lost, even if it is for a part of the work."""
+    return attempt.binding.capability.effects is Effects.ONCE or attempt.runs_on_to_be_undone
 
 
 def _own_copy(request: Request, plan: Plan, binding: Binding) -> IntentEnvelope:

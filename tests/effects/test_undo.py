@@ -535,3 +535,56 @@ def test_no_error_invites_a_resend_of_steps_that_were_undone(make_router, airlin
 
     assert airline.log == ["hold 1", "release 1"]
     assert (error.code, error.retryable, error.may_have_run) == ("BUSY", False, False)
+
+
+def race_against(make_router, slow, has_begun, nested=False):
+    """The airline 'fast' wins once `slow` has begun. Returns when the booking has answered."""
+    fast = Airline("fast")
+    fast.before_hold = lambda: has_begun.wait(PATIENCE)
+
+    def through(name):
+        hold = lambda c: c.call("hold", 1, target_agent=name, undo="release")  # noqa: E731
+        return booker(then=hold, intent="offer", name=f"offer-{name}")
+
+    def race(context):
+        if nested:
+            return context.call("offer", strategy="parallel")
+        return context.call("hold", 1, strategy="parallel", undo="release")
+
+    router = make_router(fast.agent, slow, through("fast"), through("slow"), booker(then=race))
+    assert router.send("book").ok
+
+
+@pytest.mark.parametrize("nested", [False, True], ids=["the steps race", "their emitters race"])
+def test_an_async_loser_runs_to_its_end_and_is_undone(make_router, nested):
+    has_begun, is_lost, released = threading.Event(), threading.Event(), threading.Event()
+
+    @aio.agent("hold", "release")
+    async def slow(env, context):
+        if env.intent == "release":
+            return released.set()
+        has_begun.set()
+        await asyncio.to_thread(is_lost.wait, PATIENCE)
+        assert context.is_stopping()  # having seen that, it still gives its receipt
+        return env.payload
+
+    race_against(make_router, slow, has_begun, nested)
+    is_lost.set()
+
+    assert released.wait(PATIENCE)
+
+
+def test_an_async_loser_that_runs_on_is_cancelled_at_its_timeout(make_router):
+    has_begun, has_ended = threading.Event(), threading.Event()
+
+    @aio.agent("hold", timeout=0.5)
+    async def slow(env):
+        has_begun.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            has_ended.set()
+
+    race_against(make_router, slow, has_begun)
+
+    assert has_ended.wait(PATIENCE)
