@@ -62,9 +62,12 @@ def begin_attempt(
 
 def run_attempt(attempt: Attempt) -> None:
     """Run it on this thread, unless a plugin has refused or restored it."""
+    undoable = attempt.envelope.routing.undo and attempt.request.runtime.undoable
     try:
         if attempt.outcome is not None:
             return
+        if undoable:
+            undoable.enter(attempt)
         if hooks := attempt.request.hooks.handle:
             response = around(hooks, attempt.hook_arguments(), attempt, partial(_serve, attempt))
         else:
@@ -72,8 +75,12 @@ def run_attempt(attempt: Attempt) -> None:
         if response.error is not None and not attempt.abandoned:  # perhaps only by a wrapper
             undo(attempt, response, apart=True)
     finally:
-        if (late := attempt.let_go()) is not None:
-            came_late(attempt, late)
+        try:
+            if (late := attempt.let_go()) is not None:
+                came_late(attempt, late)
+        finally:
+            if undoable:
+                undoable.leave(attempt)
 
 
 def end_attempt(attempt: Attempt) -> AgentResponse:

@@ -202,6 +202,7 @@ class Registry:
             if not self._shut_down:
                 roots = self._runtime.in_flight
                 roots.drain(timeout, lambda root: root.response is None and root not in own)
+                self._wait_for_undos(cutoff)
             cutoff = min(cutoff, perf_counter() + _GRACE)
             for registration in reversed(registrations):
                 patience = max(0.0, cutoff - perf_counter())
@@ -211,6 +212,12 @@ class Registry:
             shut_down_plugins()
         finally:
             self._mid_close = False
+
+    def _wait_for_undos(self, cutoff: float) -> None:
+        """A race's loser runs on after its root, and the agents must be there for its undo."""
+        steps = self._runtime.undoable
+        own = steps.held_up()
+        steps.drain(cutoff - perf_counter(), lambda step: step not in own and step.time_left() != 0)
 
     def _refuse_requests(self) -> list[Registration]:
         """Shut the door and tell the agents, which are returned in starting order."""

@@ -23,6 +23,12 @@ class Root(Protocol):
     def wake_all(self) -> None: ...
 
 
+class Step(Protocol):
+    """An attempt that has an undo, which it may need after its root has answered."""
+
+    def time_left(self) -> float | None: ...
+
+
 class Loop(Protocol):
     """The event loop of a router's async agents. `intentrouter.aio` makes it when one needs it."""
 
@@ -51,6 +57,7 @@ class Runtime:
         self.waiting_threads = Workers(sys.maxsize)
         self.loop: Loop | None = None
         self.in_flight: InFlight[Root] = InFlight(open=True)
+        self.undoable: InFlight[Step] = InFlight(open=True)
         self.lock = Lock()  # held only for moments
         self._warnings: dict[str, object] = {}
         own = {name: getattr(settings, name) for name in ("node_id", "environment", "studio_id")}
@@ -86,5 +93,6 @@ class Runtime:
 
     def forget_threads(self) -> None:
         self.lock = Lock()
+        self.undoable.forget_threads()
         for each in (self.in_flight, self.table, self.workers, self.waiting_threads):
             each.forget_threads()

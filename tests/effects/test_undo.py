@@ -553,6 +553,7 @@ def race_against(make_router, slow, has_begun, nested=False):
 
     router = make_router(fast.agent, slow, through("fast"), through("slow"), booker(then=race))
     assert router.send("book").ok
+    return router
 
 
 @pytest.mark.parametrize("nested", [False, True], ids=["the steps race", "their emitters race"])
@@ -588,3 +589,16 @@ def test_an_async_loser_that_runs_on_is_cancelled_at_its_timeout(make_router):
     race_against(make_router, slow, has_begun)
 
     assert has_ended.wait(PATIENCE)
+
+
+@pytest.mark.parametrize("nested", [False, True], ids=["the steps race", "their emitters race"])
+def test_a_closing_router_waits_to_undo_a_loser(make_router, nested):
+    slow, has_begun, is_closing = Airline("slow"), threading.Event(), threading.Event()
+    slow.before_hold = lambda: (has_begun.set(), is_closing.wait(PATIENCE))
+    router = race_against(make_router, slow.agent, has_begun, nested)
+
+    (timer := threading.Timer(0.2, is_closing.set)).start()
+    router.close()
+    timer.join()
+
+    assert slow.log == ["hold 1", "release 1"]
