@@ -1,9 +1,8 @@
 """The plugin, as a host application meets it."""
 
-import contextvars
 import os
+import re
 import time
-import uuid
 from collections.abc import Mapping
 from math import inf
 from pathlib import Path
@@ -26,17 +25,18 @@ from intentrouter.plugin_kit import check_integer, check_number, check_seconds, 
 
 from ._errors import DurableError, StoreError
 from ._running.codec import Codec
-from ._running.gate import Gate, Scope
+from ._running.gate import Scope, Settings
 from ._running.hooks import Hooks, Resumption
 from ._running.keeper import Keeper, log
 from ._storage.database import Database
 from ._storage.records import Question, Status, StoredRequest
-from ._storage.store import Store
+from ._storage.store import Every, Store
 
 __all__ = ["Durable", "Question", "is_url", "store_of"]
 
 Services = Mapping[Any, Any] | None
 
+_KEYWORD = re.compile(r"\s*[A-Za-z_]+\s*=")
 _MAX_LEASE = 86400
 _MAX_RUNS = 10**9  # the store counts them in a column of 32 bits
 _WAIT_FOR_THE_ASKER = 2.0  # seconds
@@ -45,7 +45,8 @@ _WAIT_FOR_THE_ASKER = 2.0  # seconds
 class Durable:
     """Makes each root request with an `Idempotency-Key` header run once, and outlive a crash.
 
-    `store` is the path of a SQLite file, or a `postgresql://` URL. It is opened when first needed.
+    `store` is the path of a SQLite file, or PostgreSQL's URL or connection string. It is opened
+    when first needed.
     """
 
     def __init__(
@@ -71,15 +72,20 @@ class Durable:
         self._store = Store(
             _database(store, synchronous.lower(), lease), lease, max_runs, keep_days
         )
-        self._gate = Gate(self._store, Keeper(self._store), scope, include_secrets)
+        self._settings = Settings(self._store, Keeper(self._store), scope, include_secrets)
         self._hooks: Hooks | None = None
 
-    def questions(self, tenant_id: str | None = None) -> list[Question]:
-        """The open questions, the oldest first: every tenant's, unless one is named."""
+    def questions(self, tenant_id: str | Every | None = Every.TENANT) -> list[Question]:
+        """The open questions, the oldest first: every tenant's, or one's, or with None nobody's."""
         return self._store.questions(tenant_id=tenant_id)
 
     def answer(
-        self, id: str, value: Any, *, tenant_id: str | None = None, services: Services = None
+        self,
+        id: str,
+        value: Any,
+        *,
+        tenant_id: str | Every | None = Every.TENANT,
+        services: Services = None,
     ) -> AgentResponse:
         """Commit a person's answer, resume the request on this thread, and return its response.
 
@@ -87,6 +93,11 @@ class Durable:
         answer already.
         """
         hooks = self._attached("answer")
+        if isinstance(value, str) and value.strip().lower() in ("true", "false"):
+            raise DurableError(
+                f"The answer {value!r} is text, and any text would count as a yes. "
+                "Pass True or False."
+            )
         try:
             _, text = Codec(hooks.router.converter).dump_payload(value)
         except WireError as fault:
@@ -107,7 +118,7 @@ class Durable:
             except StoreError as error:  # one damaged request must not hold up the others
                 log.error("%s", error)
                 continue
-            if resumption.has_begun:  # else another process was quicker
+            if resumption.concerns_us:  # else another process was quicker
                 responses.append(response)
         return responses
 
@@ -119,7 +130,7 @@ class Durable:
     def intentrouter_setup(self, router: Router) -> None:
         if self._hooks is not None and not self._hooks.router.closed:
             raise PluginError("This Durable serves another router. Make one for each.")
-        hooks = Hooks(router, self._gate)
+        hooks = Hooks(router, self._settings)
         router.add_plugin(hooks, name="durable-hooks")
         self._hooks = hooks
 
@@ -147,7 +158,8 @@ def store_of(durable: Durable) -> Store:
 
 
 def is_url(store: object) -> bool:
-    return isinstance(store, str) and "://" in store
+    """Or one of libpq's connection strings, such as `host=db user=app`."""
+    return isinstance(store, str) and ("://" in store or _KEYWORD.match(store) is not None)
 
 
 def _resume(
@@ -157,16 +169,9 @@ def _resume(
         envelope: IntentEnvelope = wire.load_envelope(stored.envelope)
     except WireError as fault:
         raise StoreError(f"Request {stored.request_id} is damaged in the store. {fault}") from None
-    trace_id = uuid.uuid4().hex
-    ids = attrs.evolve(envelope.metadata, request_id=stored.request_id, trace_id=trace_id)
+    ids = attrs.evolve(envelope.metadata, request_id=stored.request_id)
     envelope = attrs.evolve(envelope, metadata=ids)
-    hooks.resumptions[trace_id] = resumption
-    try:
-        if _inside_an_agent():  # where routing would make it that agent's follow-up
-            return contextvars.Context().run(hooks.router.route, envelope, services=services)
-        return hooks.router.route(envelope, services=services)
-    finally:
-        hooks.resumptions.pop(trace_id, None)
+    return hooks.route_as_root(envelope, resumption, services, inside_an_agent=_inside_an_agent())
 
 
 def _inside_an_agent() -> bool:
@@ -187,7 +192,7 @@ def _database(store: object, synchronous: str, lease: float) -> Database:
         if path.name in ("", ":memory:"):
             raise ValueError("store must outlive the process. Name a file, such as 'state.db'.")
         return SQLite(path, synchronous)
-    if not str(store).startswith(("postgresql://", "postgres://")):
+    if not (str(store).startswith(("postgresql://", "postgres://")) or _KEYWORD.match(str(store))):
         raise ValueError("store must be a postgresql:// URL, or the plain path of a SQLite file.")
     try:
         from ._storage.postgres import PostgreSQL

@@ -1,6 +1,6 @@
 """The plugin's exceptions, and the errors that it answers with."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import attrs
@@ -19,14 +19,39 @@ class StoreError(DurableError):
     pass
 
 
+CUT_OFF = frozenset({"REQUEST_IN_PROGRESS", "REQUEST_INTERRUPTED", "STORE_ERROR"})
 # From a peer, these say that the work is not over there, so no fallback may take it up here.
-UNFINISHED = frozenset(
-    {"REQUEST_WAITING", "REQUEST_IN_PROGRESS", "REQUEST_INTERRUPTED", "STORE_ERROR"}
+UNFINISHED = CUT_OFF | {"REQUEST_WAITING"}
+SAYS_IT_GOES_ON = UNFINISHED | {"REQUEST_DIVERGED"}
+
+# What the router answers for an agent or a service that is away, or for the time that it took.
+_FOR_NOW = frozenset(
+    {
+        ErrorCode.CAPABILITY_NOT_FOUND,
+        ErrorCode.ROUTING_ERROR,
+        ErrorCode.AGENT_NOT_READY,
+        ErrorCode.DEADLINE_EXCEEDED,
+        ErrorCode.SERVICE_ERROR,
+        ErrorCode.PLUGIN_ERROR,
+        ErrorCode.TRANSPORT_ERROR,
+    }
 )
 
 KEY_CONFLICT = ErrorInfo(
     "KEY_CONFLICT",
     "This Idempotency-Key was used with another intent or payload. Give each request its own.",
+    final=True,
+)
+ANOTHER_CALLER = ErrorInfo(
+    "KEY_CONFLICT",
+    "This Idempotency-Key was used with other baggage, so it may be another user's. Say whose "
+    "request it is with IntentContext(user_id=...), or give each request its own key.",
+    final=True,
+)
+KEY_EXPIRED = ErrorInfo(
+    "KEY_EXPIRED",
+    "The request with this Idempotency-Key ended long ago, and its answer is no longer kept. "
+    "Use a new key to start anew.",
     final=True,
 )
 IN_PROGRESS = ErrorInfo(
@@ -40,7 +65,6 @@ CANCELLED = ErrorInfo(
     "The request with this Idempotency-Key was cancelled. Use a new key to start anew.",
     final=True,
 )
-PRUNED = ErrorInfo("REQUEST_CANCELLED", "The request has been pruned from the store.", final=True)
 NOT_DURABLE = ErrorInfo(
     "NOT_DURABLE",
     "Only a durable request can wait for a person. Send it with an Idempotency-Key header.",
@@ -66,7 +90,7 @@ def waiting(request_id: str, questions: Iterable["Question"]) -> ErrorInfo:
 
 def interrupted(reason: str, cause: ErrorInfo | None = None) -> ErrorInfo:
     message = f"{reason} Send the request again to resume it."
-    wait = cause.details.get("retry_after") if cause else None
+    wait = next((it for it in map(retry_after, causes(cause)) if it is not None), None)
     details = {} if wait is None else {"retry_after": wait}
     return ErrorInfo(
         "REQUEST_INTERRUPTED", message, retryable=True, final=True, details=details, cause=cause
@@ -90,18 +114,72 @@ def lease_lost() -> ErrorInfo:
     return interrupted("The run lost its lease: its process or its store stood still for too long.")
 
 
+def stays_due(cause: ErrorInfo) -> ErrorInfo:
+    return interrupted("The request has not come to its end, and recover() will go on.", cause)
+
+
+def without_services(names: Iterable[str]) -> ErrorInfo:
+    return interrupted(
+        f"The request came with the services {', '.join(map(repr, names))}, and does not run "
+        "without them. Pass them as services={...} to recover(), answer() or send()."
+    )
+
+
+def without_secrets(agent: str, names: Iterable[str]) -> ErrorInfo:
+    return interrupted(
+        f"Agent {agent!r} would see the baggage {', '.join(map(repr, names))}, whose secrets were "
+        "not stored. Narrow its context_scope, or set include_secrets for new requests."
+    )
+
+
+def key_beneath(agent: str) -> ErrorInfo:
+    return ErrorInfo(
+        ErrorCode.UNAUTHORIZED,
+        f"A follow-up with its own Idempotency-Key is stored, and agent {agent!r} above it has "
+        'effects="none" or is in a race. Drop the key, or send it from elsewhere.',
+    )
+
+
+def causes(error: ErrorInfo | None) -> Iterator[ErrorInfo]:
+    while error is not None:
+        yield error
+        error = error.cause
+
+
 def is_transient(error: ErrorInfo | None) -> bool:
     """Was it retryable, before the router marked it for the work that may stand behind it?"""
-    if error is None:
+    if error is None or error.details.get("transient") is False:
         return False
     if error.retryable or error.details.get("transient") is True:
         return True
     return error.code is ErrorCode.FOLLOW_UP_FAILED and is_transient(error.cause)
 
 
-def in_doubt(error: ErrorInfo) -> ErrorInfo:
-    details = {**error.details, "transient": True} if error.retryable else error.details
-    return attrs.evolve(error, may_have_run=True, details=details)
+def may_pass(error: ErrorInfo | None) -> bool:
+    """Is it an outage, an exception or something missing, and not an agent's considered no?"""
+    if error is None or error.details.get("transient") is False:
+        return False
+    if is_transient(error) or error.code in _FOR_NOW or error.code in UNFINISHED:
+        return True
+    if "raised" in error.details or "retry_after" in error.details:
+        return True
+    return error.code is ErrorCode.FOLLOW_UP_FAILED and may_pass(error.cause)
+
+
+def for_good(error: ErrorInfo) -> ErrorInfo:
+    """For a failure that stays on record, so that sending the request again cannot help."""
+    details = {name: value for name, value in error.details.items() if name != "retry_after"}
+    return attrs.evolve(error, retryable=False, details={**details, "transient": False})
+
+
+def lacks_a_service(error: ErrorInfo) -> bool:
+    raised = error.details.get("raised")
+    return error.code is ErrorCode.SERVICE_ERROR or raised == "MissingServiceError"
+
+
+def retry_after(error: ErrorInfo | None) -> float | None:
+    seconds = error.details.get("retry_after") if error else None
+    return seconds if isinstance(seconds, int | float) and seconds >= 0 else None
 
 
 def still_running(agent: str) -> ErrorInfo:
@@ -109,7 +187,6 @@ def still_running(agent: str) -> ErrorInfo:
         ErrorCode.AGENT_BUSY,
         f"Agent {agent!r} is still at an earlier try of this step, and is not started twice.",
         may_have_run=True,
-        details={"transient": True},
     )
 
 

@@ -10,12 +10,15 @@ import pytest
 sys.path.insert(0, str(Path(__file__).parent / "support"))
 
 from durable_kit import SUPPORT, App, Script
-from durable_stores import Postgres, postgres_programs
+from durable_stores import PgBouncer, Postgres, pgbouncer_program, postgres_programs
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
 def postgres():
-    lacking = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
     if postgres_programs() is None:
         lacking("The PostgreSQL server is not installed. On Debian: apt-get install postgresql")
     if find_spec("psycopg_pool") is None:
@@ -27,11 +30,19 @@ def postgres():
             yield server
 
 
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    if pgbouncer_program() is None:
+        lacking("PgBouncer is not installed. On Debian: apt-get install pgbouncer")
+    with PgBouncer(postgres) as pooler:
+        yield pooler
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def store(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "state.db")
-    return request.getfixturevalue("postgres").new_store()
+    return request.getfixturevalue(request.param).new_store()
 
 
 @pytest.fixture

@@ -11,14 +11,13 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from durable_desk import AGENTS, make_router, payments
-from durable_kit import KEY, crash
+from durable_kit import KEY, code, crash, on_every_store, on_sqlite
 from durable_stores import eventually, sql
 
 from intentrouter import AgentDefinition, BaseAgent, IntentContext, IntentEnvelope, Router, wire
 from intentrouter_durable import DurableError
 
 pytestmark = pytest.mark.usefixtures("desk")
-on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 
 PROGRAM = [sys.executable, "-m", "intentrouter"]
 APP = ["--app", "durable_desk:make_router"]
@@ -64,6 +63,7 @@ def test_send_and_route_honour_the_key():
     assert len(payments()) == 1
 
 
+@on_every_store
 def test_list_says_how_each_request_stands(store):
     send(5, "paid", context=IntentContext(tenant_id="acme"))
     send(500, "waits")
@@ -188,7 +188,8 @@ def test_other_peoples_text_cannot_drive_the_terminal():
         )
 
 
-def test_prune_frees_the_keys_of_what_ended_and_spares_what_is_unfinished(store):
+@on_every_store
+def test_prune_deletes_what_ended_and_spares_what_is_unfinished(store):
     send(5, "paid")
     send({}, "fails")
     send(500, "waits")
@@ -203,6 +204,19 @@ def test_prune_frees_the_keys_of_what_ended_and_spares_what_is_unfinished(store)
     for table in ("steps", "attempts", "questions"):
         orphans = "WHERE request NOT IN (SELECT id FROM durable_requests)"
         assert sql(store, f"SELECT * FROM durable_{table} {orphans}") == []
+
+
+@on_every_store
+@pytest.mark.parametrize("amount", [5, {}], ids=["succeeded", "failed"])
+def test_a_pruned_key_has_expired_until_it_is_forgotten(amount):
+    first = code(send(amount, "k"))
+    durable("prune", "--keep-days", "0")
+
+    assert [code(send(amount, "k")) for _ in range(2)] == ["KEY_EXPIRED"] * 2
+    assert data("list") == []
+    assert durable("prune", "--forget").stdout == "Deleted 0 requests.\nForgot 1 key.\n"
+    assert code(send(amount, "k")) == first
+    assert len(payments()) == (0 if first else 2)
 
 
 @on_sqlite

@@ -10,6 +10,8 @@ from durable_stores import PATIENCE, eventually, let_leases_end, sql
 
 from intentrouter import AgentResponse, ErrorInfo, hookimpl
 
+CANNOT_TELL = AgentResponse.failure(ErrorInfo("UNKNOWN", "No answer came.", final=True))
+
 
 class Retry:
     def __init__(self, agent, tries=2, before=lambda: None):
@@ -191,7 +193,7 @@ def test_after_a_once_step_only_a_resend_runs_its_emitter_again(start):
     assert (app.send().payload, pay.calls) == (["paid", "sent"], 1)
 
 
-@pytest.mark.parametrize("first", [CutOff, ConnectionError])
+@pytest.mark.parametrize("first", [CutOff, ConnectionError, CANNOT_TELL])
 @pytest.mark.parametrize("then", ["down", "paused"])
 def test_a_request_stays_with_an_agent_that_may_have_run(start, first, then):
     a, b = Script("pay", first, "DOWN", name="a"), Script("pay", "by b", name="b")
@@ -203,6 +205,15 @@ def test_a_request_stays_with_an_agent_that_may_have_run(start, first, then):
 
     assert [app.send("pay", strategy="fallback").ok for _ in range(2)] == [False, False]
     assert b.calls == 0
+
+
+def test_no_fallback_follows_an_emitter_that_fails_before_it_is_back_at_its_work(start):
+    a = Script("order", emits("pay", "ship"), "DOWN", name="a", effects="repeatable")
+    b = Script("order", emits("pay"), name="b", effects="repeatable")
+    app = start(a, b, pay := Script("pay", "paid"), Script("ship", CutOff))
+    app.send_and_be_cut_off(strategy="fallback")
+
+    assert (app.send(strategy="fallback").ok, b.calls, pay.calls) == (False, 0, 1)
 
 
 def test_a_retry_that_a_crash_cut_short_is_made_up_for(start):
@@ -304,7 +315,7 @@ def test_a_broadcast_that_is_cut_off_keeps_its_failures(start):
     app = start(a, Script("tell", CutOff, "b", name="b"))
     app.send_and_be_cut_off("tell", strategy="broadcast")
 
-    assert (code(app.send("tell", strategy="broadcast")), a.calls) == ("DOWN", 1)
+    assert (app.send("tell", strategy="broadcast").error.cause.code, a.calls) == ("DOWN", 1)
 
 
 def test_a_call_that_may_have_run_is_in_doubt_until_its_agent_answers(start):
@@ -316,7 +327,7 @@ def test_a_call_that_may_have_run_is_in_doubt_until_its_agent_answers(start):
     assert (card.calls, app.send().payload) == (1, ["by card", "sent"])
 
 
-def test_the_agents_own_no_ends_the_doubt_after_a_timeout(start):
+def test_a_late_failure_ends_the_doubt(start):
     gate = Gate(AgentResponse.failure(ErrorInfo("REFUSED", "No.")))
     card, invoice = Script("card", "DOWN", "by card"), Script("invoice", gate, timeout=0.2)
     app = start(Script("order", card_or_invoice), card, invoice, Script("ship", "sent"))
@@ -324,7 +335,7 @@ def test_the_agents_own_no_ends_the_doubt_after_a_timeout(start):
     gate.wait()
     gate.open()
 
-    assert (settled(app).payload or app.send().payload) == ["by card", "sent"]
+    assert settled(app).payload == ["by card", "sent"]
 
 
 def test_a_step_that_was_abandoned_far_below_a_timeout_is_not_taken_for_failed(start):

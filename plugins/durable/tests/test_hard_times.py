@@ -12,8 +12,8 @@ from durable_kit import KEY, SUPPORT, Gate, Script, code, emits, exit_code, fork
 from durable_stores import PATIENCE, eventually, let_leases_end, sql
 
 from intentrouter import agent
-from intentrouter_durable._running.run import Run
-from intentrouter_durable._storage.lease import Lease, LeaseLost
+from intentrouter_durable._running import keeper
+from intentrouter_durable._storage.lease import Lease
 
 # DURABLE_TREES=20 tries that many more seeds on each store, with every kind of node.
 MORE_TREES = [
@@ -221,47 +221,37 @@ def test_a_damaged_answer_stops_the_request_instead_of_running_its_step_again(st
     assert (code(app.answer(True)), pay.calls) == ("STORE_ERROR", 1)
 
 
-class WatchedLock:
-    """Sets `reached` when the thread that made it is about to take the lock."""
-
-    def __init__(self, lock, reached):
-        self._lock, self._reached, self._thread = lock, reached, threading.current_thread()
-
-    def __enter__(self):
-        if threading.current_thread() is self._thread:
-            self._reached.set()
-        return self._lock.__enter__()
-
-    def __exit__(self, *error):
-        return self._lock.__exit__(*error)
-
-    def __getattr__(self, name):
-        return getattr(self._lock, name)
-
-
 def test_a_renewal_that_meets_the_end_of_a_run_does_not_spoil_its_answer(start, monkeypatch):
-    def late_renew(run):
-        run.lock = WatchedLock(run.lock, gone_as_far_as_it_can)
+    def late_renew(store, leases):
         renewing.set()
         assert released.wait(PATIENCE)
-        renew(run)
-        gone_as_far_as_it_can.set()
+        lost.append(renew(store, leases))
+        return lost[-1]
 
     def slow_end(lease, *arguments, **options):
         end(lease, *arguments, **options)
-        with pytest.raises(LeaseLost):  # as the renewal is about to find
-            lease.renew()
         released.set()
-        assert gone_as_far_as_it_can.wait(PATIENCE)
+        assert pruning.wait(PATIENCE)  # which comes once the renewal has been acted on
 
     def order(context):
         assert renewing.wait(PATIENCE)
         return "paid"
 
-    renewing, released, gone_as_far_as_it_can = (threading.Event() for _ in range(3))
-    renew, end = Run.renew, Lease.end
-    monkeypatch.setattr(Run, "renew", late_renew)
+    renewing, released, pruning = (threading.Event() for _ in range(3))
+    renew, end, lost = keeper.renew, Lease.end, []
+    monkeypatch.setattr(keeper, "renew", late_renew)
+    monkeypatch.setattr(keeper, "prune", lambda *_, **__: pruning.set() or ())
     monkeypatch.setattr(Lease, "end", slow_end)
 
     assert start(Script("order", order), lease=3).send().payload == "paid"
-    assert gone_as_far_as_it_can.is_set()
+    assert lost[0]
+
+
+def test_each_commit_extends_its_own_lease(start, store):
+    def order(context):
+        sql(store, "UPDATE durable_requests SET lease_until = lease_until - 3000")
+        shortened = lease_until(store)
+        context.emit_intent("pay")
+        return lease_until(store) - shortened
+
+    assert start(Script("order", order), Script("pay", 1), lease=3600).send().payload >= 3000

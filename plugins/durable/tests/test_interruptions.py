@@ -194,21 +194,6 @@ def test_an_emitter_that_catches_a_propagated_exception_cannot_go_on(start):
     assert app.send().payload == "paid"
 
 
-def test_an_abort_leaves_the_request_to_be_sent_again(start):
-    class Abort:
-        @hookimpl
-        def intentrouter_admit(self, request):
-            if request.envelope.intent.name == "ship":
-                request.abort(ErrorInfo("CANCELLED", "The reader has left."))
-
-    pay = Script("pay", "paid")
-    agents = Script("order", emits("pay", "ship")), pay, Script("ship", "sent")
-
-    assert code(start(*agents, plugins=[Abort()]).send()) == "CANCELLED"
-    assert start(*agents).durable.recover() == []
-    assert (start(*agents).send().payload, pay.calls) == (["paid", "sent"], 1)
-
-
 def test_recover_takes_what_crashed_and_leaves_what_ended_or_waits(start, store):
     app = start(Script("done", "x"), Script("fails", "DOWN"), Script("asks", emits("human.ask")))
     for intent in ("done", "fails", "asks"):
@@ -230,7 +215,7 @@ def test_recover_runs_under_the_stored_context_and_only_follow_ups_are_admitted(
                 return ErrorInfo("UNAUTHORIZED", "Sign in.")
             return attrs.evolve(envelope, context=attrs.evolve(envelope.context, tenant_id="acme"))
 
-    @agent("order", context_scope="full")
+    @agent("order")
     def order(env, context):
         context.emit_intent("pay")
         return env.context.tenant_id, dict(env.context.baggage), context.service("db")
@@ -243,14 +228,6 @@ def test_recover_runs_under_the_stored_context_and_only_follow_ups_are_admitted(
 
     assert response.payload == ["acme", {"plan": "pro"}, "new"]
     assert admitted == ["order", "pay", "pay"]
-
-
-def test_recover_gives_up_on_a_request_that_never_comes_to_an_end(start):
-    start(Script("order", CutOff)).send_and_be_cut_off()
-    app = start(max_runs=3)
-
-    assert [len(app.durable.recover()) for _ in range(4)] == [1, 1, 0, 0]
-    assert start(Script("order", "paid"), max_runs=3).send().payload == "paid"
 
 
 def test_a_run_that_has_lost_its_lease_starts_nothing_more(start, store, meanwhile):

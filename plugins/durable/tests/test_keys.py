@@ -7,11 +7,13 @@ from pathlib import Path
 
 import attrs
 import pytest
-from durable_kit import KEY, CutOff, Gate, Script, code, crash, die, emits
+from durable_kit import KEY, CutOff, Gate, Script, code, crash, die, emits, on_every_store
 from durable_stores import sql
 
 from intentrouter import ErrorInfo, IntentContext, IntentEnvelope, TokenUsage, hookimpl, wire
 from intentrouter_durable import DurableError
+
+pytestmark = on_every_store
 
 EVENTS = Path(os.environ.get("SAMPLE_DATA", ""), "github-events.jsonl")
 

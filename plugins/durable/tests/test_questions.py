@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from durable_kit import CutOff, Gate, Script, code, emits
+from durable_kit import CutOff, Gate, Script, code, emits, on_every_store
 from durable_stores import PATIENCE, eventually
 
 from intentrouter import AgentResponse, ErrorInfo, IntentContext, RequestAborted, agent, hookimpl
 from intentrouter.testing import Harness
 from intentrouter_durable import DurableError
+
+pytestmark = on_every_store
 
 ACME = IntentContext(tenant_id="acme")
 
@@ -139,19 +141,49 @@ def test_no_emitter_fallback_or_retry_goes_past_a_question(start):
 
 def test_a_success_beside_a_question_is_not_repeated(start):
     def ask(context):
-        gate.wait()
-        try:
-            return context.emit_intent("human.ask").unwrap()
-        finally:
-            gate.open()
+        return context.emit_intent("human.ask").unwrap()
 
-    pay = Script("tell", gate := Gate("paid"), name="pay")
+    pay = Script("tell", lambda _: len(eventually(app.durable.questions)), name="pay")
     app = start(Script("tell", ask, name="ask"), pay)
     app.send("tell", strategy="gather")
-    [question] = app.durable.questions()
 
-    eventually(lambda: app.durable.answer(question.id, "yes").ok)
-    assert pay.calls == 1
+    assert (app.answer("yes").ok, pay.calls) == (True, 1)
+
+
+def test_the_questions_of_all_branches_are_listed_at_once(start):
+    def reviewer(name, after):
+        def review(context):
+            eventually(lambda: len(app.durable.questions()) >= after)
+            return context.emit_intent("human.ask", name).unwrap()
+
+        return Script("review", review, name=name)
+
+    app = start(reviewer("legal", 0), reviewer("finance", 1), reviewer("security", 2))
+    questions = app.send("review", strategy="gather").error.details["questions"]
+
+    assert [each["payload"] for each in questions] == ["legal", "finance", "security"]
+
+
+@pytest.mark.parametrize("text", ["false", "True", " FALSE"])
+def test_true_or_false_as_text_is_refused(start, text):
+    app = start(refund, pay := Script("pay", "paid"))
+    app.send()
+
+    with pytest.raises(DurableError, match="Pass True or False"):
+        app.answer(text)
+    assert (code(app.answer(False)), pay.calls) == ("DECLINED", 0)
+
+
+def test_a_tenant_id_of_none_means_the_requests_that_have_no_tenant(start):
+    app = start(refund, Script("pay", "paid"))
+    app.send(context=ACME)
+    app.send()
+    acmes, nobodys = app.durable.questions()
+
+    assert app.durable.questions(tenant_id=None) == [nobodys]
+    with pytest.raises(DurableError, match="No question of tenant None"):
+        app.durable.answer(acmes.id, True, tenant_id=None)
+    assert app.durable.answer(nobodys.id, True, tenant_id=None).ok
 
 
 def test_more_questions_may_appear_after_an_answer(start):
@@ -279,7 +311,7 @@ def test_a_failure_that_comes_after_a_question_has_stopped_the_run_is_not_kept(s
             paying = pool.submit(context.emit_intent, "pay")
             gate.wait()
             try:
-                context.emit_intent("human.ask")
+                context.emit_intent("human.ask", deadline=2)  # it waits for others half as long
             finally:
                 gate.open()
         return paying.result().unwrap()

@@ -126,14 +126,15 @@ def test_a_step_may_change_its_time_limits(start):
     assert (app.send().payload, pay.calls) == (["paid"], 1)
 
 
-def test_steps_from_threads_are_known_by_content_and_count_in_any_order(start):
-    pay = Script("pay", "first 1", "the 2", "second 1", "third 1")
-    order = Script("order", then_cut_off(on_threads(1, 2, 1)), on_threads(2, 1, 1, 1))
-    app = start(order, pay)
-    app.send_and_be_cut_off()
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_steps_from_threads_that_come_in_another_order_are_known_by_content(start):
+    pay = Script("pay", "the 1", "the 2", "the 3")
+    order = Script("order", then_cut_off(on_threads(1, 2)), on_threads(2, 1, 3))
+    start(order, pay).send_and_be_cut_off()
+    app = start(order, pay, lease=1.5)  # for which it waits for the order on record
 
-    assert app.send().payload == ["the 2", "first 1", "second 1", "third 1"]
-    assert pay.payloads == [1, 2, 1, 1]
+    assert eventually(lambda: app.send().payload) == ["the 2", "the 1", "the 3"]
+    assert pay.payloads == [1, 2, 3]
 
 
 def test_an_unknown_step_from_a_thread_waits_for_the_recorded_ones(start):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from durable_desk import make_router, payments
-from durable_kit import KEY, App, Gate, Script, code
+from durable_kit import KEY, App, Gate, Script, code, on_sqlite
 from durable_stores import eventually, sql, unused_port
 
 from intentrouter import IntentContext
@@ -17,7 +17,6 @@ from intentrouter_durable import Durable, DurableError
 from intentrouter_durable._storage import schema
 
 SCHEMA_1 = Path(__file__).parent / "fixtures" / "schema-1.sql"
-on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 
 
 def load(store, script):
@@ -52,9 +51,10 @@ def test_a_store_of_schema_1_is_taken_up_where_it_was_left(store):
 
 
 @on_sqlite
-def test_a_new_store_has_the_tables_of_the_fixture(start, store, tmp_path):
+def test_a_new_store_has_the_tables_of_a_migrated_one(start, store, tmp_path):
     start().durable.questions()
     load(pinned := str(tmp_path / "pinned.db"), SCHEMA_1)
+    App(pinned).durable.questions()
     definitions = "SELECT name, replace(sql, ' ', '') FROM sqlite_master ORDER BY name"
 
     assert sql(store, definitions) == sql(pinned, definitions)
@@ -68,7 +68,7 @@ def test_an_earlier_store_is_migrated_whole_or_not_at_all(start, store, monkeypa
     assert code(start().send()) == "STORE_ERROR"
     monkeypatch.setattr(schema, "MIGRATIONS", [*released, (added,)])
     assert start().send().payload == "paid"
-    assert sql(store, "SELECT version, note FROM durable_schema, durable_requests") == [(2, None)]
+    assert sql(store, "SELECT version, note FROM durable_schema, durable_requests") == [(3, None)]
 
 
 def test_a_later_store_is_refused_untouched(start, store, caplog):

@@ -120,11 +120,11 @@ def test_a_peer_gets_the_attempts_key_and_its_waiting_stops_this_request(
 
     waiting = [app.send().error, app.send().error]
     assert (waiting[0].code, waiting[0]) == ("REQUEST_WAITING", waiting[1])
-    assert app.durable.questions() == app.durable.recover() == []
+    assert app.durable.questions() == []
     monkeypatch.setenv("DESK_STORE", "peer.db")
     with make_router() as peer:
         peer.find_plugin(Durable).answer(waiting[0].details["questions"][0]["id"], True)
-    assert app.send().payload == [{"refunded": 500}]
+    assert [each.payload for each in app.durable.recover()] == [[{"refunded": 500}]]
     assert (len(payments()), backup.calls) == (1, 0)
 
 
@@ -189,8 +189,8 @@ def test_a_run_that_a_limit_turns_away_does_not_use_up_max_runs(start, limited):
     app.send()
 
     assert not app.answer(True).ok
-    assert [len(app.durable.recover()) for _ in range(4)] == [1] * 4
-    assert [each.ok for each in start(*agents, max_runs=2).durable.recover()] == [True]
+    assert [len(app.recover_later()) for _ in range(4)] == [1] * 4
+    assert [each.ok for each in start(*agents, max_runs=2).recover_later()] == [True]
 
 
 def test_an_async_agent_asks_and_another_passes_the_answer_on(start):

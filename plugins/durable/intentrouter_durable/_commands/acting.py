@@ -14,8 +14,8 @@ from intentrouter.plugin_kit import printable
 
 from .._durable import Durable, store_of
 from .._errors import StoreError
-from .._storage.store import PRUNE_BATCH
-from .shared import GetRouter, as_text, durable_of, json_option, say, say_json, tenant_option
+from .._storage import pruning
+from .shared import GetRouter, as_text, durable_of, json_option, say, say_json, tenant_option, whose
 
 
 def _json_value(ctx: click.Context, argument: click.Parameter, text: str) -> Any:
@@ -40,7 +40,7 @@ def answer(
     """Answer a question with a JSON value, and resume its request here."""
     durable = durable_of(get_router)
     with redirect_stdout(sys.stderr):  # agents may print
-        response = durable.answer(question_id, value, tenant_id=tenant)
+        response = durable.answer(question_id, value, tenant_id=whose(tenant))
     _report(response, get_router(), as_json)
     if _has_failed(response):
         click.echo(
@@ -102,21 +102,23 @@ def cancel(get_router: GetRouter, request_id: str, as_json: bool) -> None:
     metavar="N",
     help="Keep what ended in the last N days.  [default: keep_days]",
 )
+@click.option("--forget", is_flag=True, help="Also let the keys of pruned requests start new ones.")
 @json_option
 @click.pass_obj
-def prune(get_router: GetRouter, keep_days: float | None, as_json: bool) -> None:
-    """Delete requests that ended long ago, which frees their keys."""
+def prune(get_router: GetRouter, keep_days: float | None, forget: bool, as_json: bool) -> None:
+    """Delete requests that ended long ago. Their keys then answer KEY_EXPIRED."""
     store = store_of(durable_of(get_router))
     days = store.keep_days if keep_days is None else keep_days
     if not days >= 0:
         raise click.BadParameter("Give a number of days.", param_hint="--keep-days")
-    deleted = batch = store.prune(days)
-    while batch == PRUNE_BATCH:
-        deleted += (batch := store.prune(days))
+    deleted = sum(pruning.prune(store, days))
+    forgotten = pruning.forget_keys(store) if forget else 0
     if as_json:
-        say_json({"deleted": deleted})
-    else:
-        say(f"Deleted {deleted:,} request{'' if deleted == 1 else 's'}.")
+        say_json({"deleted": deleted, **({"forgotten": forgotten} if forget else {})})
+        return
+    say(f"Deleted {deleted:,} request{'' if deleted == 1 else 's'}.")
+    if forget:
+        say(f"Forgot {forgotten:,} key{'' if forgotten == 1 else 's'}.")
 
 
 def _recover(durable: Durable, router: Router, as_json: bool) -> list[AgentResponse]:

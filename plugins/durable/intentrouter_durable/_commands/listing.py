@@ -19,6 +19,7 @@ from .shared import (
     say_table,
     status_of,
     tenant_option,
+    whose,
 )
 
 
@@ -64,7 +65,7 @@ def list_requests(get_router: GetRouter, unfinished: bool, limit: int, as_json: 
 @click.pass_obj
 def questions(get_router: GetRouter, tenant: str | None, as_json: bool) -> None:
     """List the open questions, the oldest first."""
-    found = durable_of(get_router).questions(tenant)
+    found = durable_of(get_router).questions(whose(tenant))
     if as_json:
         say_json([question_data(question) for question in found])
     elif found:

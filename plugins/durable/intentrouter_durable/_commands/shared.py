@@ -12,6 +12,7 @@ from intentrouter.plugin_kit import printable
 
 from .._durable import Durable
 from .._storage.records import Status, StoredRequest
+from .._storage.store import Every
 
 GetRouter = Callable[[], Router]
 
@@ -28,6 +29,10 @@ def durable_of(get_router: GetRouter) -> Durable:
             "The router has no Durable. Choose the router with --config or --app, or set store "
             "under [plugins.durable]."
         ) from None
+
+
+def whose(tenant: str | None) -> str | Every:
+    return Every.TENANT if tenant is None else tenant
 
 
 def say(line: str) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import attrs
 from intentrouter import AgentResponse, ErrorInfo, IntentEnvelope, WireError, wire
 
 from .. import _errors as errors
+from .links import whole
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -66,14 +67,22 @@ class Codec:
         )
 
     def dump(self, response: AgentResponse, outputs: Outputs) -> str:
-        """The whole tree, of any size. What JSON cannot hold in it is left out."""
+        """A tree of any size. What JSON cannot hold in it is left out."""
         try:
             data = wire.to_dict(self._untyped(response, outputs), converter=self._converter)
         except WireError:
             data = wire.to_dict(self._storable(response, outputs), converter=self._converter)
         return _encode(data)
 
-    def load(self, text: str) -> AgentResponse:
+    def load(self, text: str, answer_of: Callable[[str], str | None]) -> AgentResponse:
+        """With its whole tree. `answer_of` gives the stored answer of a step that it links to."""
+
+        def load_step(id: str) -> AgentResponse | None:
+            return None if (answer := answer_of(id)) is None else self._load(answer)
+
+        return whole(self._load(text), load_step)
+
+    def _load(self, text: str) -> AgentResponse:
         try:
             return wire.load_response(text, max_bytes=sys.maxsize)
         except WireError as fault:
@@ -82,7 +91,13 @@ class Codec:
     def _untyped(self, response: AgentResponse, outputs: Outputs) -> AgentResponse:
         """With each answer in a form that gives an equal value again, or raises `WireError`."""
         payload = self._exact_payload(response, outputs) if response.ok else response.payload
-        attempts = [self._untyped(each, outputs) for each in response.attempts]
+        attempts = [
+            # The wire writes an answer once if the attempt has the very same object.
+            attrs.evolve(each, payload=payload)
+            if response.ok and each.payload is response.payload
+            else self._untyped(each, outputs)
+            for each in response.attempts
+        ]
         return attrs.evolve(response, payload=payload, attempts=attempts)
 
     def _exact_payload(self, response: AgentResponse, outputs: Outputs) -> Any:

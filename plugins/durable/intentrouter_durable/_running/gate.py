@@ -1,23 +1,27 @@
 """What a key means for the request that brings it: a first run, a resumed one, or an answer."""
 
+import json
 import uuid
 from collections.abc import Callable
 from typing import Any
 
 import attrs
 
-from intentrouter import ErrorInfo, IntentEnvelope, Router, RoutingStrategy, WireError
+from intentrouter import ErrorInfo, IntentEnvelope, Router, WireError
 from intentrouter.plugin_kit import Request, printable
 
 from .. import _errors as errors
 from .._storage.lease import Lease
 from .._storage.records import Status, Step, StoredRequest
-from .._storage.store import Store
+from .._storage.store import KeyExpired, Store
+from . import callers
+from .candidates import capabilities_for
 from .codec import Codec
 from .history import History
 from .keeper import Keeper
 from .keys import digest
 from .run import Run
+from .sameness import is_same
 from .steps import LiveStep
 
 _MAX_ID_LENGTH = 255  # it goes into an index
@@ -27,112 +31,153 @@ Verdict = LiveStep | ErrorInfo | None  # None: the stored response has been rest
 
 
 @attrs.frozen
-class Gate:
+class Settings:
     store: Store
     keeper: Keeper
     scope: Scope | None
     include_secrets: bool
 
-    def send(self, router: Router, request: Request, key: str) -> Verdict:
+
+class Gate:
+    """For one root request."""
+
+    def __init__(self, settings: Settings, router: Router, request: Request) -> None:
+        self._settings, self._router, self._request = settings, router, request
+        self._store = settings.store.within(request.time_left())
+        self._codec = Codec(router.converter)
+        self._owner = uuid.uuid4().hex
+        self._is_recovery = False
+
+    def send(self, envelope: IntentEnvelope, key: str) -> Verdict:
         try:
-            new = self._to_store(router, request.envelope, key)
+            new = self._to_store(envelope, key)
+            return self._add_or_go_on(new, envelope)
         except WireError as fault:
             return errors.unstorable_payload(fault)
+        except KeyExpired:
+            return errors.KEY_EXPIRED
 
+    def resume(self, id: str, *, only_if_due: bool) -> Verdict:
         def may_resume(found: StoredRequest) -> bool:
-            return found.fingerprint == new.fingerprint and self._may_resume(found)
-
-        owner = uuid.uuid4().hex
-        while not self.store.add(new, owner):
-            found, claimed = self.store.claim(new.id, owner, may_resume)
-            if found is None:  # another key's request has this request id, or ours was just pruned
-                new = attrs.evolve(new, request_id=uuid.uuid4().hex)
-            elif found.fingerprint != new.fingerprint:
-                return errors.KEY_CONFLICT
-            else:
-                return self._go_on(router, request, found, owner if claimed else None)
-        return self._begin(router, request, Lease(self.store, new, owner), History(), is_first=True)
-
-    def resume(self, router: Router, request: Request, id: str, *, only_if_due: bool) -> Verdict:
-        def may_resume(found: StoredRequest) -> bool:
-            is_due = found.due and found.runs < self.store.max_runs
+            is_due = found.due and not found.backs_off and found.runs < self._store.max_runs
             return self._may_resume(found) and (is_due or not only_if_due)
 
-        owner = uuid.uuid4().hex
-        found, claimed = self.store.claim(id, owner, may_resume)
+        self._is_recovery = only_if_due
+        found, claimed = self._store.claim(id, self._owner, may_resume)
         if found is None:
-            return errors.PRUNED
-        return self._go_on(router, request, found, owner if claimed else None)
+            return errors.KEY_EXPIRED
+        if claimed:
+            return self._take_up(found, lacks=json.loads(found.dropped or "[]"))
+        return self._without_running(found)
 
-    def _to_store(self, router: Router, envelope: IntentEnvelope, key: str) -> StoredRequest:
-        codec, context, intent = Codec(router.converter), envelope.context, str(envelope.intent)
-        scope, _ = codec.dump_payload(self.scope and self.scope(envelope))
-        id = digest(context.tenant_id, context.project_id, scope, key)
+    def _add_or_go_on(self, new: StoredRequest, envelope: IntentEnvelope) -> Verdict:
+        def may_resume(found: StoredRequest) -> bool:
+            return self._may_resume(found) and self._conflict(found, new, envelope) is None
+
+        while not self._store.add(new, self._owner):
+            found, claimed = self._store.claim(new.id, self._owner, may_resume)
+            if found is None:  # another key's request has this request id, or ours was just pruned
+                new = attrs.evolve(new, request_id=uuid.uuid4().hex)
+            elif claimed:
+                dropped = json.loads(found.dropped or "[]")
+                lacks = [name for name in dropped if name not in envelope.context.baggage]
+                return self._take_up(found, lacks=lacks)
+            else:
+                return self._conflict(found, new, envelope) or self._without_running(found)
+        return self._begin(new, History(), is_first=True, lacks=[])
+
+    def _to_store(self, envelope: IntentEnvelope, key: str) -> StoredRequest:
+        codec, context, intent = self._codec, envelope.context, str(envelope.intent)
+        has_scope = self._settings.scope is not None
+        scope, _ = codec.dump_payload(self._settings.scope and self._settings.scope(envelope))
         payload, _ = codec.dump_payload(envelope.payload)
+        text = self._dump(envelope)
+        id = digest(context.tenant_id, context.project_id, scope, key)
+        if context.user_id is not None and not self._store.is_of_schema_1(id):
+            id = digest(id, context.user_id)
+        is_anonymous = context.user_id is None and not has_scope
         return StoredRequest(
-            id=id if context.user_id is None else digest(id, context.user_id),
+            id=id,
             request_id=printable(envelope.metadata.request_id)[:_MAX_ID_LENGTH],
             key=key,
-            tenant=codec.dump_payload(context.tenant_id)[1],
+            tenant=json.dumps(context.tenant_id),
             intent=intent,
             fingerprint=digest(intent, payload),
-            envelope=self._dump(router, codec, envelope),
+            envelope=text,
+            caller=callers.caller_of(codec, id, context) if is_anonymous else None,
+            services=callers.names_of(self._request.services),
+            dropped=callers.dropped_from(codec, context, text),
         )
 
-    def _dump(self, router: Router, codec: Codec, envelope: IntentEnvelope) -> str:
+    def _dump(self, envelope: IntentEnvelope) -> str:
+        include_secrets = self._settings.include_secrets
         try:
-            return codec.dump_envelope(envelope, self.include_secrets, None)
+            return self._codec.dump_envelope(envelope, include_secrets, None)
         except WireError:  # such as for a Decimal in a plain dict, which `input=` may build again
-            way = router.explain(
-                envelope.intent, payload=envelope.payload, routing=envelope.routing
-            )
-            inputs = [each.capability.input for each in way.candidates if each.capability]
+            inputs = [each.input for each in capabilities_for(self._router, envelope).values()]
             if not inputs:
                 raise
-        if way.strategy is RoutingStrategy.DIRECT:
-            del inputs[1:]
         # Each agent that may get it must be able to.
-        return [codec.dump_envelope(envelope, self.include_secrets, each) for each in inputs][0]  # noqa: RUF015
+        first, *_ = [self._codec.dump_envelope(envelope, include_secrets, it) for it in inputs]
+        return first
+
+    def _conflict(
+        self, found: StoredRequest, new: StoredRequest, envelope: IntentEnvelope
+    ) -> ErrorInfo | None:
+        if found.caller not in (None, new.caller) and new.caller is not None:
+            return errors.ANOTHER_CALLER
+        if found.fingerprint == new.fingerprint:
+            return None
+        then, now = (json.loads(each.envelope).get("payload") for each in (found, new))
+        is_resend = found.intent == new.intent and is_same(then, now, envelope.payload, guess=False)
+        return None if is_resend else errors.KEY_CONFLICT
 
     def _may_resume(self, found: StoredRequest) -> bool:
         is_open = found.status in (Status.RUNNING, Status.INTERRUPTED, Status.FAILED)
-        return is_open and found.crashes < self.store.max_runs
+        has_services = not callers.missing_services(found, self._request.services)
+        return is_open and has_services and found.crashes < self._store.max_runs
 
-    def _go_on(
-        self, router: Router, request: Request, found: StoredRequest, owner: str | None
-    ) -> Verdict:
-        if owner is not None:
-            history = History(*self.store.records(found.id))
-            lease = Lease(self.store, found, owner)
-            return self._begin(router, request, lease, history, is_first=False)
+    def _without_running(self, found: StoredRequest) -> ErrorInfo | None:
         if found.status is Status.SUCCEEDED:
-            return self._replay(router, request, found)
+            return self._replay(found)
         if found.status is Status.CANCELLED:
             return errors.CANCELLED
         if found.status is Status.WAITING:
-            return errors.waiting(found.request_id, self.store.questions(of=found.id))
-        if found.crashes >= self.store.max_runs and not found.leased:
+            return errors.waiting(found.request_id, self._store.questions(of=found.id))
+        if found.leased:
+            return errors.IN_PROGRESS
+        if found.crashes >= self._store.max_runs:
             return errors.given_up(found.crashes)
+        if missing := callers.missing_services(found, self._request.services):
+            return errors.without_services(missing)
         return errors.IN_PROGRESS
 
-    def _replay(self, router: Router, request: Request, found: StoredRequest) -> ErrorInfo | None:
-        answer = self.store.response(found.id)
-        if answer is None:
-            return errors.PRUNED
-        response = Codec(router.converter).load(answer)
+    def _replay(self, found: StoredRequest) -> ErrorInfo | None:
+        answers = self._store.answers(found.id)
+        if None not in answers:
+            return errors.KEY_EXPIRED
+        response = self._codec.load(answers[None], answers.get)
         stamp = attrs.evolve(response.metadata, extra={**response.metadata.extra, "replayed": True})
-        request.restore(attrs.evolve(response, metadata=stamp))
+        self._request.restore(attrs.evolve(response, metadata=stamp))
         return None
 
+    def _take_up(self, found: StoredRequest, *, lacks: list[str]) -> LiveStep:
+        history = History(*self._store.records(found.id))
+        return self._begin(found, history, is_first=False, lacks=lacks)
+
     def _begin(
-        self, router: Router, request: Request, lease: Lease, history: History, *, is_first: bool
+        self, stored: StoredRequest, history: History, *, is_first: bool, lacks: list[str]
     ) -> LiveStep:
-        step, stored = history.root, lease.request
+        step = history.root
         if step is None:
             id = digest(stored.id, stored.fingerprint)
             step = Step(id, None, None, stored.intent, stored.fingerprint, None, history.tick())
             history.save(step)
         elif step.error is not None:
             history.reopen_step(step)
-        run = Run(router, request, lease, history, self.keeper, is_first=is_first)
-        return LiveStep(run, request, step)
+        lease = Lease(self._store, stored, self._owner, self._is_recovery)
+        keeper = self._settings.keeper
+        run = Run(
+            self._router, self._request, lease, history, keeper, is_first=is_first, lacks=lacks
+        )
+        return LiveStep(run, self._request, step)

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count
 
+from intentrouter import Effects
+
 from .._storage.lease import Changes, Record
-from .._storage.records import State, Step, StoredAttempt
+from .._storage.records import Kind, State, Step, StoredAttempt
 
 
 class History:
@@ -15,9 +17,10 @@ class History:
         self.changes = Changes()
         self._steps: defaultdict[str | None, dict[str, Step]] = defaultdict(dict)
         self._attempts: defaultdict[str, dict[str, StoredAttempt]] = defaultdict(dict)
+        self._by_id: dict[str, Step] = {}
         latest = 0
         for step in steps:
-            self._steps[step.emitter][step.id] = step
+            self._by_id[step.id] = self._steps[step.emitter][step.id] = step
             latest = max(latest, step.started, step.ended or 0)
         for attempt in attempts:
             self._attempts[attempt.step][attempt.id] = attempt
@@ -27,6 +30,12 @@ class History:
     @property
     def root(self) -> Step | None:
         return next(iter(self._steps[None].values()), None)
+
+    def step(self, id: str) -> Step | None:
+        return self._by_id.get(id)
+
+    def answer_of(self, id: str) -> str | None:
+        return step.answer if (step := self.step(id)) else None
 
     def steps_of(self, attempt: StoredAttempt) -> list[Step]:
         return list(self._steps[attempt.id].values())
@@ -40,7 +49,7 @@ class History:
 
     def save(self, record: Record) -> None:
         if isinstance(record, Step):
-            self._steps[record.emitter][record.id] = record
+            self._by_id[record.id] = self._steps[record.emitter][record.id] = record
         else:
             self._attempts[record.step][record.id] = record
         self.changes.saved.add(record)
@@ -48,20 +57,73 @@ class History:
     def has_effect(self, record: Record) -> bool:
         """Has anything in or beneath it succeeded, or may it have?"""
         if isinstance(record, Step):
-            return record.succeeded or any(map(self.has_effect, self.attempts_at(record)))
+            if record.succeeded or record.kind is Kind.REQUEST:
+                return True
+            return any(map(self.has_effect, self.attempts_at(record)))
         return (
             record.state in (State.SUCCEEDED, State.STARTED)
             or record.in_doubt
             or any(map(self.has_effect, self.steps_of(record)))
         )
 
+    def has_work(self) -> bool:
+        """Has a `once` follow-up succeeded, or may it have? Then the request is owed an ending."""
+        return any(self.stands(step) for step in self._by_id.values() if step.emitter is not None)
+
+    def stands(self, step: Step) -> bool:
+        """Has `once` work in or beneath it succeeded, or may it have?"""
+        return step.kind is Kind.REQUEST or any(
+            _may_stand(each) or any(map(self.stands, self.steps_of(each)))
+            for each in self.attempts_at(step)
+        )
+
+    def must_match(self, step: Step) -> bool:
+        """Would it be wrong to run a changed form of it, or to go on without it?"""
+        attempts = self.attempts_at(step)
+        if step.kind is not Kind.CALL or (step.answer is not None and not attempts):
+            return True  # the effects of a step that no agent has answered are unknown
+        return any(map(self._is_irreplaceable, attempts))
+
+    def keeps_its_answer(self, emitter: StoredAttempt, step: Step) -> bool:
+        """For a changed step that need not match: may a later one that must be built on it?"""
+        is_repeatable = any(each.effects is not Effects.NONE for each in self.attempts_at(step))
+        later = (each for each in self.steps_of(emitter) if _came_after(each, step))
+        return is_repeatable and step.answer is not None and any(map(self.must_match, later))
+
+    def failure_stays(self, emitter: StoredAttempt, step: Step) -> bool:
+        """Has something been built on a step's failure, so that a new try must see it again?
+
+        A step that started after another had failed may be the agent's reaction to that failure,
+        such as a second way to pay. If it has had an effect, the failure must stay.
+        """
+        steps, later = self.steps_of(emitter), self._effects_after(emitter, step)
+        if step.error is None or not later:
+            return False
+        return not _is_item_of_a_batch(step, later, steps, passed_up=emitter.passed_up == step.id)
+
+    def _effects_after(self, emitter: StoredAttempt, step: Step) -> list[Step]:
+        steps = self.steps_of(emitter)
+        return [each for each in steps if _came_after(each, step) and self.has_effect(each)]
+
+    def is_owed(self, attempt: StoredAttempt) -> bool:
+        """Is its work done, or begun and of a kind that no other agent may take over?"""
+        if attempt.state is State.SUCCEEDED or attempt.in_doubt:
+            return True
+        return attempt.state is State.STARTED and self._is_irreplaceable(attempt)
+
+    def _is_irreplaceable(self, attempt: StoredAttempt) -> bool:
+        return attempt.effects is Effects.ONCE or any(map(self.must_match, self.steps_of(attempt)))
+
     def binds(self, attempt: StoredAttempt) -> bool:
         """Must its step get back to it, even if its agent is gone? Else it only keeps a place."""
+        if attempt.state is State.STARTED:
+            return self.is_owed(attempt)
         return attempt.state is not State.REOPENED or self.has_effect(attempt)
 
     def reopen_step(self, step: Step) -> None:
         """Forget a step's failure, so that its failed attempts run again."""
         step.answer = step.error = step.ended = None
+        step.transient = False
         self.save(step)
         attempts = self.attempts_at(step)
         if step.strategy == "fallback":  # it must not go back behind work that has been done
@@ -71,16 +133,12 @@ class History:
         keeps_order = step.strategy in ("broadcast", "gather") and self.has_effect(step)
         for attempt in attempts:
             if not (keeps_order or self.has_effect(attempt)):
-                self._delete(attempt)
+                self.delete(attempt)
             elif attempt.state is State.FAILED:
                 self.reopen_attempt(attempt)
 
     def reopen_attempt(self, attempt: StoredAttempt) -> None:
-        """Forget an attempt's failure, and those of its steps that nothing has been built on.
-
-        A step that started after another had failed may be the agent's reaction to that failure,
-        such as a second way to pay. If it has had an effect, the failure must stay.
-        """
+        """Forget an attempt's failure, and those of its steps that nothing has been built on."""
         self.save(attempt)
         attempt.error = None
         if attempt.late_answer is not None:
@@ -88,25 +146,59 @@ class History:
             attempt.answer, attempt.late_answer = attempt.late_answer, None
             return
         attempt.state, attempt.answer = State.REOPENED, None
-        steps = self.steps_of(attempt)
-        last_effect = max((step.started for step in steps if self.has_effect(step)), default=0)
-        for step in steps:
-            if step.succeeded or (step.ended is not None and step.ended < last_effect):
-                continue
-            if self.has_effect(step):
+        open_steps = [
+            (step, bool(self._effects_after(attempt, step)))
+            for step in self.steps_of(attempt)
+            if not (step.succeeded or self.failure_stays(attempt, step))
+        ]
+        attempt.passed_up = None
+        for step, keeps_its_place in open_steps:
+            if keeps_its_place:  # an item of a batch, whose answer had let later ones start
+                ended = step.ended
+                self.reopen_step(step)
+                step.ended = ended
+            elif self.has_effect(step):
                 self.reopen_step(step)
             else:
-                self._delete(step)
+                self.delete(step)
 
-    def _delete(self, record: Record) -> None:
+    def delete(self, record: Record) -> None:
         beneath: Iterable[Record]
         if isinstance(record, Step):
             beneath = self.attempts_at(record)
-            del self._steps[record.emitter][record.id]
+            del self._steps[record.emitter][record.id], self._by_id[record.id]
         else:
             beneath = self.steps_of(record)
             del self._attempts[record.step][record.id]
         for each in beneath:
-            self._delete(each)
+            self.delete(each)
         self.changes.saved.discard(record)
         self.changes.deleted.add(record)
+
+
+def _may_stand(attempt: StoredAttempt) -> bool:
+    has_begun = attempt.state in (State.SUCCEEDED, State.STARTED) or attempt.in_doubt
+    return has_begun and attempt.effects is Effects.ONCE
+
+
+def _came_after(step: Step, answered: Step) -> bool:
+    return step is not answered and answered.ended is not None and step.started >= answered.ended
+
+
+def _is_item_of_a_batch(
+    failed: Step, later: list[Step], steps: list[Step], *, passed_up: bool
+) -> bool:
+    """Are the `later` steps only the other items' work, which a passing failure did not cause?"""
+    if not failed.transient or any(each.position is not None for each in [failed, *later]):
+        return False
+    first_failure = min(each.ended or 0 for each in steps if each.error is not None)
+    routine = {failed.intent, *(each.intent for each in steps if each.started < first_failure)}
+    if any(each.intent not in routine for each in later):
+        return False
+    next_in_its_branch = [each for each in later if each.follows == failed.id]
+    if passed_up:  # the agent did not get over it, and a pool's thread goes on to the next item
+        return all(each.intent == failed.intent for each in next_in_its_branch)
+    beside_it = (each for each in steps if each is not failed and each.intent == failed.intent)
+    return not next_in_its_branch and any(
+        not (_came_after(each, failed) or _came_after(failed, each)) for each in beside_it
+    )

@@ -4,13 +4,16 @@ import logging
 import os
 import threading
 import weakref
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from intentrouter.plugin_kit import Lock
 
 from .._errors import StoreError
-from .._storage.store import PRUNE_BATCH, Store
+from .._storage.lease import renew
+from .._storage.pruning import prune
+from .._storage.store import Store
 
 if TYPE_CHECKING:
     from .run import Run
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("intentrouter.durable")
 
 _RENEWALS_PER_LEASE = 4
+_WAIT_AT_CLOSE = 1.0  # seconds; a stalled store may hold the thread for longer
 
 
 class Keeper:
@@ -58,13 +62,14 @@ class Keeper:
             self._runs.clear()
             self._thread, self._stop = None, threading.Event()
         if thread is not None:
-            thread.join()
+            thread.join(_WAIT_AT_CLOSE)
         return runs
 
     def _work(self, stop: threading.Event) -> None:
         while not stop.wait(self._interval):
             self._renew()
-            self._prune(stop)
+            if not stop.is_set():
+                self._prune(stop)
             with self._lock:
                 if not self._runs and not stop.is_set():
                     self._thread = None
@@ -73,14 +78,21 @@ class Keeper:
     def _renew(self) -> None:
         with self._lock:
             runs = list(self._runs)
+        try:
+            lost = renew(self._store, [run.lease for run in runs]) if runs else {}
+        except StoreError as error:  # there are more tries before they end
+            log.warning("Leases were not renewed. %s", error)
+            return
         for run in runs:
-            run.renew()
+            if why := lost.get(run.lease.owner):
+                # If it is busy, it is committing: it then finds out, or has just ended well.
+                run.lock.run_if_free(partial(run.lose, why))
 
     def _prune(self, stop: threading.Event) -> None:
         until = monotonic() + self._interval / 2
         try:
-            while self._store.prune(self._store.keep_days) == PRUNE_BATCH and monotonic() < until:
-                if stop.wait(0.01):  # which also lets requests at the store
+            for _ in prune(self._store, self._store.keep_days, urgent=True):
+                if stop.is_set() or monotonic() > until:
                     return
         except StoreError as error:
             log.warning("Old durable requests were not pruned. %s", error)

@@ -3,20 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from intentrouter import AgentResponse, ErrorInfo, Router
+from intentrouter import AgentResponse, ErrorCode, ErrorInfo, Router
 from intentrouter.plugin_kit import Lock, Request, printable
 
 from .. import _errors as errors
 from .._errors import StoreError
 from .._storage.lease import Cancelled, Changes, Lease, LeaseLost
-from .._storage.records import Ending, Status
-from .codec import Codec
+from .._storage.records import Ending, Status, Step
+from .activity import Activity
+from .codec import Codec, Outputs
 from .history import History
 from .keeper import Keeper, log
+from .links import linked
 
 
 class Run:
-    """Hold `lock` to touch `history`, `running` or `has_run`: steps come from many threads."""
+    """Hold `lock` to touch `history`, `activity` or `has_run`: steps come from many threads."""
 
     def __init__(
         self,
@@ -27,6 +29,7 @@ class Run:
         keeper: Keeper,
         *,
         is_first: bool,
+        lacks: list[str],
     ) -> None:
         self.router = router
         self.codec = Codec(router.converter)
@@ -34,50 +37,70 @@ class Run:
         self.history = history
         self.lock = Lock()
         self.changed = self.lock.condition()
-        self.running: set[str] = set()  # ids of the attempts under way, abandoned ones too
+        self.activity = Activity(self.changed)
         self.has_run = not is_first  # has an agent ever been at work under this key?
+        self.lacks = lacks  # the baggage entries whose secrets were not stored
+        # Its sender was told that it would go on, or has long gone, and will not try again.
+        self.is_owed_an_ending = lease.request.due or lease.request.answers > 0
         self._root: Request | None = root  # None once the run has ended
         self._keeper = keeper
         self._waits = False
         self._cut_off = False  # by something that says nothing about the request itself
+        self._counts = True
         self._holds_on = False
         self._refusals: list[ErrorInfo] = []
+        self._on_record: dict[int, tuple[AgentResponse, Step]] = {}  # by the response's `id`
         keeper.add(self)
 
     def commit(self) -> None:
         with self._stopping_on_failure():
-            self.lease.save(self.history.changes)
+            self.lease.save(self.history.changes, extend=self._root is not None)
             self.history.changes = Changes()
 
-    def renew(self) -> None:
-        try:
-            self.lease.renew()
-        except LeaseLost as lost:
-            with self.lock:  # if `end` has just released it, the answer stands
-                self._lose(lost)
-        except StoreError as error:  # there are more tries before the lease ends
-            log.warning("A lease was not renewed. %s", error)
-
     def ask(self, attempt_id: str, question: str) -> str | None:
-        """A person's answer. If there is none yet, the run stops to wait for it."""
+        """A person's answer, if there is one yet."""
         with self._stopping_on_failure():
-            answer = self.lease.ask(attempt_id, question)
-            if answer is None:
-                self._wait_for_a_person()
+            answer = self.lease.ask(self.history.changes, attempt_id, question)
+            self.history.changes = Changes()
             return answer
         return None
 
+    def wait_for_a_person(self) -> None:
+        request = self.lease.request
+        with self._stopping_on_failure():
+            error = errors.waiting(request.request_id, self.lease.store.questions(of=request.id))
+            self.stop(error)
+            self._waits = self._waits or (self._root is not None and self._root.aborted is error)
+
+    def note_on_record(self, response: AgentResponse, step: Step) -> None:
+        self._on_record[id(response)] = response, step
+
+    def dump(self, response: AgentResponse, outputs: Outputs) -> str:
+        def step_of(follow_up: AgentResponse) -> str | None:
+            known = self._on_record.get(id(follow_up))
+            return known[1].id if known else None
+
+        return self.codec.dump(linked(response, step_of), outputs)
+
     def load(self, answer: str) -> AgentResponse | None:
         with self._stopping_on_failure():
-            return self.codec.load(answer)
+            return self.codec.load(answer, self.history.answer_of)
         return None
 
-    def stop(self, error: ErrorInfo, *, recover: bool = False) -> None:
-        """Abort the request. With `recover`, it is to be resumed though nobody sends it again."""
+    def stop(self, error: ErrorInfo, *, recover: bool = False, counts: bool = True) -> None:
+        """Abort the request. With `recover`, it is to be resumed though it has had no effect.
+
+        A run that only finds something missing or changed does not `count` towards `max_runs`.
+        """
         root = self._root
         if root is not None and root.aborted is None:
-            self._cut_off = recover
+            self._cut_off, self._counts = recover, counts
             root.abort(error)
+
+    def lose(self, lost: LeaseLost) -> None:
+        self._keeper.remove(self)
+        error = errors.CANCELLED if isinstance(lost, Cancelled) else errors.lease_lost()
+        self.stop(error, recover=True)
 
     def note_refusal(self, error: ErrorInfo | None) -> None:
         """A limit or an open circuit says when to come back, and that must not use up runs."""
@@ -89,61 +112,60 @@ class Run:
         root = self._root
         if root is None:
             return
-        self._keeper.remove(self)
         with self.lock:
-            error = root.aborted or error
-            with self._stopping_on_failure():
-                if error is not None and not (self.has_run or self.running):
-                    self.lease.free_key()
-                else:
-                    self._holds_on = bool(self.running)
-                    ending = self._ending(error, aborted=root.aborted is not None)
-                    self.lease.end(self.history.changes, ending, hold_on=self._holds_on)
-                    self.history.changes = Changes()
-            self._root = None
+            try:
+                with self._stopping_on_failure():
+                    self._commit_ending(root, root.aborted or error)
+            finally:
+                self._root = None
+                self._keeper.remove(self)
 
     def attempt_over(self, attempt_id: str) -> None:
-        self.running.discard(attempt_id)
-        if self._holds_on and not self.running:
+        self.activity.note_end(attempt_id)
+        if self._holds_on and not self.activity.running:
             with suppress(StoreError):  # the lease then runs out by itself
                 self.lease.release()
 
-    def _wait_for_a_person(self) -> None:
-        request = self.lease.request
-        error = errors.waiting(request.request_id, self.lease.store.questions(of=request.id))
-        with self.lock:
-            self.stop(error)
-            self._waits = self._waits or (self._root is not None and self._root.aborted is error)
+    def _commit_ending(self, root: Request, error: ErrorInfo | None) -> None:
+        self._holds_on = bool(self.activity.running)
+        if error is not None and not (self.has_run or self._holds_on):
+            self.lease.free_key()
+            return
+        ending = self._ending(error, aborted=root.aborted is not None)
+        self.lease.end(self.history.changes, ending, hold_on=self._holds_on)
+        self.history.changes = Changes()
+        if ending.due and error is not None and error.code not in errors.SAYS_IT_GOES_ON:
+            root.abort(errors.stays_due(error), replace=True)
 
     def _ending(self, error: ErrorInfo | None, *, aborted: bool) -> Ending:
         if error is None:
             return Ending(Status.SUCCEEDED)
-        before, code = self.lease.request, printable(error.code)
+        code = printable(error.code)
         if self._waits:
             return Ending(Status.WAITING, code)
-        answered = before.answers > 0  # then its sender has long gone, and will not try again
-        counts = not any(each in self._refusals for each in _with_causes(error))
         if aborted:
-            return Ending(Status.INTERRUPTED, code, self._cut_off or before.due or answered, counts)
-        return Ending(Status.FAILED, code, answered and errors.is_transient(error), counts)
+            # A deadline is the sender's own, who hears of it and decides.
+            has_effect = error.code is not ErrorCode.DEADLINE_EXCEEDED and self.history.has_work()
+            due = self._cut_off or self.is_owed_an_ending or has_effect
+        else:
+            due = self.is_owed_an_ending and errors.may_pass(error)
+        causes = list(errors.causes(error))
+        refusal = next((each for each in causes if each in self._refusals), None)
+        lacks_an_agent = any(each.code is ErrorCode.CAPABILITY_NOT_FOUND for each in causes)
+        return Ending(
+            Status.INTERRUPTED if aborted or due else Status.FAILED,
+            code,
+            due,
+            counts=self._counts and refusal is None and not lacks_an_agent,
+            retry_after=errors.retry_after(refusal),
+        )
 
     @contextmanager
     def _stopping_on_failure(self) -> Iterator[None]:
         try:
             yield
         except LeaseLost as lost:
-            self._lose(lost)
+            self.lose(lost)
         except StoreError as error:
             log.error("A durable request has stopped. %s", error)
             self.stop(errors.store_failed(error), recover=True)
-
-    def _lose(self, lost: LeaseLost) -> None:
-        self._keeper.remove(self)
-        error = errors.CANCELLED if isinstance(lost, Cancelled) else errors.lease_lost()
-        self.stop(error, recover=True)
-
-
-def _with_causes(error: ErrorInfo | None) -> Iterator[ErrorInfo]:
-    while error is not None:
-        yield error
-        error = error.cause

@@ -1,7 +1,7 @@
 """The writes of a run. Each first checks, under the request's row lock, that it holds the lease."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 
@@ -12,6 +12,9 @@ from .records import Ending, Status, Step, StoredAttempt, StoredRequest
 from .store import ATTEMPT_COLUMNS, STEP_COLUMNS, Store
 
 Record = Step | StoredAttempt
+
+_LONGEST_BACK_OFF = 300  # seconds
+_EXTEND_BELOW = 0.75  # of the lease; most commits come sooner, and so spare that write
 
 _TABLES = {Step: "durable_steps", StoredAttempt: "durable_attempts"}
 _COLUMNS = {Step: STEP_COLUMNS, StoredAttempt: ATTEMPT_COLUMNS}
@@ -45,23 +48,16 @@ class Lease:
     store: Store
     request: StoredRequest  # as it was before this run
     owner: str
+    is_recovery: bool = False
 
-    def save(self, changes: Changes) -> None:
-        with self._held(changes):
+    def save(self, changes: Changes, *, extend: bool) -> None:
+        with self._held(changes, extend=extend):
             pass
 
-    def renew(self) -> None:
-        with self._held(Changes()) as execute:
-            execute(
-                """UPDATE durable_requests SET lease_until = clock() + ?
-                WHERE id = ? AND lease_until > clock()""",
-                [self.store.lease, self.request.id],
-            )
-
-    def ask(self, attempt_id: str, payload: str) -> str | None:
+    def ask(self, changes: Changes, attempt_id: str, payload: str) -> str | None:
         """Open the attempt's question, unless it was asked before. Returns the answer, if any."""
         ids = [self.request.id, attempt_id]
-        with self._held(Changes()) as execute:
+        with self._held(changes, extend=False) as execute:
             execute(
                 """INSERT INTO durable_questions (request, attempt, id, payload, asked_at)
                 VALUES (?, ?, ?, ?, clock()) ON CONFLICT DO NOTHING""",
@@ -75,58 +71,70 @@ class Lease:
 
     def end(self, changes: Changes, ending: Ending, *, hold_on: bool) -> None:
         """Commit how the run ended. Release the lease, or `hold_on` to it for one more term."""
-        with self.store.database.transaction() as execute:
+        with self.store.transaction() as execute:
             status, _, answers = self._check(execute)
             self._write(execute, changes)
-            runs = self.request.runs + ending.counts if ending.due else 0
+            before = self.request
+            runs = before.runs + ending.counts if ending.due else 0
+            setbacks = before.setbacks + 1 if ending.due and self.is_recovery else 0
             if status == Status.CANCELLED:
                 ending = Ending(Status.CANCELLED)
-            elif answers != self.request.answers and ending.status is not Status.SUCCEEDED:
+            elif answers != before.answers and ending.status is not Status.SUCCEEDED:
                 # An answer came during the run, which may have stopped at that very question.
-                ending, runs = Ending(Status.INTERRUPTED, ending.error, due=True), 0
+                ending, runs, setbacks = Ending(Status.INTERRUPTED, ending.error, due=True), 0, 0
+            pause = _back_off(setbacks) if ending.retry_after is None else ending.retry_after
+            pause = min(pause, _LONGEST_BACK_OFF)
             lease_until = f"clock() + {self.store.lease:f}" if hold_on else "0"
+            outcome = [str(ending.status), ending.error, ending.due]
             execute(
                 f"""UPDATE durable_requests SET status = ?, error = ?, due = ?, runs = ?,
-                    crashes = 0, lease_until = {lease_until}, updated_at = clock()
+                    setbacks = ?, due_at = clock() + ?, crashes = 0, lease_until = {lease_until},
+                    updated_at = clock()
                 WHERE id = ?""",
-                [str(ending.status), ending.error, ending.due, runs, self.request.id],
+                [*outcome, runs, setbacks, pause, before.id],
             )
         if status == Status.CANCELLED:
             raise Cancelled
 
     def release(self) -> None:
-        with self.store.database.transaction() as execute:
+        with self.store.transaction() as execute:
             execute(
                 "UPDATE durable_requests SET lease_until = 0 WHERE id = ? AND owner = ?",
                 [self.request.id, self.owner],
             )
 
     def free_key(self) -> None:
-        with self.store.database.transaction() as execute:
+        with self.store.transaction() as execute:
             execute(
                 "DELETE FROM durable_requests WHERE id = ? AND owner = ? AND status = 'running'",
                 [self.request.id, self.owner],
             )
 
     @contextmanager
-    def _held(self, changes: Changes) -> Iterator[Execute]:
+    def _held(self, changes: Changes, *, extend: bool) -> Iterator[Execute]:
         """Until another run takes over, what has happened is worth recording, even too late."""
-        with self.store.database.transaction() as execute:
-            status, leased, _ = self._check(execute)
+        with self.store.transaction() as execute:
+            status, left, _ = self._check(execute)
             self._write(execute, changes)
+            if extend and 0 < left < self.store.lease * _EXTEND_BELOW:
+                execute(
+                    "UPDATE durable_requests SET lease_until = clock() + ? WHERE id = ?",
+                    [self.store.lease, self.request.id],
+                )
             yield execute
         if status == Status.CANCELLED:
             raise Cancelled
-        if not leased:
+        if left <= 0:
             raise LeaseLost
 
-    def _check(self, execute: Execute) -> tuple[str, bool, int]:
-        for status, leased, answers in execute(
-            """SELECT status, lease_until > clock(), answers FROM durable_requests
+    def _check(self, execute: Execute) -> tuple[str, float, int]:
+        """The status, the seconds left of the lease, and the count of answers."""
+        for status, left, answers in execute(
+            """SELECT status, lease_until - clock(), answers FROM durable_requests
             WHERE id = ? AND owner = ? FOR UPDATE""",
             [self.request.id, self.owner],
         ):
-            return status, leased, answers
+            return status, left, answers
         raise LeaseLost
 
     def _write(self, execute: Execute, changes: Changes) -> None:
@@ -137,3 +145,26 @@ class Lease:
             )
         for record in changes.saved:
             execute(_SAVE[type(record)], [self.request.id, *_VALUES[type(record)](record)])
+
+
+def renew(store: Store, leases: Sequence[Lease]) -> dict[str, LeaseLost]:
+    """Extend them all in one statement. Returns, by owner, why some runs may not go on."""
+    marks = ", ".join("?" * len(leases))
+    ours = f"id IN ({marks}) AND owner IN ({marks}) AND lease_until > clock()"
+    values = [each.request.id for each in leases] + [each.owner for each in leases]
+    with store.database.transaction(urgent=True) as execute:
+        # A row that is locked is in a commit, which extends its own lease.
+        execute(
+            f"""UPDATE durable_requests SET lease_until = clock() + ? WHERE id IN (
+                SELECT id FROM durable_requests WHERE {ours} FOR UPDATE SKIP LOCKED
+            )""",
+            [store.lease, *values],
+        )
+        held = dict(execute(f"SELECT owner, status FROM durable_requests WHERE {ours}", values))
+    lost = {each.owner: LeaseLost() for each in leases if each.owner not in held}
+    return lost | {owner: Cancelled() for owner in held if held[owner] == Status.CANCELLED}
+
+
+def _back_off(setbacks: int) -> float:
+    """No pause after the first, and then 1, 2, 4... seconds."""
+    return 0.0 if setbacks <= 1 else 2.0 ** min(setbacks - 2, 30)

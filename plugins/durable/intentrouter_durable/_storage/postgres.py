@@ -1,59 +1,76 @@
-"""A PostgreSQL database, through a pool of connections in each process."""
+"""A PostgreSQL database. Nothing is kept in a session, so PgBouncer may stand in between."""
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from math import inf
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import ConnectionPool
+
+from intentrouter.plugin_kit import Lock
 
 from .._errors import StoreError
 from . import schema
-from .database import Execute
+from .database import LONGEST_SILENCE, Execute
+from .pool import Connection, Pool, without_a_time_limit
 
-Connection = psycopg.Connection[Any]
-
-_TIMEOUT = 10
-_MAX_CONNECTIONS = 8
-_DEFAULTS = {"connect_timeout": _TIMEOUT, "tcp_user_timeout": _TIMEOUT * 1000}
+_DEFAULTS = {
+    "connect_timeout": round(LONGEST_SILENCE),
+    "tcp_user_timeout": round(LONGEST_SILENCE * 1000),
+    "target_session_attrs": "read-write",
+}
+_FIXED = {"autocommit": True, "prepare_threshold": None, "client_encoding": "utf8"}
 _MIGRATION_LOCK = int.from_bytes(b"durable")
+# A schema that has since been put first in the search_path must not hide the store.
+_OUR_SCHEMA = """
+    SELECT quote_ident(coalesce((
+        SELECT nspname FROM pg_namespace JOIN pg_class ON relnamespace = pg_namespace.oid
+        WHERE relname = 'durable_schema' AND nspname = ANY (current_schemas(FALSE))
+        ORDER BY array_position(current_schemas(FALSE), nspname) LIMIT 1
+    ), current_schema()))
+"""
 _OUR_TABLES = """
-    SELECT tablename FROM pg_tables WHERE schemaname = current_schema() AND tablename IN (
-        'durable_schema', 'durable_requests', 'durable_steps', 'durable_attempts',
-        'durable_questions'
-    )
+    SELECT tablename FROM pg_tables WHERE schemaname = current_schema() AND tablename = ANY (?)
+"""
+_SETTINGS = """
+    SELECT set_config('search_path', ?, TRUE), set_config('synchronous_commit', ?, TRUE),
+        set_config('lock_timeout', ?, TRUE),
+        set_config('idle_in_transaction_session_timeout', ?, TRUE)
 """
 
 
 class PostgreSQL:
-    def __init__(self, url: str, synchronous: str, lease: float) -> None:
+    def __init__(self, address: str, synchronous: str, lease: float) -> None:
         try:
-            given = conninfo_to_dict(url)
+            given = conninfo_to_dict(address)
         except psycopg.Error:  # its text may quote the password
             raise ValueError(
-                "store is no valid URL. Write postgresql://user:password@host/database, with "
-                "special characters percent-encoded."
+                "store is no valid URL or connection string. Write "
+                "postgresql://user:password@host/database, with special characters percent-encoded."
             ) from None
         self._name = f"PostgreSQL database {given.get('dbname', '(the default)')!r}"
-        self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "autocommit": True}
-        self._settings = {
-            "synchronous_commit": "on" if synchronous == "full" else "off",
-            "default_transaction_isolation": "read committed",
-            "lock_timeout": f"{_TIMEOUT}s",
-            # A frozen process must lose its row locks along with its lease.
-            "idle_in_transaction_session_timeout": f"{max(1, round(lease))}s",
-        }
-        # By process id: a fork must neither use nor close its parent's connections.
-        self._pools: dict[int, ConnectionPool[Connection]] = {}
+        self._parameters: dict[str, Any] = {**_DEFAULTS, **given, **_FIXED}
+        self._settings = [
+            "on" if synchronous == "full" else "off",
+            f"{round(LONGEST_SILENCE)}s",
+            f"{max(1, round(lease))}s",  # a frozen process must lose its row locks with its lease
+        ]
+        self._schema: str | None = None  # once its tables are up to date
+        # By process id: a fork must neither use nor close what is its parent's.
+        self._pools: dict[int, Pool] = {}
+        self._opening: dict[int, Lock] = {}
 
     @contextmanager
-    def transaction(self) -> Iterator[Execute]:
+    def transaction(self, deadline: float = inf, *, urgent: bool = False) -> Iterator[Execute]:
         try:
-            with ExitStack() as held:
-                yield partial(_execute, self._begin(held))
+            with self._pool().connection(deadline, urgent=urgent) as connection:
+                self._schema = where = self._schema or self._prepare(connection)
+                with connection.transaction():
+                    _execute(connection, _SETTINGS, [where, *self._settings])
+                    yield partial(_execute, connection)
         except psycopg.Error as error:
             raise StoreError(
                 f"Cannot use the {self._name}: {str(error).partition(chr(10))[0]}. "
@@ -64,53 +81,32 @@ class PostgreSQL:
         if pool := self._pools.pop(os.getpid(), None):
             pool.close()
 
-    def _begin(self, held: ExitStack) -> Connection:
-        if pool := self._pools.get(os.getpid()):
-            try:
-                return _begin_on(pool, held)
-            except psycopg.OperationalError:  # after a restart, all of its connections are dead
-                if self._pools.get(os.getpid()) is pool:
-                    self.close()
-        return _begin_on(self._open(), held)
-
-    def _open(self) -> ConnectionPool[Connection]:
-        # A pool would keep trying and then time out. One plain connection fails with the cause.
-        with psycopg.connect(**self._parameters) as connection:
-            self._configure(connection)
-            with connection.transaction():
-                execute = partial(_execute, connection)
-                execute("SELECT pg_advisory_xact_lock(?)", [_MIGRATION_LOCK])
-                tables = [name for (name,) in execute(_OUR_TABLES)]
-                schema.migrate(execute, schema.version_of(execute, tables, self._name))
-        fresh: ConnectionPool[Connection] = ConnectionPool(
-            kwargs=self._parameters,
-            configure=self._configure,
-            min_size=1,
-            max_size=_MAX_CONNECTIONS,
-            timeout=_TIMEOUT,
-            num_workers=1,
-            open=True,
-        )
-        pool = self._pools.setdefault(os.getpid(), fresh)
-        if pool is not fresh:
-            fresh.close()
+    def _pool(self) -> Pool:
+        pid = os.getpid()
+        with self._opening.setdefault(pid, Lock()):
+            pool = self._pools[pid] = self._pools.get(pid) or Pool(self._parameters)
         return pool
 
-    def _configure(self, connection: Connection) -> None:
-        for setting in self._settings.items():
-            connection.execute("SELECT set_config(%s, %s, false)", setting)
-
-
-def _begin_on(pool: ConnectionPool[Connection], held: ExitStack) -> Connection:
-    with ExitStack() as begun:
-        connection = pool.getconn()
-        begun.callback(pool.putconn, connection)
-        begun.enter_context(connection.transaction())
-        held.push(begun.pop_all())
-    return connection
+    def _prepare(self, connection: Connection) -> str:
+        """Find the tables, or make them, and bring them up to date. Returns their schema."""
+        execute = partial(_execute, connection)
+        with connection.transaction():
+            execute("SELECT pg_advisory_xact_lock(?)", [_MIGRATION_LOCK])
+            [(where,)] = execute(_OUR_SCHEMA)
+            if where is None:
+                raise StoreError(
+                    f"No schema in the search_path of the {self._name} exists. Create one."
+                )
+            execute("SELECT set_config('search_path', ?, TRUE)", [where])
+            tables = [name for (name,) in execute(_OUR_TABLES, [schema.TABLES])]
+            version = schema.version_of(execute, tables, self._name)
+            with without_a_time_limit() if version else nullcontext():  # it may be a large store
+                schema.migrate(execute, version)
+        return str(where)
 
 
 def _execute(connection: Connection, sql: str, values: Sequence[Any] = ()) -> list[Any]:
-    sql = sql.replace("?", "%s").replace("clock()", "date_part('epoch', clock_timestamp())")
+    sql = sql.replace("%", "%%").replace("?", "%s")
+    sql = sql.replace("clock()", "date_part('epoch', clock_timestamp())")
     cursor = connection.execute(sql, values)
     return cursor.fetchall() if cursor.description else []

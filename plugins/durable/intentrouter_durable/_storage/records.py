@@ -6,6 +6,8 @@ from typing import Any
 
 import attrs
 
+from intentrouter import Effects
+
 
 class Status(StrEnum):
     RUNNING = "running"  # or crashed, once its lease is over
@@ -25,18 +27,30 @@ class StoredRequest:
     intent: str
     fingerprint: str
     envelope: str
+    schema_version: int = 2
+    caller: str | None = None  # a digest of the baggage, if nothing else says whose key it is
+    services: str | None = None  # the names of those that it came with, as JSON
+    dropped: str | None = None  # the names of the baggage entries that lost a secret, as JSON
     status: Status = attrs.field(default=Status.RUNNING, converter=Status)
     error: str | None = None  # the code that its last run ended with
     due: bool = attrs.field(default=False, converter=bool)  # `recover` is to resume it
     runs: int = 0  # since it last came to an end, or was answered
     crashes: int = 0  # runs in a row that never released their lease
+    setbacks: int = 0  # recoveries in a row that have left it due, which lengthen the back-off
     answers: int = 0
     created_at: float = 0
     updated_at: float = 0
     leased: bool = attrs.field(default=False, converter=bool)  # as it was read
+    backs_off: bool = attrs.field(default=False, converter=bool)  # likewise
 
 
-@attrs.define(eq=False)
+class Kind(StrEnum):
+    CALL = "call"
+    WAIT = "wait"
+    REQUEST = "request"  # it has a key of its own, and so a record of its own
+
+
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class Step:
     """The request itself, or a follow-up. `started` and `ended` count events in the request."""
 
@@ -51,6 +65,10 @@ class Step:
     ended: int | None = None
     error: str | None = None
     answer: str | None = None
+    # None in a step of schema 1, which has no place in the order of events either.
+    kind: Kind | None = attrs.field(default=Kind.CALL, converter=attrs.converters.optional(Kind))
+    follows: str | None = None  # the step that its thread or task had last got
+    transient: bool = attrs.field(default=False, converter=bool)  # its failure may pass
 
     @property
     def succeeded(self) -> bool:
@@ -77,6 +95,8 @@ class StoredAttempt:
     error: str | None = None
     answer: str | None = None  # a success has none if it is its step's answer
     late_answer: str | None = None  # a success that came after its caller had stopped waiting
+    effects: Effects = attrs.field(default=Effects.ONCE, converter=Effects)
+    passed_up: str | None = None  # the step whose failure it has failed with
 
 
 @attrs.frozen
@@ -87,6 +107,7 @@ class Ending:
     error: str | None = None
     due: bool = False
     counts: bool = True  # towards `max_runs`
+    retry_after: float | None = None  # seconds, in place of the back-off
 
 
 @attrs.frozen(kw_only=True)

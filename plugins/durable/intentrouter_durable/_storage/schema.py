@@ -5,6 +5,22 @@ from collections.abc import Collection
 from .._errors import StoreError
 from .database import Execute
 
+TABLES = [
+    "durable_schema",
+    "durable_requests",
+    "durable_steps",
+    "durable_attempts",
+    "durable_questions",
+    "durable_signals",
+    "durable_expired_keys",
+    "durable_watch",
+]
+
+
+def _add_columns(table: str, *columns: str) -> list[str]:
+    return [f"ALTER TABLE {table} ADD COLUMN {column}" for column in columns]
+
+
 # One entry for each version. A released entry never changes: add another.
 MIGRATIONS: list[tuple[str, ...]] = [
     (
@@ -69,6 +85,61 @@ MIGRATIONS: list[tuple[str, ...]] = [
             PRIMARY KEY (request, attempt)
         )""",
         "CREATE INDEX durable_questions_open ON durable_questions (asked_at) WHERE answer IS NULL",
+    ),
+    (
+        *_add_columns(
+            "durable_requests",
+            "schema_version INTEGER NOT NULL DEFAULT 1",  # under which it was first sent
+            "caller TEXT",
+            "services TEXT",
+            "dropped TEXT",
+            "due_at DOUBLE PRECISION NOT NULL DEFAULT 0",  # a back-off, a timer or a later start
+            "setbacks INTEGER NOT NULL DEFAULT 0",
+            "started_by TEXT",  # the id of the request that has stored it for later
+            "failure TEXT",  # the response that stands for good, committed before the first undo
+        ),
+        "DROP INDEX durable_requests_due",
+        "CREATE INDEX durable_requests_due ON durable_requests (due_at) WHERE due",
+        *_add_columns(
+            "durable_steps",
+            "kind TEXT",
+            "follows TEXT",
+            "transient BOOLEAN NOT NULL DEFAULT FALSE",
+            "undo TEXT",  # the intent that undoes each successful attempt
+        ),
+        *_add_columns(
+            "durable_attempts",
+            "effects TEXT NOT NULL DEFAULT 'once'",
+            "passed_up TEXT",
+            "undo_state TEXT",
+            "undo_error TEXT",
+        ),
+        # A final error was the way to say that the work may have been done.
+        """UPDATE durable_attempts SET in_doubt = TRUE
+        WHERE state = 'failed' AND answer LIKE '%"final":true%'""",
+        *_add_columns(
+            "durable_questions",  # it holds every wait: for a person, a time or a signal
+            "kind TEXT NOT NULL DEFAULT 'question'",
+            "signal TEXT",
+            "answer_type TEXT",
+            "expires_at DOUBLE PRECISION",
+            "outcome TEXT",  # of one that is over without an answer
+            "answered_at DOUBLE PRECISION",
+            "answered_by TEXT",
+        ),
+        """CREATE INDEX durable_questions_signal ON durable_questions (signal)
+        WHERE signal IS NOT NULL""",
+        """CREATE TABLE durable_signals (
+            tenant TEXT NOT NULL,
+            name TEXT NOT NULL,
+            value TEXT NOT NULL,
+            sent_at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (tenant, name)
+        )""",
+        "CREATE INDEX durable_signals_sent ON durable_signals (sent_at)",
+        "CREATE TABLE durable_expired_keys (id TEXT PRIMARY KEY, schema_version INTEGER NOT NULL)",
+        "CREATE TABLE durable_watch (visited_at DOUBLE PRECISION NOT NULL)",
+        "INSERT INTO durable_watch VALUES (0)",
     ),
 ]
 

@@ -7,13 +7,20 @@ import warnings
 from pathlib import Path
 
 import pytest
-from durable_stores import PATIENCE, let_leases_end
+from durable_stores import PATIENCE, let_back_offs_end, let_leases_end
 
 from intentrouter import Router, agent
 from intentrouter_durable import Durable
 
 KEY = "Idempotency-Key"
 SUPPORT = Path(__file__).parent
+
+on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+on_postgres = pytest.mark.parametrize("store", ["postgres"], indirect=True)
+# For the contract: the tests that between them use every statement of the store.
+on_every_store = pytest.mark.parametrize(
+    "store", ["sqlite", "postgres", "pgbouncer"], indirect=True
+)
 
 
 class CutOff(BaseException):
@@ -24,6 +31,7 @@ class App:
     """One start of an application."""
 
     def __init__(self, store, *agents, plugins=(), router=None, **settings):
+        self.store = store
         self.durable = Durable(store, **{"synchronous": "normal", **settings})
         self.router = Router(agents, plugins=[self.durable, *plugins], strict=True, **router or {})
 
@@ -33,6 +41,10 @@ class App:
     def send_and_be_cut_off(self, *arguments, **options):
         with pytest.raises(CutOff):
             self.send(*arguments, **options)
+
+    def recover_later(self, **options):
+        let_back_offs_end(self.store)
+        return self.durable.recover(**options)
 
     def answer(self, value):
         return self.durable.answer(self.durable.questions()[0].id, value)

@@ -35,7 +35,7 @@ def sql(store, statement):
             return connection.execute(statement).fetchall()
     import psycopg
 
-    with psycopg.connect(store, autocommit=True) as connection:
+    with psycopg.connect(store, autocommit=True, prepare_threshold=None) as connection:
         cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else []
 
@@ -45,12 +45,62 @@ def let_leases_end(store):
     sql(store, "UPDATE durable_requests SET lease_until = 0")
 
 
+def let_back_offs_end(store):
+    sql(store, "UPDATE durable_requests SET due_at = 0")
+
+
 def postgres_programs():
     """Debian keeps the server's programs off the PATH."""
     found = shutil.which("pg_ctl") or max(
         Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=""
     )
     return Path(found).parent if found else None
+
+
+class PgBouncer:
+    """In transaction mode, so that one client's statements go to any of the server's sessions."""
+
+    def __init__(self, postgres):
+        self._postgres = postgres
+        self._port = unused_port()
+
+    def __enter__(self):
+        sql(self._postgres.url, "CREATE DATABASE pooled")
+        self._folder = Path(tempfile.mkdtemp(prefix="durable-pgbouncer-"))
+        self._folder.chmod(0o755)
+        (self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\npooled = host=127.0.0.1 port={self._postgres.port} user=tester\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self._port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 4\n"
+            "server_round_robin = 1\nserver_login_retry = 0\n"
+        )
+        self._process = subprocess.Popen(
+            [pgbouncer_program(), "--quiet", "pgbouncer.ini"],
+            cwd=self._folder,
+            user="nobody" if os.geteuid() == 0 else None,
+        )
+        eventually(self._listens)
+        return self
+
+    def __exit__(self, *exception):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._folder)
+
+    def new_store(self):
+        """It passes no search_path on, so each store takes the place of the last."""
+        direct = self._postgres.url.removesuffix("postgres") + "pooled"
+        sql(direct, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return f"postgresql://tester@127.0.0.1:{self._port}/pooled"
+
+    def _listens(self):
+        assert self._process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self._port)) == 0
+
+
+def pgbouncer_program():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 
 class Postgres:
@@ -84,6 +134,12 @@ class Postgres:
     def stop(self):
         """With no checkpoint, as in a crash."""
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def processes(self):
+        import psutil
+
+        pid = int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+        return [psutil.Process(pid), *psutil.Process(pid).children()]
 
     def new_store(self):
         self._schemas += 1

@@ -1,0 +1,45 @@
+"""Which of a run's attempts are at work, so that a question does not cut the others off."""
+
+import threading
+from collections.abc import Iterable
+from time import monotonic
+
+from intentrouter.plugin_kit import Request
+
+_QUIET = 0.1  # seconds
+
+
+class Activity:
+    """Attempts by their ids. Hold the run's lock for every method."""
+
+    def __init__(self, changed: threading.Condition) -> None:
+        self.running: set[str] = set()  # abandoned ones too
+        self._idle: set[str] = set()  # they wait for a person, or nobody waits for them
+        self._changed = changed
+        self._last_at = 0.0
+
+    def note_start(self, id: str) -> None:
+        self.running.add(id)
+        self._idle.discard(id)
+
+    def note_idle(self, ids: Iterable[str]) -> None:
+        self._idle.update(ids)
+        self.note_step()
+
+    def note_end(self, id: str) -> None:
+        self.running.discard(id)
+        self.note_step()
+
+    def note_step(self) -> None:
+        self._last_at = monotonic()
+
+    def let_others_settle(self, request: Request, longest: float, *, in_a_branch: bool) -> None:
+        """Wait until no other step has run for a moment, and never into a timeout."""
+        if not (in_a_branch or self.running - self._idle):
+            return
+        left = request.time_left()
+        give_up = monotonic() + (longest if left is None else min(longest, left / 2))
+        while monotonic() < give_up and not (request.aborted or request.abandoned):
+            if monotonic() > self._last_at + _QUIET and not self.running - self._idle:
+                return
+            self._changed.wait(_QUIET / 4)
