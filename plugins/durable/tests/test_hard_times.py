@@ -16,29 +16,45 @@ from intentrouter_durable._running import keeper
 from intentrouter_durable._storage.lease import Lease
 
 # DURABLE_TREES=20 tries that many more seeds on each store, with every kind of node.
-MORE_TREES = [
-    (store, seed, 9, seed % 4 == 0)
+MORE_SEEDS = [
+    (store, seed)
     for store in ("sqlite", "postgres")
     for seed in range(100, 100 + int(os.environ.get("DURABLE_TREES", "0")))
 ]
+MISHAPS = ["sigterm", "hang-up", "limit", "outage"]
 
 
-@pytest.mark.parametrize(
-    ("store", "seed", "nodes", "with_process"),
-    [("sqlite", 1, 7, False), ("postgres", 2, 3, False), ("sqlite", 3, 2, True), *MORE_TREES],
-    indirect=["store"],
-)
-def test_a_random_tree_survives_a_kill_around_each_commit(store, seed, nodes, with_process):
-    command = [sys.executable, SUPPORT / "durable_trees.py", store, str(seed), str(nodes)]
+def moments_survived(store, *arguments):
     done = subprocess.run(
-        [*command, *["process"] * with_process],
+        [sys.executable, SUPPORT / "durable_trees.py", store, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": str(SUPPORT)},
         capture_output=True,
         text=True,
     )
-
     assert done.returncode == 0, done.stderr
-    assert int(done.stdout) >= 4 * nodes  # the kills: a step has a start and an answer
+    return int(done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("store", "seed", "nodes", "with_process"),
+    [
+        ("sqlite", 1, 8, False),
+        ("postgres", 2, 3, False),
+        ("sqlite", 3, 2, True),
+        *((store, seed, 9, seed % 4 == 0) for store, seed in MORE_SEEDS),
+    ],
+    indirect=["store"],
+)
+def test_a_random_tree_survives_a_kill_around_each_commit(store, seed, nodes, with_process):
+    kills = moments_survived(store, seed, nodes, "kill", *["process"] * with_process)
+
+    assert kills >= 4 * nodes  # a step has a start and an answer
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+@pytest.mark.parametrize(("store", "seed"), [("sqlite", 4), *MORE_SEEDS], indirect=["store"])
+def test_recover_alone_ends_a_random_tree_as_if_nothing_had_happened(store, seed, mishap):
+    assert moments_survived(store, seed, 8, mishap) >= 1
 
 
 def noting(intent, diary, then=lambda context: "done"):

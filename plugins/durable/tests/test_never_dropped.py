@@ -219,6 +219,19 @@ def test_a_failure_that_stays_on_record_is_not_called_retryable(start, release, 
     assert (hotel.calls, pay.calls) == (1, 0)
 
 
+@on_sqlite
+def test_recovery_waits_a_branchs_outage_out_for_a_while_and_then_hands_it_over(start):
+    def order(context):
+        context.emit_intent("pay")
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(context.emit_intent, "ship").result().payload or "by post"
+
+    app = start(Script("order", CutOff, order), Script("pay", "paid"), Script("ship", "DOWN"))
+    app.send_and_be_cut_off()
+
+    assert [payloads(app.recover_later()) for _ in range(6)] == [[None]] * 5 + [["by post"]]
+
+
 BUSY = AgentResponse.failure(ErrorInfo("BUSY", "Later.", retryable=True))
 
 

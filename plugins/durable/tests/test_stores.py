@@ -8,13 +8,16 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from durable_desk import make_router, payments
-from durable_kit import KEY, App, Gate, Script, code, on_sqlite
+from durable_desk import AGENTS, make_router, payments
+from durable_kit import KEY, App, Gate, Script, code, emits, on_every_store, on_sqlite
+from durable_split import split
 from durable_stores import eventually, sql, unused_port
 
-from intentrouter import IntentContext
+from intentrouter import IntentContext, Router
 from intentrouter_durable import Durable, DurableError
-from intentrouter_durable._storage import schema
+from intentrouter_durable._durable import store_of
+from intentrouter_durable._storage import pruning, schema
+from intentrouter_durable._storage.pruning import prune
 
 SCHEMA_1 = Path(__file__).parent / "fixtures" / "schema-1.sql"
 
@@ -48,6 +51,69 @@ def test_a_store_of_schema_1_is_taken_up_where_it_was_left(store):
     assert [each.metadata.agent for each in paid.walk()] == ["refund", "cache", "database", "pay"]
     assert (recovered.payload, answered.payload) == ({"refunded": 7}, {"refunded": 500})
     assert payments() == ["93eac1170e23135c05609e5d04bbb863", "42cda497cbac95a6cabf22c5bc481cd5"]
+
+
+@pytest.fixture
+def of_release_1_1(store, desk):
+    """A router on a store that has a request of each kind, under the key that names it."""
+    load(store, SCHEMA_1.with_name("release-1.1.sql"))
+    with Router([*AGENTS, split], plugins=[Durable(store, synchronous="normal")]) as router:
+        yield router
+
+
+def resend(router, key, amount, **context):
+    context = IntentContext(tenant_id="acme", **context)
+    return router.send("order.refund", {"amount": amount}, headers={KEY: key}, context=context)
+
+
+@on_every_store
+def test_each_request_of_release_1_1_goes_on_with_the_keys_that_it_would_have_had(of_release_1_1):
+    router, durable = of_release_1_1, of_release_1_1.find_plugin(Durable)
+
+    assert [each.payload for each in durable.recover()] == [{"refunded": 7}]  # and no other is due
+    assert resend(router, "failed", 6).payload == {"refunded": 6}
+    assert durable.answer(durable.questions("acme")[0].id, True).payload == {"refunded": 500}
+    assert resend(router, "succeeded", 5).metadata.extra["replayed"]
+    assert code(resend(router, "cancelled", 600)) == "REQUEST_CANCELLED"
+    assert payments() == [  # as release 1.1 went on from the same store
+        "93eac1170e23135c05609e5d04bbb863",
+        "fb4625d3f4eb9e51c4c399dbb5865401",
+        "53ce691b1de7cb27573d43fb26279c5a",
+    ]
+
+
+def test_a_key_of_release_1_1_keeps_its_meaning_when_users_get_ids(of_release_1_1, store):
+    def as_ada(key):
+        return resend(of_release_1_1, key, 5, user_id="ada", baggage={"new": 1})
+
+    assert as_ada("succeeded").metadata.extra["replayed"]
+    assert sum(prune(store_of(of_release_1_1.find_plugin(Durable)), 0)) == 3
+    assert (code(as_ada("succeeded")), payments()) == ("KEY_EXPIRED", [])
+
+
+@on_sqlite
+def test_steps_of_release_1_1_may_come_in_any_order(of_release_1_1):
+    durable = of_release_1_1.find_plugin(Durable)
+    Path("other way round").touch()
+
+    assert (durable.answer(durable.questions(None)[0].id, 1).payload, payments()) == (1, [])
+
+
+@on_sqlite
+def test_a_step_of_release_1_1_counts_as_once(of_release_1_1, start):
+    changed = Script("order.refund", emits("order.find"), name="refund", effects="repeatable")
+    app = start(changed, Script("order.find", 1, effects="none"))
+
+    assert [code(each) for each in app.durable.recover()] == ["REQUEST_DIVERGED"]
+
+
+def test_pruning_commits_after_a_large_request(start, store, monkeypatch):
+    app = start(Script("order", 1))
+    for key in "abc":
+        app.send(key=key)
+    monkeypatch.setattr(pruning, "_LONGEST_TRANSACTION", 0)  # each takes too long
+
+    assert list(prune(store_of(app.durable), 0)) == [1, 1, 1]
 
 
 @on_sqlite
@@ -182,6 +248,7 @@ def test_a_process_that_runs_requests_prunes_by_itself(start, store):
     assert app.send(key="recent").metadata.extra["replayed"]
 
 
+@on_every_store
 def test_leases_are_renewed_though_requests_are_kept_for_ever(start, store, meanwhile):
     def lease_ends():
         ends.update(sql(store, "SELECT lease_until FROM durable_requests"))

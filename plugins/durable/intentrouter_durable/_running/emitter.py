@@ -149,7 +149,7 @@ class Emitter:
             self._drop(line.pop(0))
             return None
         owed = next(filter(history.must_match, line), None)
-        if owed is not None and not self._changes_nothing(asked):
+        if owed is not None and (owed.intent == asked.intent or not self._changes_nothing(asked)):
             how = f"it sent {asked.intent} as" if asked.intent != owed.intent else "it changed"
             raise Diverged(f"{how} step {position + 1}, which was {owed.intent}")
         return None

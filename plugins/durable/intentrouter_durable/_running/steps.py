@@ -9,6 +9,8 @@ from .. import _errors as errors
 from .._storage.records import Kind, State, Step, StoredAttempt
 from .run import Run
 
+_PATIENT_RECOVERIES = 5
+
 
 class LiveStep:
     def __init__(self, run: Run, request: Request, record: Step) -> None:
@@ -58,8 +60,19 @@ class LiveStep:
             record.error = printable(error.code) if error else None
             record.transient = errors.is_transient(error)
             run.history.save(record)
+            if error is not None and self._is_worth_waiting_out(request, error):
+                run.history.reopen_step(record)
+                run.stop(error, counts=False)
         if record.answer is not None:
             run.note_on_record(response, record)
+
+    def _is_worth_waiting_out(self, request: Request, error: ErrorInfo) -> bool:
+        """Other branches would go on beside a failure, and it might then have to stay for good."""
+        lease = self.run.lease
+        if request.emitter is None or request.position is not None or not lease.is_recovery:
+            return False
+        is_passing = errors.is_transient(error) or errors.retry_after(error) is not None
+        return is_passing and lease.request.setbacks < _PATIENT_RECOVERIES
 
     def commit(self, request: Request, error: ErrorInfo | None) -> None:
         """The step is over, with an answer on record or without. The root's end is the run's."""

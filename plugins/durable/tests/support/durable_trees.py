@@ -1,10 +1,13 @@
-"""Runs a random tree of agents, killed before and after each commit in turn.
+"""Runs a random tree of agents, and cuts it off at each moment in turn.
 
-    python durable_trees.py STORE SEED NODES [process]
+    python durable_trees.py STORE SEED NODES MISHAP [process]
 
+`kill` comes before and after each commit. `sigterm` and `hang-up` come as each attempt starts.
+`limit` and `outage` then meet the recovery too.
 Each run is a fork of this process, which itself never opens the store.
 """
 
+import asyncio
 import importlib
 import itertools
 import json
@@ -18,12 +21,24 @@ import time
 import traceback
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 
-from intentrouter import Router, agent, make_converter
+from intentrouter import (
+    AgentResponse,
+    ErrorInfo,
+    IntentEnvelope,
+    Listener,
+    Router,
+    agent,
+    aio,
+    hookimpl,
+    make_converter,
+)
 from intentrouter_durable import Durable
 
 KEY = "Idempotency-Key"
-KINDS = ["in turn", "threads", "fallback", "broadcast", "gather", "timeout", "question"]
+KINDS = ["in turn", "threads", "tasks", "fallback", "broadcast", "gather", "timeout", "question"]
 
 
 def random_tree(seed, nodes, with_process):
@@ -45,15 +60,31 @@ def note(*entry):
         diary.write(json.dumps(entry) + "\n")
 
 
+def delay():
+    return random.SystemRandom().uniform(0, 0.004)
+
+
+def is_passing(error):
+    return error is not None and (error.code in ("LIMITED", "DOWN") or is_passing(error.cause))
+
+
+def leaves_of(node):
+    return [{**node, "id": f"{node['id']}{it}", "kind": "leaf", "children": []} for it in "ab"]
+
+
 def send(context, node):
     """The node's outcome, with the agents that gave it."""
     kind = node["kind"]
+    time.sleep(delay())
     if kind in ("fallback", "broadcast", "gather"):
         response = context.emit_intent("pair", node, strategy=kind)
     elif kind == "timeout":
         response = context.emit_intent("slow", node, strategy="fallback")
     else:
-        response = context.emit_intent("far" if kind == "process" else "node", node)
+        intent = {"process": "far", "tasks": "tasks"}.get(kind, "node")
+        response = context.emit_intent(intent, node)
+    if any(is_passing(each.error) for each in (response, *response.attempts[-1:])):
+        response.unwrap()
     note("answered", node["id"])
     return [[each.metadata.agent, each.payload, each.ok] for each in response.attempts]
 
@@ -65,11 +96,10 @@ def work(name, env, context):
     if node["kind"] == "question":
         results.append(context.emit_intent("human.ask", node["id"]).unwrap())
     if node["kind"] == "threads":
-        leaves = [
-            {**node, "id": f"{node['id']}{it}", "kind": "leaf", "children": []} for it in "ab"
-        ]
         with ThreadPoolExecutor(3) as pool:
-            results += pool.map(lambda child: send(context, child), leaves + node["children"])
+            results += pool.map(
+                lambda child: send(context, child), leaves_of(node) + node["children"]
+            )
     else:
         results += [send(context, child) for child in node["children"]]
     return context.error("No.", code="PLANNED") if node["fails"] else results
@@ -78,6 +108,23 @@ def work(name, env, context):
 @agent("node")
 def near(env, context):
     return work("near", env, context)
+
+
+@aio.agent("tasks")
+async def tasks(env, context):
+    async def branch(child):
+        await asyncio.sleep(delay())
+        response = await context.emit_intent("branch", child)
+        return response.unwrap()
+
+    node = env.payload
+    note("began", node["id"], "tasks", env.metadata.headers[KEY])
+    return await asyncio.gather(*map(branch, leaves_of(node) + node["children"]))
+
+
+@agent("branch", effects="repeatable")
+def branch(env, context):
+    return send(context, env.payload)
 
 
 @agent("far")
@@ -105,6 +152,9 @@ def hung(env, context):
 @agent("slow")
 def second(env, context):
     return work("second", env, context)
+
+
+AGENTS = [near, first, second, hung, tasks, branch]
 
 
 def die_at_commit(moment, store):
@@ -137,7 +187,7 @@ def die_at_commit(moment, store):
 
 def see_through(store, tree, key, with_process):
     """As a client and an approver would: send, answer, and send again until there is an end."""
-    agents = [near, first, second, hung]
+    agents = list(AGENTS)
     if with_process:
         from intentrouter_remote import ProcessAgent
 
@@ -152,6 +202,64 @@ def see_through(store, tree, key, with_process):
                 time.sleep(0.01)
                 response = router.send("node", tree, headers={KEY: key})
     note("result", response.unwrap())
+
+
+class Mishap:
+    """Strikes as the attempt of that number is about to start."""
+
+    def __init__(self, moment, strike):
+        self._moment, self._strike, self._attempts = moment, strike, itertools.count()
+        self.has_struck = False
+
+    @hookimpl(wrapper=True, trylast=True)
+    def intentrouter_handle(self, attempt):
+        if attempt.definition.name == "near" and next(self._attempts) == self._moment:
+            self.has_struck = True
+            if error := self._strike():
+                return AgentResponse.failure(error)
+        return (yield)
+
+
+SETBACKS = {
+    "limit": ErrorInfo("LIMITED", "Later.", retryable=True, details={"retry_after": 60}),
+    "outage": ErrorInfo("DOWN", "Later.", retryable=True),
+}
+
+
+def cut_off(store, tree, key, mishap, moment):
+    """The sender's run, and then no resend: only `recover`, and a person who answers."""
+    from durable_stores import let_back_offs_end, let_leases_end
+
+    def sender():
+        listener, durable = Listener(), Durable(store, synchronous="normal")
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
+        strike = partial(os.kill, os.getpid(), signal.SIGTERM)
+        cut = Mishap(moment, strike if mishap == "sigterm" else listener.cancel)
+        envelope, response = IntentEnvelope.create("node", tree, headers={KEY: key}), None
+        with suppress(SystemExit), Router(AGENTS, plugins=[durable, cut]) as router:
+            response = router.route(envelope, listener=listener)
+        note("struck", cut.has_struck)
+        if response is not None and response.ok:
+            note("result", response.payload)
+
+    def recoverer():
+        durable, responses = Durable(store, synchronous="normal"), []
+        setback = Mishap(1, lambda: SETBACKS.get(mishap))
+        with Router(AGENTS, plugins=[durable, setback]):
+            for _ in range(1000):
+                let_back_offs_end(store)
+                responses += durable.recover()
+                for question in durable.questions():
+                    responses.append(durable.answer(question.id, f"yes to {question.payload}"))
+                if responses and responses[-1].ok:
+                    return note("result", responses[-1].payload)
+                time.sleep(0.01)  # an abandoned attempt may still hold the lease
+        raise AssertionError(responses[-1:])
+
+    assert in_a_fork(sender)
+    let_leases_end(store)
+    with open(os.environ["TREE_DIARY"]) as diary:
+        assert '["result"' in diary.read() or in_a_fork(recoverer)
 
 
 def in_a_fork(work):
@@ -187,8 +295,19 @@ def trial(store, tree, with_process, moment, folder):
         return [json.loads(line) for line in lines], killed
 
 
+def trial_of(mishap, store, tree, moment, folder):
+    """As `trial`. The root is attempt 0, so each later moment comes after an effect."""
+    diary = os.environ["TREE_DIARY"] = os.path.join(folder, str(moment))
+    cut_off(store, tree, str(moment), mishap, moment + 1)
+    with open(diary) as lines:
+        return [json.loads(line) for line in lines]
+
+
 def check(diary, undisturbed):
-    assert diary[-1] == undisturbed[-1], "The answer differs."
+    [result], [expected] = (
+        [it for it in each if it[0] == "result"] for each in (diary, undisturbed)
+    )
+    assert result == expected, "The answer differs."
     keys, recorded, answered = defaultdict(set), set(), set()
     for event, *details in diary:
         if event == "killed":
@@ -205,7 +324,7 @@ def check(diary, undisturbed):
     assert set(keys) == {(each[1], each[2]) for each in undisturbed if each[0] == "began"}
 
 
-def main(store, seed, nodes, process=None):
+def main(store, seed, nodes, mishap, process=None):
     tree = random_tree(int(seed), int(nodes), process)
     # What is slow to import, so that no fork has to.
     make_converter()
@@ -215,11 +334,15 @@ def main(store, seed, nodes, process=None):
     with tempfile.TemporaryDirectory() as folder:
         undisturbed, _ = trial(store, tree, process, -1, folder)
         for moment in itertools.count():
-            diary, killed = trial(store, tree, process, moment, folder)
+            if mishap == "kill":
+                diary, killed = trial(store, tree, process, moment, folder)
+            else:
+                diary = trial_of(mishap, store, tree, moment, folder)
+                killed = ["struck", True] in diary
             try:
                 check(diary, undisturbed)
             except AssertionError as error:
-                error.add_note(f"Killed at moment {moment} of {tree}:\n{diary}")
+                error.add_note(f"Cut off at moment {moment} of {tree}:\n{diary}")
                 raise
             if not killed:
                 break
