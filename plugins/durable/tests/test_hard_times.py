@@ -54,7 +54,7 @@ def test_a_random_tree_survives_a_kill_around_each_commit(store, seed, nodes, wi
 @pytest.mark.parametrize("mishap", MISHAPS)
 @pytest.mark.parametrize(("store", "seed"), [("sqlite", 4), *MORE_SEEDS], indirect=["store"])
 def test_recover_alone_ends_a_random_tree_as_if_nothing_had_happened(store, seed, mishap):
-    assert moments_survived(store, seed, 8, mishap) >= 1
+    assert moments_survived(store, seed, 8, mishap) >= 8
 
 
 def noting(intent, diary, then=lambda context: "done"):

@@ -22,13 +22,10 @@ import traceback
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 
 from intentrouter import (
     AgentResponse,
     ErrorInfo,
-    IntentEnvelope,
-    Listener,
     Router,
     agent,
     aio,
@@ -207,15 +204,16 @@ def see_through(store, tree, key, with_process):
 class Mishap:
     """Strikes as the attempt of that number is about to start."""
 
-    def __init__(self, moment, strike):
+    def __init__(self, moment, strike, agents):
         self._moment, self._strike, self._attempts = moment, strike, itertools.count()
+        self._agents = agents
         self.has_struck = False
 
     @hookimpl(wrapper=True, trylast=True)
     def intentrouter_handle(self, attempt):
-        if attempt.definition.name == "near" and next(self._attempts) == self._moment:
+        if attempt.definition.name in self._agents and next(self._attempts) == self._moment:
             self.has_struck = True
-            if error := self._strike():
+            if error := self._strike(attempt.request):
                 return AgentResponse.failure(error)
         return (yield)
 
@@ -231,20 +229,26 @@ def cut_off(store, tree, key, mishap, moment):
     from durable_stores import let_back_offs_end, let_leases_end
 
     def sender():
-        listener, durable = Listener(), Durable(store, synchronous="normal")
+        def strike(request):
+            if mishap == "sigterm":
+                os.kill(os.getpid(), signal.SIGTERM)
+            else:
+                request.abort(ErrorInfo("CANCELLED", "The caller has left."))
+
+        durable = Durable(store, synchronous="normal")
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
-        strike = partial(os.kill, os.getpid(), signal.SIGTERM)
-        cut = Mishap(moment, strike if mishap == "sigterm" else listener.cancel)
-        envelope, response = IntentEnvelope.create("node", tree, headers={KEY: key}), None
+        cut, response = Mishap(moment, strike, ["near", "first", "second", "tasks"]), None
         with suppress(SystemExit), Router(AGENTS, plugins=[durable, cut]) as router:
-            response = router.route(envelope, listener=listener)
+            response = router.send("node", tree, headers={KEY: key})
+            while not cut.has_struck and (questions := durable.questions()):
+                response = durable.answer(questions[0].id, f"yes to {questions[0].payload}")
         note("struck", cut.has_struck)
         if response is not None and response.ok:
             note("result", response.payload)
 
     def recoverer():
         durable, responses = Durable(store, synchronous="normal"), []
-        setback = Mishap(1, lambda: SETBACKS.get(mishap))
+        setback = Mishap(1, lambda request: SETBACKS.get(mishap), ["near", "tasks", "branch"])
         with Router(AGENTS, plugins=[durable, setback]):
             for _ in range(1000):
                 let_back_offs_end(store)

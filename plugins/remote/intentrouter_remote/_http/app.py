@@ -10,6 +10,7 @@ from intentrouter.plugin_kit import HttpAccess, check_type
 
 from .. import _serving as serving
 from .._proxy import MAX_BYTES
+from . import idempotency
 from .execution import Execution
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 EVENT_LINES = "application/x-ndjson"
 TOO_LARGE = f"The body is over {MAX_BYTES:,} bytes. Send bulky data by reference."
 NO_SUCH_PATH = "The paths are POST /execute, GET /agents and GET /health."
+
+_Reply = tuple[int, str | Iterator[bytes]]  # the status and the body
 
 
 def wsgi_app(router: Router, *, token: str | None = None) -> "WSGIApplication":
@@ -45,9 +48,9 @@ class App:
         self._execution = execution
         self._router = router = execution.router
         self._access = access
-        self._paths: dict[str, tuple[str, Callable[[WSGIEnvironment], str | Iterator[bytes]]]] = {
+        self._paths: dict[str, tuple[str, Callable[[WSGIEnvironment], _Reply]]] = {
             "/execute": ("POST", self._execute),
-            "/agents": ("GET", lambda environ: serving.listing(router)),
+            "/agents": ("GET", lambda environ: (200, serving.listing(router))),
             "/health": ("GET", self._health),
         }
 
@@ -56,11 +59,11 @@ class App:
     ) -> Iterable[bytes]:
         headers = [("X-Content-Type-Options", "nosniff")]
         try:
-            status, reply = "200 OK", self._respond(environ)
+            code, reply = self._respond(environ)
         except _Refusal as refusal:
-            status = f"{refusal.status} {HTTPStatus(refusal.status).phrase}"
-            reply = refusal_body(str(refusal))
+            code, reply = refusal.status, refusal_body(str(refusal))
             headers += refusal.headers
+        status = f"{code} {HTTPStatus(code).phrase}"
         if not isinstance(reply, str):
             unbuffered = ("X-Accel-Buffering", "no")  # for nginx
             start_response(status, [*headers, ("Content-Type", EVENT_LINES), unbuffered])
@@ -70,7 +73,7 @@ class App:
         start_response(status, headers)
         return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
 
-    def _respond(self, environ: "WSGIEnvironment") -> str | Iterator[bytes]:
+    def _respond(self, environ: "WSGIEnvironment") -> _Reply:
         path = environ.get("PATH_INFO", "")
         if self._access.token is None or path != "/health":  # load balancers have no token
             _expect_access(environ, self._access)
@@ -81,22 +84,26 @@ class App:
             raise _Refusal(405, f"Use {method} for {path}.", ("Allow", method))
         return respond(environ)
 
-    def _execute(self, environ: "WSGIEnvironment") -> str | Iterator[bytes]:
+    def _execute(self, environ: "WSGIEnvironment") -> _Reply:
+        key = environ.get("HTTP_IDEMPOTENCY_KEY")
         try:
             envelope = wire.load_envelope(_body(environ))
-        except WireError as error:
+            if key is not None:
+                envelope = idempotency.with_key(envelope, key)
+        except (WireError, ValueError) as error:
             raise _Refusal(400, str(error)) from None
         if EVENT_LINES in environ.get("HTTP_ACCEPT", ""):
-            return self._execution.stream(envelope, environ)
-        return self._execution.answer(envelope, environ)
+            return 200, self._execution.stream(envelope, environ)
+        response, body = self._execution.answer(envelope, environ)
+        return 200 if key is None else idempotency.status_of(response), body
 
-    def _health(self, environ: "WSGIEnvironment") -> str:
+    def _health(self, environ: "WSGIEnvironment") -> _Reply:
         agents = self._router.agents.values()
         if agents and all(
             agent.state is AgentState.FAILED or agent.context.is_stopping() for agent in agents
         ):
             raise _Refusal(503, "Every agent has failed or is stopping.")
-        return json.dumps({"status": "ok"})
+        return 200, json.dumps({"status": "ok"})
 
 
 def _expect_access(environ: "WSGIEnvironment", access: HttpAccess) -> None:

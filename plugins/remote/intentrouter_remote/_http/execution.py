@@ -35,15 +35,21 @@ class Execution:
             line.refusal = "its server is closing"
             line.turn_away(line.refusal)
 
-    def answer(self, envelope: IntentEnvelope, environ: "WSGIEnvironment") -> str:
+    def answer(
+        self, envelope: IntentEnvelope, environ: "WSGIEnvironment"
+    ) -> tuple[AgentResponse, str]:
+        """The response, and its text."""
         listener = Listener()
         if (patience := _patience(environ)) is not None:  # other clients' calls run on
             _cancel_on_hang_up(environ, listener.cancel, patience)
         try:
             with self._turn(envelope, environ) as in_time:
-                return serving.Received(self.router, in_time).answer(listener)
+                call = serving.Received(self.router, in_time)
+                response = self.router.route(call.envelope, listener=listener)
+                return response, call.reply(response)
         except TransportError as error:
-            return _not_run(envelope, error)
+            response = _not_run(envelope, error)
+            return response, wire.dump_response(response)
 
     def stream(self, envelope: IntentEnvelope, environ: "WSGIEnvironment") -> Iterator[bytes]:
         """A line for each event, and then the response. Closing it cancels the call."""
@@ -58,7 +64,7 @@ class Execution:
                             yield f"{line}\n".encode()
             reply = call.reply(stream.response)
         except TransportError as error:
-            reply = _not_run(envelope, error)
+            reply = wire.dump_response(_not_run(envelope, error))
         yield f"{reply}\n".encode()
 
     @contextmanager
@@ -105,6 +111,6 @@ def _cancel_on_hang_up(
         register(on_hang_up)
 
 
-def _not_run(envelope: IntentEnvelope, error: TransportError) -> str:
+def _not_run(envelope: IntentEnvelope, error: TransportError) -> AgentResponse:
     failure = error.info(envelope.routing.target_agent or str(envelope.intent))
-    return wire.dump_response(AgentResponse.failure(failure))
+    return AgentResponse.failure(failure)
