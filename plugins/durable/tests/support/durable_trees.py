@@ -82,7 +82,8 @@ def send(context, node):
         response = context.emit_intent(intent, node)
     if any(is_passing(each.error) for each in (response, *response.attempts[-1:])):
         response.unwrap()
-    note("answered", node["id"])
+    if response.ok or response.error.code != "CANCELLED":  # as a run that is being cut off says
+        note("answered", node["id"])
     return [[each.metadata.agent, each.payload, each.ok] for each in response.attempts]
 
 
@@ -131,7 +132,7 @@ def far(env, context):
     return work("far", env, context)
 
 
-@agent("pair", node_priority=1)
+@agent("pair", node_priority=1, effects="once")
 def first(env, context):
     note("began", env.payload["id"], "first", env.metadata.headers[KEY])
     fails = env.payload["kind"] == "fallback" or env.payload["fails"]
@@ -145,8 +146,8 @@ def hung(env, context):
     time.sleep(0.01)
 
 
-@agent("pair")
-@agent("slow")
+@agent("pair", effects="once")
+@agent("slow", effects="once")
 def second(env, context):
     return work("second", env, context)
 
