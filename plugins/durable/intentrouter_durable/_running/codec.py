@@ -1,8 +1,9 @@
 """Payloads and responses as the JSON that is stored, and back."""
 
 import json
+import operator
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -91,14 +92,16 @@ class Codec:
     def _untyped(self, response: AgentResponse, outputs: Outputs) -> AgentResponse:
         """With each answer in a form that gives an equal value again, or raises `WireError`."""
         payload = self._exact_payload(response, outputs) if response.ok else response.payload
+        if type(payload) is type(response.payload) and payload == response.payload:
+            payload = response.payload
+        # The wire writes an answer once if the attempt has the very same object.
         attempts = [
-            # The wire writes an answer once if the attempt has the very same object.
-            attrs.evolve(each, payload=payload)
+            _with(each, payload, each.attempts)
             if response.ok and each.payload is response.payload
             else self._untyped(each, outputs)
             for each in response.attempts
         ]
-        return attrs.evolve(response, payload=payload, attempts=attempts)
+        return _with(response, payload, attempts)
 
     def _exact_payload(self, response: AgentResponse, outputs: Outputs) -> Any:
         if response.metadata.agent in outputs:
@@ -139,3 +142,11 @@ class Codec:
             stamp = attrs.evolve(response.metadata, extra={})
             response = AgentResponse(error=errors.unstorable_answer(fault), metadata=stamp)
         return attrs.evolve(response, attempts=attempts, follow_ups=follow_ups, retried=retried)
+
+
+def _with(
+    response: AgentResponse, payload: Any, attempts: Sequence[AgentResponse]
+) -> AgentResponse:
+    if payload is response.payload and all(map(operator.is_, attempts, response.attempts)):
+        return response
+    return attrs.evolve(response, payload=payload, attempts=attempts)

@@ -83,7 +83,7 @@ class Lease:
                 # An answer came during the run, which may have stopped at that very question.
                 ending, runs, setbacks = Ending(Status.INTERRUPTED, ending.error, due=True), 0, 0
             pause = _back_off(setbacks) if ending.retry_after is None else ending.retry_after
-            pause = min(pause, _LONGEST_BACK_OFF)
+            pause = min(pause, _LONGEST_BACK_OFF) if setbacks else 0
             lease_until = f"clock() + {self.store.lease:f}" if hold_on else "0"
             outcome = [str(ending.status), ending.error, ending.due]
             execute(
