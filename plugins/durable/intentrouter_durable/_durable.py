@@ -76,7 +76,10 @@ class Durable:
         self._hooks: Hooks | None = None
 
     def questions(self, tenant_id: str | Every | None = Every.TENANT) -> list[Question]:
-        """The open questions, the oldest first: every tenant's, or one's, or with None nobody's."""
+        """The open questions, the oldest first.
+
+        `tenant_id` left out means every tenant, and None the requests that have no tenant.
+        """
         return self._store.questions(tenant_id=tenant_id)
 
     def answer(
@@ -90,7 +93,7 @@ class Durable:
         """Commit a person's answer, resume the request on this thread, and return its response.
 
         Raises `DurableError` if the question is unknown, is not `tenant_id`'s, or has another
-        answer already.
+        answer already. `tenant_id` is as in `questions`.
         """
         hooks = self._attached("answer")
         if isinstance(value, str) and value.strip().lower() in ("true", "false"):
@@ -107,7 +110,7 @@ class Durable:
         return _resume(hooks, asker, Resumption(asker.id, only_if_due=False), services)
 
     def recover(self, *, services: Services = None) -> list[AgentResponse]:
-        """Resume on this thread what crashed, was cut off by `close()`, or has been answered."""
+        """Resume on this thread what is due: it crashed, was cut off, or has been answered."""
         hooks, responses = self._attached("recover"), []
         for id in self._store.due():
             if (stored := self._store.get(id)) is None:

@@ -92,8 +92,6 @@ class Codec:
     def _untyped(self, response: AgentResponse, outputs: Outputs) -> AgentResponse:
         """With each answer in a form that gives an equal value again, or raises `WireError`."""
         payload = self._exact_payload(response, outputs) if response.ok else response.payload
-        if type(payload) is type(response.payload) and payload == response.payload:
-            payload = response.payload
         # The wire writes an answer once if the attempt has the very same object.
         attempts = [
             _with(each, payload, each.attempts)
@@ -109,8 +107,9 @@ class Codec:
             with suppress(WireError):  # as below, a tuple that no type declares may become a list
                 text = wire.dump_response(alone, converter=self._converter, exact=True)
                 return json.loads(text).get("payload")
-        own = {"payload": response.payload}
-        return wire.to_dict(own, converter=self._converter, exact=True)["payload"]
+        given = response.payload
+        data = wire.to_dict({"payload": given}, converter=self._converter, exact=True)["payload"]
+        return given if type(data) is type(given) and data == given else data
 
     def _own_parts(self, response: AgentResponse) -> Any:
         own = {"payload": response.payload, "error": response.error}
