@@ -82,8 +82,7 @@ def send(context, node):
         response = context.emit_intent(intent, node)
     if any(is_passing(each.error) for each in (response, *response.attempts[-1:])):
         response.unwrap()
-    if response.ok or response.error.code != "CANCELLED":  # as a run that is being cut off says
-        note("answered", node["id"])
+    note("answered", node["id"])
     return [[each.metadata.agent, each.payload, each.ok] for each in response.attempts]
 
 
