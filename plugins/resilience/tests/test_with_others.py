@@ -202,7 +202,8 @@ def test_limits_do_not_charge_what_a_durable_request_restores(make_router, durab
     assert router.send("llm.chat").ok
 
 
-def test_an_answer_that_a_limit_holds_up_is_not_lost(make_router, durable, clock):
+def test_an_answer_that_a_limit_holds_up_is_not_lost(make_router, durable, clock, monkeypatch):
+    monkeypatch.setattr("intentrouter_durable._storage.lease._LONGEST_BACK_OFF", 0)
     asker = Scripted(lambda env, context: context.emit_intent("human.ask", "Send it?").unwrap())
     router = make_router([asker], durable, RateLimit("llm.*", "1/hour"))
     router.send("llm.chat", headers=KEY)
