@@ -64,7 +64,10 @@ def intentrouter_setup(router: Router, config: Mapping[str, Any]) -> None:
 
 @_hookspec
 def intentrouter_started(router: Router) -> None:
-    """The agents have started. Raise `ConfigError` for a setting that does not fit them."""
+    """The agents have started. Raise `ConfigError` for a setting that does not fit them.
+
+    A plugin that is added later is not told.
+    """
 
 
 @_hookspec

@@ -3,6 +3,9 @@
 import hashlib
 import json
 from collections.abc import Mapping, Set
+from datetime import timedelta
+from ipaddress import IPv4Address, IPv6Address
+from numbers import Number
 from typing import Any
 
 from cattrs import Converter
@@ -51,6 +54,8 @@ def _canonical(value: object) -> Any:
         return value
     if isinstance(value, bytes | bytearray | memoryview):
         return {"bytes": hashlib.sha256(value).hexdigest()}
+    if isinstance(value, timedelta | Number | IPv4Address | IPv6Address):
+        return {type(value).__name__: str(value)}
     if isinstance(value, Mapping):
         return {"mapping": sorted(map(_digest, value.items()))}
     if isinstance(value, Set):

@@ -27,10 +27,10 @@ from .._values.response import AgentResponse, ResponseMetadata, TokenUsage
 from . import _definitions, _envelopes, _responses
 from ._declared import with_exact_input, with_exact_output
 from ._faults import Fault
-from ._fields import Message, Record
 from ._limits import MAX_BYTES, MAX_NESTING, TOO_DEEP_FOR_PYTHON, too_large
 from ._parsing import as_text, parse
 from ._plain import Forms, Simplifier
+from ._readers import Message, Record
 
 T = TypeVar("T")
 Data = str | bytes | bytearray | Mapping[str, Any]

@@ -7,7 +7,7 @@ from .._values.conditions import checked_when
 from .._values.definition import AgentDefinition, Capability, Permission
 from .._values.enums import ContextScope, Effects, PermissionLevel
 from . import _fields as fields
-from ._fields import VERSION, Record, present
+from ._readers import VERSION, Record, present
 
 
 def definition_form(definition: AgentDefinition) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from .._values.request import (
     evolve_path,
 )
 from . import _fields as fields
-from ._fields import VERSION, Record, present
+from ._readers import VERSION, Record, present
 
 T = TypeVar("T")
 

@@ -17,8 +17,8 @@ from .._values.response import (
 from .._values.text import fold_key
 from . import _fields as fields
 from ._faults import Fault
-from ._fields import VERSION, Message, Reader, Record, present
 from ._plain import Declared
+from ._readers import VERSION, Message, Reader, Record, present
 
 _Entry = dict[str, Any]
 

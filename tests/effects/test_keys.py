@@ -1,6 +1,7 @@
 """Below a keyed root each step has an `Idempotency-Key` of its own, the same on every resend."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -200,3 +201,11 @@ def test_equal_steps_for_different_users_keep_their_keys_when_the_order_changes(
     keys = router.call("bill", ["ada", "bob"], headers=KEYED)
 
     assert router.call("bill", ["bob", "ada"], headers=KEYED) == keys
+
+
+def test_steps_that_differ_only_in_a_duration_keep_their_keys_in_a_shorter_list(make_router):
+    router, days = make_router(payouts, card), [timedelta(1), timedelta(2)]
+
+    both, last = (router.call("payouts", each, headers=KEYED) for each in (days, days[1:]))
+
+    assert both[1:] == last
