@@ -65,6 +65,19 @@ CANCELLED = ErrorInfo(
     "The request with this Idempotency-Key was cancelled. Use a new key to start anew.",
     final=True,
 )
+IN_TRANSACTION = ErrorInfo(
+    "IN_TRANSACTION",
+    "A durable request or step cannot start inside a database transaction, since its record would "
+    "outlive a rollback. Send it outside the transaction: in Django, with non_atomic_requests on "
+    "the view; with SQLAlchemy, without a Session in `services`.",
+    final=True,
+)
+WAITS_IN_TRANSACTION = ErrorInfo(
+    "IN_TRANSACTION",
+    "A request cannot wait inside a database transaction. Add the waiting agent's intent to the "
+    "transactions' `exclude`, and do its writes in follow-ups.",
+    final=True,
+)
 NOT_DURABLE = ErrorInfo(
     "NOT_DURABLE",
     "Only a durable request can wait for a person. Send it with an Idempotency-Key header.",

@@ -149,6 +149,7 @@ class LiveAttempt:
         self._started = True
         self.emitter = Emitter(run, record)
         attempt.headers[IDEMPOTENCY_KEY] = record.id
+        attempt.separate_services()  # or a later failure could roll back a step that is on record
 
     def _was_told_to_stop(self, attempt: Attempt, response: AgentResponse) -> bool:
         # The success of an agent that says `once` may be a receipt, so the router keeps it.

@@ -116,7 +116,7 @@ class Hooks:
         if isinstance(key, ErrorInfo):
             return key
         live = _recorded_emitter(request)
-        if live is None:
+        if live is None or request.in_transaction:  # its record would outlive a rollback
             return None
         position = request.position if LiveAttempt in request.emitter.state else None
         asked = Asked(live.run.codec, request.envelope, key)
@@ -132,7 +132,8 @@ class Hooks:
     def intentrouter_admit(self, request: Request) -> IntentEnvelope | None:
         """An agent's edit must not reach the sender, who would see it on the first run alone."""
         envelope = request.envelope
-        if not key_headers(envelope.metadata.headers):  # each step of a keyed request has one
+        # Each step of a keyed request has a key. What a transaction sends is no step.
+        if request.in_transaction or not key_headers(envelope.metadata.headers):
             return None
         try:
             return attrs.evolve(envelope, payload=copy.deepcopy(envelope.payload))
@@ -141,6 +142,8 @@ class Hooks:
 
     @hookimpl(tryfirst=True)
     def intentrouter_after_admit(self, request: Request) -> ErrorInfo | None:
+        if request.in_transaction and _would_be_recorded(request):
+            return errors.IN_TRANSACTION
         if request.emitter is not None:
             key = own_keys.own_key(request)
             return self._route_apart(request, key) if isinstance(key, str) else key
@@ -233,9 +236,13 @@ class Hooks:
     @hookimpl(specname="intentrouter_handle", trylast=True)
     def intentrouter_handle_question(self, attempt: Attempt) -> AgentResponse | None:
         live: LiveAttempt | None = attempt.state.get(LiveAttempt)
-        if live is None or attempt.definition.name != Human.definition.name:
+        if attempt.definition.name != Human.definition.name:
             return None
         request = attempt.request
+        if request.in_transaction:
+            return AgentResponse.failure(errors.WAITS_IN_TRANSACTION)
+        if live is None:
+            return None
         if request.emitter is None:
             return AgentResponse.failure(errors.NOT_A_FOLLOW_UP)
         _, question = live.run.codec.dump_payload(request.envelope.payload)
@@ -303,6 +310,13 @@ def _path_to(attempt: Attempt | None) -> list[Attempt]:
 def _is_a_branch(request: Request) -> bool:
     is_from_a_thread = request.emitter is not None and request.position is None
     return is_from_a_thread or request.strategy in _AT_ONCE
+
+
+def _would_be_recorded(request: Request) -> bool:
+    if request.emitter is None:
+        return Resumption in request.state or bool(key_headers(request.envelope.metadata.headers))
+    # A plugin may tell of an agent's own transaction only after the step was begun.
+    return request.has_own_key or LiveStep in request.state
 
 
 def _recorded_emitter(request: Request) -> LiveAttempt | None:
