@@ -7,6 +7,7 @@ from intentrouter.plugin_kit import check_list, check_type, did_you_mean
 
 SAID = {
     "ask": "What is the {field}?",
+    "ask_count": "How many {field}?",
     "ask_choice": "Which {field}: {choices}?",
     "ask_boolean": "{field}: yes or no?",
     "ask_again": "Sorry, I did not get that.",
@@ -69,8 +70,14 @@ HEARD = {
     "also": "also, too, as well, another",
     "instead": "instead, rather, i meant, i mean",
     "but": "but",
-    "questions": "what, what's, why, how, when, where, where's, which, who, can you, could you, "
-    "do you, is there",
+    "questions": "what, what's, why, how, how's, when, where, where's, which, who, did, does, "
+    "do i, do you, is, are, was, were, has, have i, have you, will i, will it, would i, would it, "
+    "should i",
+    "conditions": "if, unless, as long as, provided, in case, suppose",
+    "prepositions": "to, in, at, from, for, of",
+    "adverbs": "asap, soon, again, now, right now, later, early, next, last, this, with, by, "
+    "around, about, via, sometime, someday, atm, currently, like, because",
+    "days": "today, tonight, tomorrow",
     "pronouns": "it, that, this, that one, same",
     "hesitations": "oh, ah, um, uh, er, hm, hmm, well, oops, sorry, wait, hang on, hold on, "
     "actually, so, just, great, cool, on second thought, on second thoughts, my bad, my mistake",

@@ -25,7 +25,7 @@ class Task:
     payload: Any
     asked: str | None = None  # the field that the person was asked for
     question: str | None = None  # the confirmation, as it was last worded
-    is_doubted: bool = False  # it was said with a negation
+    is_doubted: bool = False  # it was said with a negation or a condition, or as a question
     is_assistants: bool = False
     takes_back: str | None = None  # the key of the request that it would stop
 

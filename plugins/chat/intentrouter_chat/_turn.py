@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from intentrouter import Router
+from intentrouter import Capability, Effects, Router
 from intentrouter_text import TextReader
 
 from ._agenda import Agenda
@@ -33,6 +33,10 @@ class Turn:
     _agenda: Agenda
     _timezone: str | None
     _may_confirm: bool
+    _requests: Requests = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self._requests = Requests(self._reader, self._ear)
 
     def read(self, text: str) -> None:
         session, recent = self._session, self._session.recent
@@ -50,7 +54,7 @@ class Turn:
     def _answers_the_fallback(self, text: str) -> bool:
         if len(plain_words(text)) <= _SHORT:
             return True
-        return all(each.score < _SURE for each in self._requests(text))
+        return all(each.score < _SURE for each in self._requests.within(text))
 
     def _open(self, text: str, recent: Task | None) -> None:
         """Nothing is being asked."""
@@ -66,7 +70,7 @@ class Turn:
             recent.change(*change)
             agenda.add([recent])
             return agenda.go_on()
-        if asked := self._requests(text):
+        if asked := self._requests.within(text):
             return self._begin(asked, recent)
         return agenda.fall_back(text)
 
@@ -127,7 +131,7 @@ class Turn:
         if change := self._bare(task, text):
             self._change(task, change, as_another=is_more)
             return True
-        asked = self._requests(text)
+        asked = self._requests.within(text)
         if not asked or [each.intent for each in asked] == [task.intent]:
             return self._restate(task, text, asked, as_another=is_more, after_a_no=after_a_no)
         if change := self._text_answer(task, text, asked):
@@ -145,7 +149,7 @@ class Turn:
     ) -> bool:
         """The text is no other request than this one."""
         is_open = isinstance(task.payload, Mapping) and task.takes_back is None
-        if asked and Requests(self._reader, self._ear).negation(asked[0]) == "of the request":
+        if asked and self._requests.stance(asked[0]) == "denied":
             self._agenda.drop()
             self._agenda.go_on()
             return True
@@ -193,14 +197,21 @@ class Turn:
     ) -> None:
         tasks = []
         for each in asked:
-            negation = Requests(self._reader, self._ear).negation(each)
-            task = earlier = self._task(each, earlier, is_doubted=negation == "nearby")
-            if negation != "of the request":
+            stance = self._requests.stance(each)
+            is_doubted = stance == "doubtful" or self._only_asks_about(each)
+            task = earlier = self._task(each, earlier, is_doubted=is_doubted)
+            if stance != "denied":
                 tasks.append(task)
             elif not self._offer_to_take_back(task) and len(asked) == 1:
                 self._agenda.say("negated", "asking")
         self._agenda.add(tasks)
         self._agenda.go_on(interrupted)
+
+    def _only_asks_about(self, asked: Asked) -> bool:
+        """An "ok" to a confirmation that nobody expected would act."""
+        capability = capability_of(self._router, asked.intent)
+        may_act = capability is not None and capability.effects is not Effects.NONE
+        return may_act and self._requests.is_only_asking(asked)
 
     def _task(self, asked: Asked, earlier: Task | None, *, is_doubted: bool) -> Task:
         form, capability = (
@@ -223,7 +234,7 @@ class Turn:
         values = Values(form, {}, self._ear, self._timezone)
         if values.has_other_values(asked.text):
             payload = {}
-        payload |= values.in_sentence(asked.text, asked.arguments)
+        payload |= values.in_sentence(asked.text, self._requests.whole_names(asked))
         if takes is None or ("text" in form.fields and not _asks_for_text(capability)):
             payload.setdefault("text", asked.text)  # as `text.route` would send it
         return Task(asked.intent, payload, is_doubted=is_doubted)
@@ -233,7 +244,7 @@ class Turn:
         start = self._ear.after(text, "no", *_POLITE)
         is_meant = self._ear.is_only(start, "stop", *_POLITE) or (
             self._ear.begins_with(start, "never_mind")
-            and not self._requests(self._ear.after(start, "never_mind", *_POLITE))
+            and not self._requests.within(self._ear.after(start, "never_mind", *_POLITE))
         )
         if not (is_meant and self._session.started):
             return False
@@ -265,10 +276,7 @@ class Turn:
         return any(self._ear.is_only(text, each, *lists, *_POLITE) for each in lists)
 
     def _exact_examples(self, text: str) -> list[Asked]:
-        return [each for each in self._requests(text) if each.score == 1]
-
-    def _requests(self, text: str) -> list[Asked]:
-        return Requests(self._reader, self._ear).within(text)
+        return [each for each in self._requests.within(text) if each.score == 1]
 
     def _bare(self, task: Task, text: str) -> Change:
         if task.takes_back is not None or not isinstance(task.payload, Mapping):
@@ -279,7 +287,7 @@ class Turn:
         return Values(self._reader.form(task.intent), task.payload, self._ear, self._timezone)
 
 
-def _asks_for_text(capability: Any) -> bool:
+def _asks_for_text(capability: Capability | None) -> bool:
     return bool(capability and capability.contract and "text" in capability.contract.prompts)
 
 

@@ -41,7 +41,8 @@ class Wording:
             return self._say("ask_choice", field=words, choices=", ".join(map(str, field.choices)))
         if field.kind == "boolean":
             return self._say("ask_boolean", field=words.capitalize())
-        return self._say("ask", field=words)
+        is_plural = field.kind == "integer" and words.endswith("s") and not words.endswith("ss")
+        return self._say("ask_count" if is_plural else "ask", field=words)
 
     def action(self, task: Task) -> str:
         """The first line of its description, or else its name."""

@@ -203,3 +203,36 @@ def test_a_day_is_that_of_the_baggages_time_zone(say):
     west = Person(say.router, session_id="w", baggage={"timezone": "Pacific/Pago_Pago"})
 
     assert east("move my Oslo flight", "tomorrow") != west("move my Oslo flight", "tomorrow")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["did you cancel order 12?", "how do I cancel order 12", "cancel order 12 if it is late"],
+)
+def test_an_ok_after_a_question_about_an_action_does_not_act(say, done, text):
+    assert say(text, "ok").status == "confirming"
+    assert done == []
+
+
+@pytest.mark.parametrize("typed", ["firday", "Fridya", "on fridday please"])
+def test_a_slip_in_a_day_is_read_through(say, typed):
+    assert "to Friday" in say("move my Oslo flight", typed).text
+
+
+def test_a_slip_in_a_choice_is_read_through(say):
+    assert "cabin: business" in say("book seats", "buisness", "2", "yes").text
+
+
+def test_the_one_is_no_day(say):
+    assert say("reschedule my flight", "the one to Porto").text == "To which day?"
+
+
+@pytest.mark.parametrize(
+    ("typed", "city"),
+    [("los angeles", "los angeles"), ("hong kong please", "hong kong"), ("oslo again", "oslo")],
+)
+def test_a_name_without_capitals_is_taken_whole(start, typed, city):
+    examples = ["weather in [Paris](city)", "the weather in [Rome](city)", "rain in [Bern](city)"]
+    weather = agent("weather", name="weather", effects="none", examples=examples)
+
+    assert start(weather(lambda env: env.payload["city"]))(f"weather in {typed}").text == city

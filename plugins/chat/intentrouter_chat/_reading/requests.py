@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Literal, NamedTuple
 
 from intentrouter_text import Classification, TextReader
 
-from .words import Ear, plain_words
+from .words import Ear, plain_words, respelled
 
 _SHARE_OF_THE_WHOLE = 0.8
 _MAX_CUTS = 4  # each costs two classifications
 _MAX_REQUESTS = 3
+_LONGEST_NAME = 3  # words
 _REACH_OF_A_NEGATION = 4  # words, as in "not want you to cancel"
 _SENTENCE_END = re.compile(r"[.?!;,]\s+|[\n\u3002\uff0c\uff1f]")
+_FOLLOWING_WORDS = re.compile(r"(?: [^\W\d]+\b)+")
+_NO_PART_OF_A_NAME = (
+    *("articles", "adverbs", "conjunctions", "conditions", "fillers", "hesitations"),
+    *("negations", "not_values", "please", "thanks", "vague", "days", "weekdays", "months"),
+)
 
-Negation = Literal["none", "nearby", "of the request"]
+Stance = Literal["wanted", "doubtful", "denied"]
 
 
 class Asked(NamedTuple):
@@ -33,13 +39,21 @@ class Requests:
         """None, one, or several in the order in which they were said."""
         return self._parts(text, self._reader.classify(text), _MAX_REQUESTS)
 
-    def negation(self, asked: Asked) -> Negation:
-        """One that the nearest examples share, as in "I cannot log in", is none."""
+    def is_only_asking(self, asked: Asked) -> bool:
+        """As in "did you cancel it?" or "cancel it if it is late", unless an example is alike."""
+        start = self._ear.after(asked.text, "hesitations", "greetings", "conjunctions")
+        if self._ear.begins_with(start, "questions"):
+            opening = plain_words(start)[:2]
+            return all(plain_words(each)[:2] != opening for each in self._examples(asked))
+        return self._ear.has(start, "conditions") and not any(
+            self._ear.has(each, "conditions") for each in self._examples(asked)
+        )
+
+    def stance(self, asked: Asked) -> Stance:
+        """A negation that the nearest examples share, as in "I cannot log in", denies nothing."""
         if not self._ear.has(asked.text, "negations"):
-            return "none"
-        examples = [
-            text for text, intent, _ in self._reader.nearest(asked.text) if intent == asked.intent
-        ]
+            return "wanted"
+        examples = self._examples(asked)
         sharing = [text for text in examples if self._ear.has(text, "negations")]
         # "I don't want it" shares its negation with "don't cancel it", but not what that denies.
         verbs = {*plain_words(re.sub(r"[._-]", " ", asked.intent.rpartition(".")[2]))}
@@ -48,8 +62,41 @@ class Requests:
             verbs.update(word for word in first if not self._ear.has(word, "not_values"))
         shared = {word for text in sharing for word in self._denied(text)}
         if verbs & {*self._denied(asked.text)} - shared:
-            return "of the request"
-        return "none" if sharing else "nearby"
+            return "denied"
+        return "wanted" if sharing else "doubtful"
+
+    def whole_names(self, asked: Asked) -> dict[str, str]:
+        """Its arguments. With no capitals to go by, the tagger takes "new" of "to new york"."""
+        fields = self._reader.form(asked.intent).fields
+        return {
+            name: self._whole_name(asked, value)
+            if name in fields and fields[name].kind == "text" and value.islower()
+            else value
+            for name, value in asked.arguments.items()
+        }
+
+    def _whole_name(self, asked: Asked, value: str) -> str:
+        """The few words after the preposition before it, as far as they can be a name."""
+        place = asked.text.find(value)
+        starts = [end for _, end in self._ear.find(asked.text[:place], "prepositions")]
+        following = _FOLLOWING_WORDS.match(asked.text, starts[-1]) if starts else None
+        if following is None:
+            return value
+        end = next(self._ear.find(following[0], *_NO_PART_OF_A_NAME), None)
+        words = following[0][: end[0] if end else None].split()
+        if not words or words == value.split():
+            return value
+        others = [each for each in asked.arguments.values() if each != value]
+        texts = [*self._examples(asked), *others, *self._ear.date_words]
+        known = {word for text in texts for word in plain_words(text)} - {*plain_words(value)}
+        name = [words[0], *takewhile(lambda word: respelled(word, known) not in known, words[1:])]
+        is_whole = {*value.split()} <= {*name} or not self._ear.after(value, *_NO_PART_OF_A_NAME)
+        return " ".join(name) if is_whole and len(name) <= _LONGEST_NAME else value
+
+    def _examples(self, asked: Asked) -> list[str]:
+        """Those of its own intent among the five nearest."""
+        nearest = self._reader.nearest(asked.text)
+        return [text for text, intent, _ in nearest if intent == asked.intent]
 
     def _denied(self, text: str) -> Iterator[str]:
         for _, end in self._ear.find(text, "negations"):

@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 from intentrouter_text import Form
 
-from .words import Ear, plain_words, words_in
+from .words import Ear, plain_words, respelled, words_in
 
 _AROUND = ("hesitations", "fillers", "please", "thanks")
 _TELLS_ITS_KIND = ("date", "time", "datetime", "choice")
@@ -101,7 +102,14 @@ class Values:
                 return True
             if self._ear.is_only(text, "no", "please", "thanks"):
                 return False
-        found = self._form.answer(name, text, previous=self._payload, timezone=self._timezone)
+        field = self._form.fields[name]
+        if field.kind in ("date", "datetime") and not self._ear.after(text, "articles"):
+            return None  # "the one" is not the 1st
+        read = partial(self._form.answer, name, previous=self._payload, timezone=self._timezone)
+        found = read(text)
+        if found is None and field.kind in _TELLS_ITS_KIND:
+            mended = respelled(text, map(str, field.choices or self._ear.date_words))
+            found = None if mended == text else read(mended)
         return as_json(found)
 
     def _clauses(self, text: str) -> tuple[list[str], list[str]]:

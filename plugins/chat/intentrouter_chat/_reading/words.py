@@ -1,7 +1,8 @@
 """Finding the listed phrases in a message. No classifier has a say in a yes."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from typing import NamedTuple
 
 import regex  # type: ignore[import-untyped]
@@ -33,6 +34,15 @@ def plain_words(text: str) -> list[str]:
     return [word.folded for word in words_in(text) if word.folded[:1].isalnum()]
 
 
+def respelled(text: str, known: Iterable[str]) -> str:
+    """With each long word that is a slip away from a known one put right."""
+    choices = [_folded(each) for each in known]
+    for word in reversed(words_in(text)):
+        if len(word.folded) >= 5 and (meant := get_close_matches(word.folded, choices, 1, 0.8)):
+            text = f"{text[: word.start]}{meant[0]}{text[word.end :]}"
+    return text
+
+
 def _folded(word: str) -> str:
     return str(_IGNORED.sub("", unicodedata.normalize("NFKC", word).casefold()))
 
@@ -45,6 +55,9 @@ class Ear:
             name: {tuple(word.folded for word in words_in(each)) for each in phrases.listed(name)}
             for name in HEARD
         }
+        self.date_words = [
+            each for name in ("days", "weekdays", "months") for each in phrases.listed(name)
+        ]
         self._longest = max(len(each) for listed in self._lists.values() for each in listed)
 
     def is_only(self, text: str, needed: str, *allowed: str) -> bool:
