@@ -82,7 +82,8 @@ def send(context, node):
         response = context.emit_intent(intent, node)
     if any(is_passing(each.error) for each in (response, *response.attempts[-1:])):
         response.unwrap()
-    note("answered", node["id"])
+    if response.ok or response.error.code != "CANCELLED":  # its emitter has been given up
+        note("answered", node["id"])
     return [[each.metadata.agent, each.payload, each.ok] for each in response.attempts]
 
 
