@@ -8,7 +8,7 @@ from intentrouter.plugin_kit import Attempt, check_integer, check_seconds
 
 from ._circuit import Call, Circuit, State
 from ._failures import CIRCUIT_OPEN, is_agents_own, is_transient, retry_after, was_cut_short
-from ._policy import LOCK, Group, Policy, log
+from ._policy import LOCK, Group, Intents, Policy, log
 
 
 class Breakers(Group["CircuitBreaker"]):
@@ -17,7 +17,7 @@ class Breakers(Group["CircuitBreaker"]):
         self, envelope: IntentEnvelope, attempt: Attempt
     ) -> ErrorInfo | None:
         breaker = self.most_specific(envelope.intent)
-        if breaker is None:
+        if breaker is None or attempt.request.is_undoing:
             return None
         circuit = breaker._circuit_for(attempt)
         with LOCK:
@@ -63,7 +63,7 @@ class CircuitBreaker(Policy):
 
     _group_type = Breakers
 
-    def __init__(self, intents: str, *, failures: int = 5, reset_after: float = 30) -> None:
+    def __init__(self, intents: Intents, *, failures: int = 5, reset_after: float = 30) -> None:
         super().__init__(intents)
         self._failures = check_integer("failures", failures, 1)
         self._reset_after = check_seconds("reset_after", reset_after, most=10**9)

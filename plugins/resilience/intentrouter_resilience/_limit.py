@@ -16,7 +16,7 @@ from intentrouter.plugin_kit import Request, check_type
 
 from ._memory import FixedWindows, MovingWindows
 from ._owners import Per, digest, read_per
-from ._policy import LOCK, Group, Policy
+from ._policy import LOCK, Group, Intents, Policy
 from ._rates import parse_rate
 from ._redis import PAUSE, Away, Redis
 
@@ -35,6 +35,8 @@ class Refusal(NamedTuple):
 class Limits(Group["Limit[Any]"]):
     @hookimpl(trylast=True)  # what another plugin restores or refuses is not charged
     def intentrouter_after_admit(self, request: Request) -> ErrorInfo | None:
+        if request.is_undoing:
+            return None
         envelope, began = request.envelope, monotonic()
         allowances = [(limit, key) for limit in self.policies if (key := limit._key(envelope))]
         while refusals := _admit(request, allowances):
@@ -96,7 +98,7 @@ class Limit(Policy, ABC, Generic[Windows]):
 
     def __init__(
         self,
-        intents: str,
+        intents: Intents,
         rate: str,
         *,
         per: str | Per = "tenant",

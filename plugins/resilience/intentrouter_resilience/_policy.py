@@ -4,19 +4,23 @@ import logging
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from intentrouter import (
     AgentDefinition,
     AgentState,
     ConfigError,
+    Intent,
     IntentRef,
     PluginError,
     Problem,
     Router,
+    Topic,
     hookimpl,
 )
 from intentrouter.plugin_kit import IntentPattern, Lock, did_you_mean
+
+Intents: TypeAlias = "str | Intent[Any, Any] | Topic[Any]"
 
 log = logging.getLogger("intentrouter.resilience")
 
@@ -32,11 +36,11 @@ class Policy:
 
     _group_type: ClassVar["type[Group[Any]]"]
 
-    def __init__(self, intents: str) -> None:
-        if not isinstance(intents, str):
+    def __init__(self, intents: Intents) -> None:
+        if not isinstance(intents, str | Intent | Topic):
             raise TypeError(
-                f'intents must be one pattern, such as "llm.*", not {type(intents).__name__}. '
-                "For several, give the policy several times."
+                'intents must be one pattern, such as "llm.*", or one contract, not '
+                f"{type(intents).__name__}. For several, give the policy several times."
             )
         self._pattern = IntentPattern(intents)
 

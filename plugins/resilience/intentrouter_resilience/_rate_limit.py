@@ -8,6 +8,7 @@ from ._failures import RATE_LIMITED
 from ._limit import Limit, Refusal
 from ._memory import MovingWindows
 from ._owners import Per
+from ._policy import Intents
 from ._redis import Away, Redis
 
 
@@ -25,7 +26,7 @@ class RateLimit(Limit[MovingWindows]):
 
     def __init__(
         self,
-        intents: str,
+        intents: Intents,
         rate: str,
         *,
         per: str | Per = "tenant",

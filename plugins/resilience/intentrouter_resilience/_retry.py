@@ -7,7 +7,7 @@ from intentrouter import AgentResponse, ErrorCode, ErrorInfo, IntentEnvelope, Pr
 from intentrouter.plugin_kit import Attempt, IntentPattern, check_integer, check_seconds, check_type
 
 from ._failures import is_agents_own, is_transient, retry_after, was_cut_short
-from ._policy import LOCK, Group, Policy, log
+from ._policy import LOCK, Group, Intents, Policy, log
 from ._throttle import Throttle
 
 _jitter = random.SystemRandom().uniform  # it leaves a host's seeded sequence alone
@@ -65,7 +65,7 @@ class Retry(Policy):
 
     def __init__(
         self,
-        intents: str,
+        intents: Intents,
         *,
         attempts: int = 3,
         delay: float = 0.1,
@@ -86,7 +86,8 @@ class Retry(Policy):
 
     def _wait(self, attempt: Attempt, error: ErrorInfo, duration: float) -> float | None:
         """The seconds before the next try, or None to give up."""
-        throttle = self._throttles.get(attempt.definition.name)
+        is_spared = attempt.request.is_undoing
+        throttle = None if is_spared else self._throttles.get(attempt.definition.name)
         if attempt.number >= self._attempts or (throttle and not throttle.allows(attempt)):
             return None
         if not self._is_worth_a_retry(attempt, error):
