@@ -22,6 +22,14 @@ def of_request(envelope: IntentEnvelope, capability: str) -> dict[str, str]:
     return {key: _tame(value) for key, value in given.items() if value is not None}
 
 
+def of_undo(step: AgentResponse) -> dict[str, str]:
+    given = {
+        "intentrouter.undoes.intent": str(step.metadata.intent),
+        "intentrouter.undoes.request_id": step.metadata.request_id,
+    }
+    return {key: _tame(value) for key, value in given.items() if value is not None}
+
+
 def of_user(context: IntentContext) -> dict[str, str]:
     given = {"user.id": context.user_id, "session.id": context.session_id}
     return {key: _tame(value) for key, value in given.items() if value is not None}

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanKind, Tracer, set_span_in_context
 
-from intentrouter import AgentResponse, Effects, IntentEnvelope, TokenUsage
-from intentrouter.plugin_kit import Lock
+from intentrouter import AgentResponse, Effects, TokenUsage
+from intentrouter.plugin_kit import Lock, Request
 
 from . import _attributes as attributes
 from ._labels import Labels
@@ -45,12 +45,14 @@ class AttemptSpan:
 
 class RouteSpan:
     def __init__(
-        self, instruments: Instruments, envelope: IntentEnvelope, parent: Parent, started: int
+        self, instruments: Instruments, request: Request, parent: Parent, started: int
     ) -> None:
-        self._envelope = envelope
+        self._envelope = envelope = request.envelope
         self._instruments = instruments
         capability = instruments.labels.capability(envelope.intent)
         self._attributes = attributes.of_request(envelope, capability)
+        if request.undoes is not None:
+            self._attributes |= attributes.of_undo(request.undoes)
         if instruments.record_users:
             self._attributes |= attributes.of_user(envelope.context)
         self._span = instruments.tracer.start_span(

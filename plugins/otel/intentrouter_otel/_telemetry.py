@@ -119,7 +119,7 @@ class Telemetry:
             parent = _parent_of_root(envelope.metadata.headers)
         else:
             parent = Parent(self._inside(emitter))
-        request.state[self] = route = RouteSpan(self._instruments, envelope, parent, started)
+        request.state[self] = route = RouteSpan(self._instruments, request, parent, started)
         if emitter is not None and (above := emitter.state.get(self)):
             above.follow_ups.append(route)
         return route

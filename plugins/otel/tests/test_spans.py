@@ -339,3 +339,23 @@ def test_user_and_session_are_on_spans_only_if_asked_for(sdk, options, ids):
     found = [tuple(map(span.attributes.get, ["user.id", "session.id"])) for span in sdk.spans()]
     assert found == [ids] * 2
     assert list(sdk.values("agents.request.success")) == [("greeter", "greet")]
+
+
+def test_an_undo_is_a_span_of_the_attempt_that_failed_and_names_its_step(sdk):
+    @agent("book")
+    def booker(env, context):
+        context.call("hold", undo="release")
+        return context.error("Declined.", code="DECLINED")
+
+    desk = agent("hold", "release", name="desk")(lambda env: {})
+    with Router([booker, desk], plugins=[sdk.plugin()]) as router:
+        router.send("book")
+
+    step, undo = sdk.span("route hold"), sdk.span("route release")
+    assert undo.parent.span_id == sdk.span("invoke_agent booker").context.span_id
+    assert undo.attributes["intentrouter.undoes.intent"] == "hold"
+    assert (
+        undo.attributes["intentrouter.undoes.request_id"]
+        == step.attributes["intentrouter.request_id"]
+    )
+    assert "intentrouter.undoes.intent" not in step.attributes
