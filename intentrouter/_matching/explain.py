@@ -49,7 +49,7 @@ def explain(table: Table, intent: IntentRef, payload: Any, asked: RoutingOptions
     named = dict.fromkeys(plan.options.fallback_agents, "in fallback_agents")
     named[plan.options.target_agent or ""] = "the target_agent"
     candidates, above = [], None
-    for step in plan.steps if found.conditions is None else _possible_steps(found, asked):
+    for step in plan.steps if found.conditions is None else _possible_steps(found, asked, intent):
         if isinstance(step, str):
             lacking = "payload" if any(each.agent == step for each in ruled_out) else "intent"
             reason = f"{named[step]}, but does not serve this {lacking}"
@@ -73,22 +73,27 @@ def explain(table: Table, intent: IntentRef, payload: Any, asked: RoutingOptions
         policy=policies[0].text if policies else None,
         routing=with_limits(plan.options, asked),
         ruled_out=tuple(ruled_out),
-        refusal=_refusal(found, asked),
+        refusal=_refusal(found, asked, intent),
     )
 
 
-def _refusal(found: Candidates, asked: RoutingOptions) -> str | None:
+def _refusal(found: Candidates, asked: RoutingOptions, intent: IntentRef) -> str | None:
     """With no payload, that of one which meets no condition."""
-    error = (found if found.conditions is None else found.meeting(frozenset())).plan(asked).refusal
+    left = found if found.conditions is None else found.meeting(frozenset())
+    error = left.plan(asked, intent.is_topic).refusal
     return None if error is None else error.message
 
 
-def _possible_steps(found: Candidates, asked: RoutingOptions) -> list[Binding | str]:
+def _possible_steps(
+    found: Candidates, asked: RoutingOptions, intent: IntentRef
+) -> list[Binding | str]:
     """With no payload: the steps for one that meets no condition, or just one capability's."""
-    options = found.plan(asked).options
+    options = found.plan(asked, intent.is_topic).options
     named = [name for name in (options.target_agent, *options.fallback_agents) if name]
     cases = {frozenset(), *(each.conditions for each in found.ranked)}
-    taken = {step for met in cases for step in found.meeting(met).plan(asked).steps}
+    taken = {
+        step for met in cases for step in found.meeting(met).plan(asked, intent.is_topic).steps
+    }
     steps: list[Binding | str] = [each for each in found.ranked if each in taken]
     steps += [name for name in dict.fromkeys(named) if name not in found.by_name]
 

@@ -86,3 +86,8 @@ def may_have_run(response: AgentResponse) -> bool:
 
 def has_failed(response: AgentResponse) -> bool:
     return response.error is not None and response.error.code != WAITING
+
+
+def step_name(attempt: AgentResponse) -> str:
+    """As in the `metadata.undoes` of its undo."""
+    return f"{attempt.metadata.request_id}:{attempt.metadata.agent or ''}"

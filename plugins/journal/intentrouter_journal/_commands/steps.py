@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 
 from intentrouter import AgentResponse, wire
 
-from .._record import Record, has_failed, may_have_run, outcome_named, outcome_of, tries_of
+from .._record import (
+    Record,
+    has_failed,
+    may_have_run,
+    outcome_named,
+    outcome_of,
+    step_name,
+    tries_of,
+)
 from . import terminal
 
 
@@ -23,7 +31,11 @@ class Step(NamedTuple):
     @property
     def remark(self) -> str | None:
         """What sets it apart from a first try that ran."""
-        parts = [self.notes.get("label"), self.notes.get("restored") and "restored"]
+        parts = [
+            self.notes.get("label"),
+            self.notes.get("restored") and "restored",
+            self.notes.get("undo"),
+        ]
         return ", ".join(filter(None, parts)) or None
 
     @property
@@ -63,14 +75,30 @@ class Step(NamedTuple):
 
 def steps_of(record: Record) -> Iterator[Step]:
     pending = [] if record.response is None else [_route(record, record.response, 0)]
+    undos = _undos(record)
     while pending:
-        yield (step := pending.pop())
+        step = pending.pop()
+        yield step._replace(notes=step.notes | {"undo": _part_in_undoing(step, undos)})
         response, depth = step.response, step.depth + 1
         if step.intent is not None and _has_attempts_apart(response):
             below = [each for one in response.attempts for each in _tries(record, one, depth)]
         else:
             below = [_route(record, each, depth) for each in response.follow_ups]
         pending += reversed(below)
+
+
+def _undos(record: Record) -> dict[str | None, bool]:
+    """Whether it has succeeded, for each step that an undo was sent for."""
+    routes = [each for each in record.all_routes() if each.metadata.undoes]
+    return {each.metadata.undoes: each.ok for each in sorted(routes, key=lambda each: each.ok)}
+
+
+def _part_in_undoing(step: Step, undos: dict[str | None, bool]) -> str | None:
+    if step.response.metadata.undoes is not None:
+        return step.intent and "undo"
+    if step.agent is None or step_name(step.response) not in undos:
+        return None
+    return "undone" if undos[step_name(step.response)] else "its undo failed"
 
 
 def _route(record: Record, route: AgentResponse, depth: int) -> Step:

@@ -187,6 +187,10 @@ def _note_end(root: _Root, request: Request, response: AgentResponse) -> None:
         root.route(request)["typed"] = True
     if request.emitter is None and (caller := _caller(request.envelope)):
         root.route(request).update(caller)
+    if request.envelope.intent.is_topic:
+        root.route(request)["topic"] = True
+    elif request.envelope.intent.contract is not None and request.emitter is None:
+        root.route(request)["contract"] = True
     if request.restored:
         root.route(request)["restored"] = True
     if error is not None and error is request.aborted:

@@ -14,6 +14,7 @@ from intentrouter.plugin_kit import IDEMPOTENCY_KEY, Attempt, fold_key
 from .._record import Record, outcome_of, tries_of
 from .._recording.documents import Documents, Routes, load_response
 from .._recording.redaction import NOT_RECORDED, Redactor
+from .today import as_sent
 from .verdicts import ABSENT, Difference, Verdict, agents_of, below, gaps, is_gap
 
 _HAS_GAPS = 'agents would get "[redacted]" for a value. --send-redacted sends it all the same'
@@ -69,12 +70,21 @@ class Executor:
         if attempt.is_proxy and effects is Effects.REPEATABLE:
             effects, why = Effects.ONCE, "is remote, where it may emit any work"
         if effects in self._allowed:
-            return None
+            if (graver := self._gravest_undo(attempt)) in self._allowed:
+                return None
+            # Now, since to withhold the undo would leave the step standing.
+            effects, why = graver, f'has an undo with effects="{graver}"'
         self.has_withheld = True
         name = attempt.definition.name
         error = ErrorInfo(_WITHHELD, f"agent {name!r} {why}. --allow {effects} runs it")
         attempt.request.abort(error)  # or its emitter would act on a failure that never happened
         return error
+
+    def _gravest_undo(self, attempt: Attempt) -> Effects:
+        undo = attempt.request.envelope.routing.undo
+        serving = () if undo is None else self._router.explain(undo).candidates
+        effects = [each.capability.effects or Effects.ONCE for each in serving if each.capability]
+        return max(effects, key=_MILDEST_FIRST.index, default=Effects.NONE)
 
     def execute(self, record: Record) -> Verdict:
         if record.response is not None and record.notes_on(record.response).get("restored"):
@@ -97,6 +107,8 @@ class Executor:
             if not self._send_redacted:
                 return Verdict(inexact=inexact, skipped=_MISREAD)
         self._recorded, self._emitted = record.routes, {}
+        notes = {} if record.response is None else record.notes_on(record.response)
+        envelope = attrs.evolve(envelope, intent=as_sent(envelope.intent, notes))
         response = self._router.route(envelope)
         if response.error is not None and response.error.code == _WITHHELD:
             return Verdict(skipped=response.error.message)
@@ -106,7 +118,8 @@ class Executor:
             ended = Difference(intent, None, "outcome", None, "unfinished", outcome_of(now))
             return Verdict([ended], inexact)
         differences = []
-        for each in self._compare_routes(record.response, now):
+        then = _as_answered(record.response) if notes.get("contract") else record.response
+        for each in self._compare_routes(then, now):
             values = (each.recorded, each.now)
             if ABSENT not in values and any(map(is_gap, values)):
                 what = "what was sent" if each.kind == "sent" else "the answer"
@@ -178,6 +191,14 @@ class Executor:
             )
             for pair in zip(*alike, strict=False):
                 yield from self._compare_routes(*pair)
+
+
+def _as_answered(route: AgentResponse) -> AgentResponse:
+    """With the agent's own payload. A replay has no sender whose contract would build it."""
+    for each in route.attempts:
+        if route.ok and each.metadata.agent == route.metadata.agent:
+            return attrs.evolve(route, payload=each.payload)
+    return route
 
 
 def _without_key(envelope: IntentEnvelope) -> IntentEnvelope:

@@ -26,7 +26,7 @@ def compare_definitions(router: Router, record: Record) -> Verdict:
             continue
         if unknown := _unknown_paths(plan, record.payload_of(route)):
             inexact += [f"what was sent to {intent} at $.{path}" for path in unknown]
-        elif plan.refusal is None:
+        elif plan.refusal is None or _can_undo_losers(plan, route):
             then, now = agents_of(route), _predicted(today, plan, route)
             if _was_cut_short(record, route):
                 now = now[: len(then)]
@@ -38,21 +38,34 @@ def compare_definitions(router: Router, record: Record) -> Verdict:
     return Verdict(differences, list(dict.fromkeys(inexact)))
 
 
+def _can_undo_losers(plan: Explanation, route: AgentResponse) -> bool:
+    return plan.strategy is RoutingStrategy.PARALLEL and route.metadata.undo is not None
+
+
 def _barred_follow_ups(
     today: Today, plan: Explanation, route: AgentResponse
 ) -> Iterator[Difference]:
     """The `once` work that ran beneath this route, and that the router would now refuse."""
     is_race = plan.strategy is RoutingStrategy.PARALLEL and len(plan.candidates) > 1
+    is_race = is_race and not _can_undo_losers(plan, route)
     for attempt in route.attempts:
         if not is_race and today.effects(attempt) is not Effects.NONE:
             continue
         why = "is in a race" if is_race else 'has effects="none"'
         message = f"Its work must be done only once, and {attempt.metadata.agent!r} above it {why}."
         follow_ups = [each for one in tries_of(attempt) for each in one.follow_ups]
-        for below in (each for follow_up in follow_ups for each in follow_up.walk()):
+        beneath = [each for follow_up in follow_ups for each in follow_up.walk()]
+        for below in _not_undoable(beneath) if is_race else beneath:
             if today.effects(below) is Effects.ONCE and outcome_of(below) != ErrorCode.UNAUTHORIZED:
                 stamp = below.metadata
                 yield Difference(str(stamp.intent), stamp.agent, "refused", None, None, message)
+
+
+def _not_undoable(responses: list[AgentResponse]) -> list[AgentResponse]:
+    """A race allows a step with an undo, that undo, and all beneath either."""
+    tops = [each for each in responses if each.metadata.undo or each.metadata.undoes]
+    allowed = {each.metadata.request_id for top in tops for each in top.walk()}
+    return [each for each in responses if each.metadata.request_id not in allowed]
 
 
 def _unknown_paths(plan: Explanation, payload: Any) -> list[str]:
@@ -72,7 +85,8 @@ def _leads_to_a_gap(data: Any, keys: list[str]) -> bool:
 def _was_decided(record: Record, route: AgentResponse) -> bool:
     if record.notes_on(route).get("restored"):
         return False
-    return bool(route.attempts) or outcome_of(route) in _UNSERVED
+    had_no_subscriber = route.ok and bool(record.notes_on(route).get("topic"))
+    return bool(route.attempts) or had_no_subscriber or outcome_of(route) in _UNSERVED
 
 
 def _predicted(today: Today, plan: Explanation, route: AgentResponse) -> list[str]:

@@ -1,8 +1,19 @@
 """What today's definitions make of a recorded tree, if each agent answers as it did."""
 
-from intentrouter import AgentResponse, Effects, ErrorCode, ErrorInfo, Explanation, Router
+from typing import Any
 
-from .._record import Record, tries_of
+from intentrouter import (
+    AgentResponse,
+    Effects,
+    ErrorCode,
+    ErrorInfo,
+    Explanation,
+    IntentRef,
+    Router,
+    Topic,
+)
+
+from .._record import Record, step_name, tries_of
 
 # The router's codes for an attempt that did not end by returning an error.
 _MISHAPS = (
@@ -12,6 +23,11 @@ _MISHAPS = (
     ErrorCode.FOLLOW_UP_FAILED,
     ErrorCode.INVALID_RESPONSE,
 )
+
+
+def as_sent(intent: IntentRef, notes: dict[str, Any]) -> IntentRef:
+    """By its name alone, a topic that only patterns subscribe to, or nobody, is not one."""
+    return Topic[Any](str(intent)).ref if notes.get("topic") else intent
 
 
 class Today:
@@ -28,7 +44,9 @@ class Today:
             if stamp.intent is None or routing is None:
                 return None
             self._plans[stamp.trace_id] = self._router.explain(
-                stamp.intent, routing=routing, payload=record.payload_of(route)
+                as_sent(stamp.intent, record.notes_on(route)),
+                routing=routing,
+                payload=record.payload_of(route),
             )
         return self._plans[stamp.trace_id]
 
@@ -62,11 +80,14 @@ def _is_mishap(error: ErrorInfo) -> bool:
 
 
 def _attempts_in(attempt: AgentResponse) -> list[AgentResponse]:
-    """The attempt, its earlier tries, and every try beneath them."""
+    """The attempt, its earlier tries, and every try beneath them that has not been undone."""
+    undone = {each.metadata.undoes for each in attempt.walk() if each.ok}
     found = tries_of(attempt)[::-1]
     for each in found:
         for route in each.follow_ups:
-            found += [one for below in route.attempts for one in tries_of(below)]
+            if not (route.ok and route.metadata.undoes):
+                standing = [below for below in route.attempts if step_name(below) not in undone]
+                found += [one for below in standing for one in tries_of(below)]
     return found
 
 
