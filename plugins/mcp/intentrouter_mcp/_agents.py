@@ -1,5 +1,6 @@
 """A tool server's tools as agents."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from intentrouter import (
     IntentEnvelope,
     ShutdownReason,
     WireError,
+    wire,
 )
 
 from ._endpoint import Endpoint
@@ -47,9 +49,18 @@ class ToolAgent(BaseAgent):
     def on_stop(self, reason: ShutdownReason) -> None:
         self.connection.release()
 
+    def _written(self, env: IntentEnvelope) -> object:
+        """A sender's contract declares the values, such as a Decimal, that JSON has no type for."""
+        contract = env.intent.contract
+        if contract is None or contract.takes_nothing:
+            return env.payload
+        bare = IntentEnvelope.create(env.intent, env.payload)
+        message = wire.dump_envelope(bare, converter=self._converter, input=contract.input)
+        return json.loads(message)["payload"]
+
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
         try:
-            arguments = sendable(env.payload, self._converter, exact=True)
+            arguments = sendable(self._written(env), self._converter, exact=True)
             if not isinstance(arguments, dict):
                 raise WireError("A tool takes an object of named arguments.")
         except WireError as error:
