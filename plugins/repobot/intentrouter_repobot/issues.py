@@ -16,18 +16,13 @@ from intentrouter import (
     agent,
 )
 
+from .contracts import LABEL, Issue
+
 KEYWORDS = {
     "bug": {"bug", "crash", "crashes", "broken", "fails", "traceback"},
     "documentation": {"docs", "readme", "spelling", "typo"},
     "enhancement": {"feature", "proposal", "support"},
 }
-
-
-@attrs.frozen
-class Issue:
-    number: int
-    title: str
-    body: str | None = None
 
 
 @attrs.frozen
@@ -43,12 +38,12 @@ class Triage(BaseAgent):
             Capability("github.issues.reopened", input=IssueEvent, effects="repeatable"),
         ],
         description="Labels a new issue, and asks for details if it has none.",
-        emits=["repobot.label"],
+        emits=[LABEL],
     )
 
     def handle_intent(self, env: IntentEnvelope[IssueEvent]) -> AgentResponse:
         issue = env.payload.issue
-        labels = self.emit_intent("repobot.label", issue, strategy="fallback").unwrap()
+        labels = self.context.call(LABEL, issue, strategy="fallback")
         actions: list[dict[str, Any]] = [{"do": "label", "issue": issue.number, "labels": labels}]
         if not (issue.body or "").strip():
             text = "Thank you! Please say what you did, what you expected and what happened."
@@ -58,16 +53,16 @@ class Triage(BaseAgent):
         return AgentResponse.success({"actions": actions})
 
 
-@agent("repobot.label", input=Issue, node_priority=10, effects="none")
-def label_by_keyword(env: IntentEnvelope[Issue], context: AgentContext) -> list[str] | ErrorInfo:
+@LABEL.handler(name="label_by_keyword", node_priority=10, effects="none")
+def label_by_keyword(issue: Issue, context: AgentContext) -> list[str] | ErrorInfo:
     """Picks labels from the words of an issue."""
-    words = set(re.findall(r"\w+", f"{env.payload.title} {env.payload.body or ''}".lower()))
+    words = set(re.findall(r"\w+", f"{issue.title} {issue.body or ''}".lower()))
     labels = [label for label, keywords in KEYWORDS.items() if keywords & words]
     return labels or context.error("No keyword matched.", code="NO_LABEL")
 
 
-@agent("repobot.label", node_priority=20, effects="none")
-def label_for_humans(env: IntentEnvelope) -> list[str]:
+@LABEL.handler(name="label_for_humans", node_priority=20, effects="none")
+def label_for_humans(issue: Issue) -> list[str]:
     """Leaves the issue to a person."""
     return ["needs-triage"]
 

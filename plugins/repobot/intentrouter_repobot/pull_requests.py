@@ -6,6 +6,8 @@ import attrs
 
 from intentrouter import AgentContext, IntentEnvelope, agent
 
+from .contracts import SIZE, Change
+
 MOST_LINES = {"size/XS": 10, "size/S": 100, "size/M": 500, "size/L": 1000}
 
 
@@ -22,18 +24,13 @@ class PullRequestEvent:
     pull_request: PullRequest
 
 
-@attrs.frozen
-class Change:
-    lines: int
-
-
 @agent(
     "github.pull_request.opened",
     "github.pull_request.reopened",
     "github.pull_request.synchronize",
     "github.pull_request.ready_for_review",
     input=PullRequestEvent,
-    emits=["repobot.size"],
+    emits=[SIZE],
     effects="repeatable",
 )
 def size_pull_request(
@@ -41,7 +38,7 @@ def size_pull_request(
 ) -> dict[str, Any]:
     """Labels a pull request with its size, and asks to split a huge one."""
     pull = env.payload.pull_request
-    label = context.emit_intent("repobot.size", {"lines": pull.additions + pull.deletions}).unwrap()
+    label = context.call(SIZE, Change(pull.additions + pull.deletions))
     actions: list[dict[str, Any]] = [{"do": "label", "issue": pull.number, "labels": [label]}]
     if label == "size/XL" and not pull.draft:
         text = "This is a lot to review at once. Could it be split?"
@@ -49,8 +46,8 @@ def size_pull_request(
     return {"actions": actions}
 
 
-@agent("repobot.size", input=Change, output=str, effects="none")
-def size_label(env: IntentEnvelope[Change]) -> str:
+@SIZE.handler(name="size_label", effects="none")
+def size_label(change: Change) -> str:
     """Names the size of a change."""
-    fitting = (label for label, most in MOST_LINES.items() if env.payload.lines <= most)
+    fitting = (label for label, most in MOST_LINES.items() if change.lines <= most)
     return next(fitting, "size/XL")

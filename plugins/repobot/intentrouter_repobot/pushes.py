@@ -2,55 +2,35 @@
 
 from typing import Any
 
-import attrs
-
 from intentrouter import AgentContext, IntentEnvelope, agent
+
+from .contracts import CHECK, PushEvent
 
 LONGEST_SUBJECT = 72
 
 
-@attrs.frozen
-class Commit:
-    id: str
-    message: str
-
-
-@attrs.frozen
-class Repository:
-    default_branch: str
-
-
-@attrs.frozen
-class PushEvent:
-    ref: str
-    repository: Repository
-    commits: list[Commit]
-    forced: bool = False
-
-
-@agent("github.push", input=PushEvent, emits=["repobot.check"], effects="repeatable")
+@agent("github.push", input=PushEvent, emits=[CHECK], effects="repeatable")
 def check_push(env: IntentEnvelope[PushEvent], context: AgentContext) -> dict[str, Any]:
     """Runs every check on a push, and reports what they found."""
-    checks = context.emit_intent("repobot.check", env.payload, strategy="broadcast")
+    checks = context.emit_intent(CHECK, env.payload, strategy="broadcast")
     checks.unwrap()  # if a check failed, so does this
     findings = [finding for check in checks.attempts for finding in check.payload]
     return {"actions": [{"do": "warn", "ref": env.payload.ref, "text": each} for each in findings]}
 
 
-@agent("repobot.check", input=PushEvent, output=list[str], effects="none")
-def guard_default_branch(env: IntentEnvelope[PushEvent]) -> list[str]:
+@CHECK.handler(name="guard_default_branch", effects="none")
+def guard_default_branch(push: PushEvent) -> list[str]:
     """Finds a force push to the default branch."""
-    push = env.payload
     if push.forced and push.ref == f"refs/heads/{push.repository.default_branch}":
         return ["The default branch's history was rewritten."]
     return []
 
 
-@agent("repobot.check", input=PushEvent, output=list[str], effects="none")
-def lint_commits(env: IntentEnvelope[PushEvent]) -> list[str]:
+@CHECK.handler(name="lint_commits", effects="none")
+def lint_commits(push: PushEvent) -> list[str]:
     """Finds unfinished commits and long subjects."""
     findings = []
-    for commit in env.payload.commits:
+    for commit in push.commits:
         subject = commit.message.partition("\n")[0]
         if subject.startswith(("fixup!", "squash!", "WIP")):
             findings.append(f"Commit {commit.id[:7]} is unfinished.")
