@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from ..._dispatch.services import name_of
 from ..._hosting.registration import Registration
 from ..._values.conditions import in_words
 from ...wire import to_dict
@@ -38,7 +39,9 @@ def agents(get_router: RouterSource, as_json: bool) -> None:
 
 def _entry(registration: Registration, plugin: str | None) -> dict[str, Any]:
     definition = registration.definition
-    detailed = [each for each in definition.capabilities if each.when or each.examples]
+    detailed = [
+        each for each in definition.capabilities if each.when or each.examples or each.is_topic
+    ]
     return {
         "name": definition.name,
         "version": definition.version,
@@ -47,6 +50,7 @@ def _entry(registration: Registration, plugin: str | None) -> dict[str, Any]:
         **({"capabilities": definition.capabilities} if detailed else {}),
         "effects": _effects(registration),
         "emits": definition.emits,
+        **({"services": list(map(name_of, registration.needs))} if registration.needs else {}),
         "nodePriority": definition.node_priority,
         "plugin": plugin,
         "origin": registration.origin.removesuffix(f" (plugin {plugin})"),
@@ -55,7 +59,9 @@ def _entry(registration: Registration, plugin: str | None) -> dict[str, Any]:
 
 def _serves(registration: Registration) -> list[str]:
     return [
-        f"{each.intent} when {in_words(each.when)}" if each.when else each.intent
+        each.intent
+        + (" (topic)" if each.is_topic else "")
+        + (f" when {in_words(each.when)}" if each.when else "")
         for each in registration.definition.capabilities
     ]
 

@@ -15,7 +15,8 @@ def check(source: RouterSource, as_json: bool) -> None:
     """Find faults in the wiring, and exit with 1 if there is one.
 
     They are plugins that failed to load, declared follow-ups that nobody serves, ties, fallbacks
-    over agents that declare no effects, and settings that name nothing. No agent is started.
+    over agents that declare no effects, missing services, subscribers to an old version of a
+    topic, and settings that name nothing. No agent is started.
     """
     out = Output()
     router = source.faults_and_all()

@@ -11,8 +11,10 @@ from ..._router.router import Router
 from ..._values.envelope import IntentEnvelope
 from ..._values.errors import WireError
 from ..._values.request import IntentContext
+from ..._values.response import AgentResponse
 from ..._values.text import fold_key, printable, quoted
 from ...wire import to_dict
+from ...wire._responses import declared_payload
 from ..events import EventPrinter
 from ..payloads import read_payload
 from ..responses import route_one, start, write_json, write_tree
@@ -86,13 +88,13 @@ def send(
         ok = write_json(out, router, response)
     else:
         write_tree(out, response)
-        ok = response.ok and _write_payload(out, router, response.payload)
+        ok = response.ok and _write_payload(out, router, response)
     raise click.exceptions.Exit(Status.OK if ok else Status.FAILED)
 
 
-def _write_payload(out: Output, router: Router, payload: object) -> bool:
+def _write_payload(out: Output, router: Router, response: AgentResponse) -> bool:
     try:
-        data = to_dict(payload, converter=router.converter)
+        data = to_dict(declared_payload(response), converter=router.converter)
     except WireError as error:
         say(f"Error: The answer's payload cannot be written as JSON: {error}")
         return False
