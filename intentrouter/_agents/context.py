@@ -257,6 +257,14 @@ class AgentContext(BaseContext):
         """Add an agent to the router as this one's child, so that it stops when this one does."""
         self._registration.runtime.register(agent, parent=self._registration.name)
 
+    def note_missing_agents(self, error: ErrorInfo | None) -> None:
+        """For a peer's stand-in: subscribers may be missing, until it says None.
+
+        Till then each topic fails with `error`, once those that are here have had their turn.
+        """
+        checks.optional("error", error, ErrorInfo)
+        self._registration.runtime.table.note_missing(self._registration.name, error)
+
     @overload
     def emit_intent(
         self,

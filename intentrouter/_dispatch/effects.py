@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from .._matching.table import Table
 from .._values.enums import MAY_REPEAT, ErrorCode
 from .._values.errors import ErrorInfo, causes
 from .._values.response import AgentResponse, evolve_response
@@ -49,7 +50,7 @@ def is_same_error(one: ErrorInfo | None, other: ErrorInfo) -> bool:
     return one is not None and (one.code, one.message) == (other.code, other.message)
 
 
-def stopped_by_effects(failure: AgentResponse, instead: str) -> AgentResponse:
+def stopped_by_effects(failure: AgentResponse, instead: str, table: Table) -> AgentResponse:
     """The failure, saying whose work kept the router from doing something `instead`."""
     culprit = standing([failure])
     if culprit is None and has_undone([failure]):
@@ -58,11 +59,12 @@ def stopped_by_effects(failure: AgentResponse, instead: str) -> AgentResponse:
             failure, f"The steps of agent {agent!r} were undone, so {instead}.", agent
         )
     culprit = failure if culprit is None else culprit
-    agent = culprit.metadata.agent
-    why = (
-        f"Agent {agent!r} {'has done' if culprit.ok else 'may have done'} its work, so {instead}. "
-        'If that work may be done twice, give the agent effects="repeatable".'
-    )
+    agent, intent = culprit.metadata.agent, culprit.metadata.intent
+    binding = table.candidates(intent).by_name.get(agent) if agent and intent else None
+    remedy = (binding and binding.why_once()) or _DECLARE_IT
+    why = f"Agent {agent!r} {'has done' if culprit.ok else 'may have done'} its work, so {instead}."
+    if failure.error is None or remedy not in failure.error.message:
+        why += f" {remedy}"
     if culprit.metadata.effects in MAY_REPEAT:
         why = f"Agent {agent!r} says that it may have run, so {instead}. Find out whether it did."
     return _explained(failure, why, agent)
@@ -79,6 +81,7 @@ def cannot_share(kind: str) -> ErrorInfo:
     return ErrorInfo(ErrorCode.ROUTING_ERROR, f"{message} {_SEND_DATA}")
 
 
+_DECLARE_IT = 'If that work may be done twice, give the agent effects="repeatable".'
 _SEND_DATA = "Send its contents instead, as bytes or a list."
 
 

@@ -23,8 +23,9 @@ from .._values.request import (
 from .._values.response import AgentResponse
 from .attempt import Attempt
 from .isolation import copy_containers
-from .keys import fingerprint, key_of, owner_of, with_key_from
-from .steps import step_id, was_undone
+from .keys import fallback_header, fallbacks_key, fingerprint, key_of, owner_of, with_key_from
+from .request import Request
+from .steps import step_id, undone_intents
 from .visibility import cut_context, cut_metadata
 
 
@@ -108,12 +109,18 @@ def _with_own_key(attempt: Attempt, step: IntentEnvelope) -> IntentEnvelope:
     request = attempt.request
     # A resend may reach another agent of a fallback, whose equal step is then the same payment.
     # Not so one that can be undone, since the next agent may have to do it again.
-    is_shared = request.strategy is RoutingStrategy.FALLBACK and step.routing.undo is None
-    if is_shared and not was_undone(step.intent, request.finished()):
-        key = key_of(request.envelope) or key
+    if step.routing.undo is None:
+        key = _shared_key(request, key, step.intent) or key
     asked = fingerprint(step, request.runtime.settings.converter)
     number = attempt.follow_ups.take_number((*owner_of(step), asked), step.metadata.request_id)
     return with_key_from(step, key, asked, number)
+
+
+def _shared_key(request: Request, own: str, step: IntentRef) -> str | None:
+    """That of the fallback which the attempt is a part of, here or at the host that has sent it."""
+    if request.strategy is RoutingStrategy.FALLBACK:
+        return None if step in undone_intents(request.finished()) else key_of(request.envelope)
+    return fallbacks_key(request.envelope, own, step)
 
 
 def _one_deeper(attempt: Attempt) -> RoutingMetadata:
@@ -129,6 +136,9 @@ def forwarded(attempt: Attempt) -> IntentEnvelope:
         max_hops=request.limits.hops_left() + 1,  # the remote attempt is this one, already paid for
     )
     headers = dict(own.metadata.headers)
+    key, shared = key_of(own), key_of(request.envelope)
+    if key and shared and request.strategy is RoutingStrategy.FALLBACK:
+        headers |= fallback_header(key, shared, undone_intents(request.finished()))
 
     def add(answer: object) -> None:
         headers.update(checks.mapping("the headers that it returned", answer, of=str))

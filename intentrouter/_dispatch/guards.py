@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from .._hosting.registration import Call, Registration
+from .._matching.bindings import Binding
 from .._values.definition import Permission
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
@@ -76,11 +77,13 @@ def _locked(registration: Registration, feature: str) -> ErrorInfo:
     return ErrorInfo(ErrorCode.LICENSE_REQUIRED, message, details={"feature": feature})
 
 
-def effects_barred(registration: Registration, reason: str) -> ErrorInfo:
+def effects_barred(binding: Binding, reason: str) -> ErrorInfo:
+    remedy = binding.why_once() or (
+        'If it changes nothing or may be repeated, give it effects="none" or "repeatable".'
+    )
     return ErrorInfo(
         ErrorCode.UNAUTHORIZED,
-        f"Agent {registration.name!r} does work that must be done only once, but {reason}. If it "
-        'changes nothing or may be repeated, give it effects="none" or "repeatable".',
+        f"Agent {binding.agent!r} does work that must be done only once, but {reason}. {remedy}",
     )
 
 

@@ -147,7 +147,7 @@ class Handler:
         try:
             bar = attempt.request.limits.bar
             if bar and attempt.binding.is_once and not bar.spares(attempt.envelope.routing):
-                return attempt.finish(None, guards.effects_barred(registration, bar.reason))
+                return attempt.finish(None, guards.effects_barred(attempt.binding, bar.reason))
             if refusal := guards.enter(registration, attempt, env.context):
                 return attempt.finish(None, refusal)  # the agent is paused, busy or not licensed
             for key in registration.needs:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from datetime import timedelta
 from ipaddress import IPv4Address, IPv6Address
 from numbers import Number
@@ -11,8 +11,11 @@ from typing import Any
 from cattrs import Converter
 
 from .._values.envelope import IntentEnvelope, evolve_envelope
+from .._values.intents import IntentRef
 from .._values.mappings import EMPTY, IDEMPOTENCY_KEY, is_idempotency_key, with_headers
 from .._values.request import evolve_metadata
+
+_FALLBACK_OF = "Intentrouter-Fallback-Of"
 
 
 def key_of(envelope: IntentEnvelope) -> str | None:
@@ -27,6 +30,23 @@ def key_of(envelope: IntentEnvelope) -> str | None:
 def owner_of(envelope: IntentEnvelope) -> tuple[str | None, ...]:
     context = envelope.context
     return context.tenant_id, context.project_id, context.user_id
+
+
+def fallback_header(own: str, shared: str, undone: Iterable[IntentRef]) -> dict[str, str]:
+    """For a proxy's call: the key of its whole fallback, and the steps that must not share it.
+
+    Follow-ups inherit headers, so it also names the call's `own` key, for which alone it holds.
+    """
+    exempt = ",".join(sorted(_digest(str(each)) for each in undone))
+    return {_FALLBACK_OF: f"{_digest(own)}:{exempt}:{shared}"}
+
+
+def fallbacks_key(envelope: IntentEnvelope, own: str, step: IntentRef) -> str | None:
+    """The key that a `fallback_header` gives that step, if it does."""
+    holds_for, _, rest = envelope.metadata.headers.get(_FALLBACK_OF, "").partition(":")
+    exempt, _, shared = rest.partition(":")
+    holds = shared and holds_for == _digest(own) and _digest(str(step)) not in exempt
+    return shared if holds else None
 
 
 def with_key_from(envelope: IntentEnvelope, *parts: object) -> IntentEnvelope:

@@ -167,6 +167,7 @@ class Request:
     def make_plan(self) -> Plan:
         """Which agents to try and how. The plan's deadline and hop limit hold from here on."""
         envelope, table = self.envelope, self.runtime.table
+        self.missing = table.missing  # first, since those agents may come at any moment
         if self._only is None:
             candidates, contract = (
                 table.candidates(envelope.intent, envelope.payload),

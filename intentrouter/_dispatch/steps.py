@@ -65,10 +65,12 @@ def undoable(responses: Sequence[AgentResponse]) -> list[AgentResponse]:
 
 def undone_by(envelope: IntentEnvelope, sent: Sequence[AgentResponse]) -> AgentResponse | None:
     """The step that an emitter settles by sending its undo, with its answer, itself."""
+    results = {step_id(each): each.payload for each in sent if each.ok}
     for step in undoable(sent):
         answers = (
             step.payload,
             step.metadata._step.answer if step.metadata._step else step.payload,
+            results.get(step_id(step), step.payload),  # as the emitter's contract has built it
         )
         if step.metadata.undo == envelope.intent and _is_among(envelope.payload, answers):
             return step
@@ -86,13 +88,15 @@ def has_undone(responses: Sequence[AgentResponse]) -> bool:
     return any(each.metadata.undoes is not None for each in _walk(responses))
 
 
-def was_undone(intent: IntentRef, attempts: Sequence[AgentResponse]) -> bool:
-    """Has one of them sent a step for that intent which was then undone, in whole or in part?"""
+def undone_intents(attempts: Sequence[AgentResponse]) -> set[IntentRef]:
+    """Those of the steps that they have sent, and that were then undone in whole or in part."""
     undone = {each.metadata.undoes for each in _walk(attempts)}
-    steps = [
-        step for each in attempts for step in each.follow_ups if step.metadata.intent == intent
-    ]
-    return any(step_id(each) in undone for each in _walk(steps))
+    return {
+        step.metadata.intent
+        for attempt in attempts
+        for step in attempt.follow_ups
+        if step.metadata.intent and any(step_id(each) in undone for each in _walk([step]))
+    }
 
 
 def _has_had_effect(each: AgentResponse) -> bool:

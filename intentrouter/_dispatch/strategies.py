@@ -95,13 +95,15 @@ def _if_irreplaceable(attempt: Attempt) -> AgentResponse | None:
     failure = attempt.outcome
     assert failure is not None
     if failure.error is not None and failure.error.may_have_run:
-        return stopped_by_effects(failure, "no other agent was tried")
+        return stopped_by_effects(
+            failure, "no other agent was tried", attempt.request.runtime.table
+        )
     return _if_used_up(attempt, failure, "no other agent was tried")
 
 
 def _if_unrepeatable(attempt: Attempt, failure: AgentResponse) -> AgentResponse | None:
     if not attempt.may_be_repeated(failure):
-        return stopped_by_effects(failure, "there was no second try")
+        return stopped_by_effects(failure, "there was no second try", attempt.request.runtime.table)
     return _if_used_up(attempt, failure, "there was no second try")
 
 
@@ -180,7 +182,10 @@ def _may_retry(attempt: Attempt) -> bool:
 
 def _not_served(request: Request, name: str) -> None:
     """The failed attempt of an agent that was asked for by name, and does not serve the intent."""
-    error = request.runtime.table.not_served(request.envelope, name)
+    _fail_unrun(request, name, request.runtime.table.not_served(request.envelope, name))
+
+
+def _fail_unrun(request: Request, name: str, error: ErrorInfo) -> None:
     stamp = new_stamp(request.envelope, name, (name,), perf_counter())
     request.enter(name, AgentResponse(error=error, metadata=stamp))
 
@@ -190,6 +195,8 @@ def _conclude(request: Request, plan: Plan, answers: dict[str, AgentResponse]) -
 
     `answers` has what stands for an agent's own response, if that was refused a second try.
     """
+    for stand_in, error in request.missing.items() if plan.is_topic else ():
+        _fail_unrun(request, stand_in, error)
     entries = (answers.get(agent, each) for agent, each in request.entries.items())
     responses = [each for each in entries if isinstance(each, AgentResponse)]
     if not responses and plan.is_topic:

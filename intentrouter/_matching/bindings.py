@@ -1,6 +1,6 @@
 """A capability, ready to be matched and called."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -45,6 +45,14 @@ class Binding:
             self.build_input = no_payload
         self.output = None if capability.output is None else OutputType(capability.output)
         self.build_output = self._builder("output", capability.output, converter)
+
+    def why_once(self) -> str | None:
+        """For a peer's agent that has been listed as `once`: its proxy's reason and remedy."""
+        reasons = self.definition.metadata.get("counts_as_once")
+        if not (isinstance(reasons, Mapping) and (reason := reasons.get(self.capability.intent))):
+            return None
+        lead = f"Agent {self.agent!r} says that it is repeatable, but counts as `once` here:"
+        return f"{lead} {reason}."
 
     def ties_with(self, other: "Binding") -> bool:
         """Does only the name rank one before the other?"""

@@ -53,11 +53,13 @@ class Plan:
         elif self.strategy is RoutingStrategy.DIRECT and (tie := first_tie(bindings)):
             self.refusal = ErrorInfo(ErrorCode.ROUTING_ERROR, tie_in_words(*tie))
         elif self.strategy is RoutingStrategy.PARALLEL and once:
+            remedy = _why_once(bindings) or (
+                'If it may be done twice, give each effects="repeatable" or "none".'
+            )
             self.refusal = ErrorInfo(
                 ErrorCode.ROUTING_ERROR,
                 f"A race runs every agent, and the work of {' and '.join(once)} must be done only "
-                'once. If it may be done twice, give each effects="repeatable" or "none". Else use '
-                'the strategy "fallback".',
+                f'once. {remedy} Else use the strategy "fallback".',
             )
 
 
@@ -73,8 +75,13 @@ def tie_in_words(one: Binding, other: Binding) -> str:
     return (
         f"Agents {one.agent!r} and {other.agent!r} serve {one.capability.intent!r} equally well, "
         "and only their names would choose. Give one a lower node_priority, or name it as "
-        'target_agent. To run both, use the strategy "broadcast" or "gather".'
-    )
+        'target_agent. To run both, use the strategy "broadcast" or "gather". '
+        f"{_why_once([one, other])}"
+    ).rstrip()
+
+
+def _why_once(bindings: Iterable[Binding]) -> str:
+    return " ".join(filter(None, (each.why_once() for each in bindings)))
 
 
 def undeclared_in_words(binding: Binding) -> str:

@@ -30,6 +30,7 @@ class Table:
         self._converter = converter
         self._bindings: dict[str, dict[Binding, None]] = {}  # by pattern name; each an ordered set
         self._builders: dict[Contract[Any, Any], Builders] = {}
+        self.missing: dict[str, ErrorInfo] = {}  # by stand-in. It is replaced, and never edited
         self._forget_answers()
         self.forget_threads()
 
@@ -87,6 +88,11 @@ class Table:
                 if not same_name:
                     self._bindings.pop(binding.pattern.name, None)
             self._forget_answers()
+
+    def note_missing(self, stand_in: str, error: ErrorInfo | None) -> None:
+        with self._lock:
+            others = {name: each for name, each in self.missing.items() if name != stand_in}
+            self.missing = others if error is None else {**others, stand_in: error}
 
     def candidates(self, intent: IntentRef, payload: Any = NO_PAYLOAD) -> Candidates:
         """Those whose conditions the payload meets. With no payload, none is ruled out."""

@@ -17,6 +17,7 @@ from intentrouter import (
     Capability,
     ConfigError,
     Effects,
+    ErrorCode,
     ErrorInfo,
     IntentEnvelope,
     LifecycleError,
@@ -33,7 +34,15 @@ from ._effects import has_work_standing, in_doubt
 from ._events import load_event
 from ._follow_ups import as_given, reasons
 from ._overload import notice
-from ._proxy import GRACE, Cancellation, OutOfTime, Proxy, TransportError, note_cut_short
+from ._proxy import (
+    GRACE,
+    Cancellation,
+    OutOfTime,
+    Proxy,
+    TransportError,
+    note_cut_short,
+    senders_type,
+)
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -93,7 +102,7 @@ class PeerAgent(Proxy):
         cancellation = Cancellation(context)
         call = partial(
             Call,
-            self._dump(envelope),
+            self._dump(envelope, context.capability.input or senders_type(env)),
             # Of the time the agent knows by itself, and what it answers then is still of use.
             is_cancelled=lambda: context.time_left() != 0 and cancellation.has_come(),
             on_event=partial(self._relay, context) if context.is_streaming() else None,
@@ -169,10 +178,15 @@ class Scout(BaseAgent):
         return AgentResponse.failure(self.error(f"{self.definition.name!r} serves no intent."))
 
     def on_start(self) -> None:
+        message = f"{self._peer.label} has not listed its agents yet, so nobody there was told."
+        self.context.note_missing_agents(
+            ErrorInfo(ErrorCode.TRANSPORT_ERROR, message, retryable=True, details={"sent": False})
+        )
         threading.Thread(None, self._search, "intentrouter-scout", daemon=True).start()
 
     def on_stop(self, reason: ShutdownReason) -> None:
         self._done.set()
+        self.context.note_missing_agents(None)
         self._peer.hang_up()
 
     def _search(self) -> None:
@@ -193,6 +207,8 @@ class Scout(BaseAgent):
                 except (RegistrationError, LifecycleError, ValueError) as error:
                     if not context.is_stopping():
                         context.logger.error("Leaving out %r: %s", definition.name, error)
+            if not self._done.is_set():  # else a successor may have its name by now
+                context.note_missing_agents(None)
             self._done.set()
 
 

@@ -1,6 +1,6 @@
 """The local agent that stands for one elsewhere."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from intentrouter import (
     AgentContext,
@@ -85,6 +85,12 @@ def note_cut_short(context: AgentContext) -> None:
     context.is_stopping()
 
 
+def senders_type(envelope: IntentEnvelope) -> Any:
+    """The payload's type, if it was sent under a contract."""
+    contract = envelope.intent.contract
+    return None if contract is None or contract.takes_nothing else contract.input
+
+
 class Proxy(BaseAgent):
     """Carries an agent's definition, and makes the remote attempt its own."""
 
@@ -116,14 +122,14 @@ class Proxy(BaseAgent):
         """Get the remote response, or raise `TransportError`."""
         raise NotImplementedError
 
-    def _dump(self, envelope: IntentEnvelope) -> str:
+    def _dump(self, envelope: IntentEnvelope, input_type: Any) -> str:
         try:
             return wire.dump_envelope(
                 envelope,
                 include_secrets=self._include_secrets,
                 converter=self._converter,
                 exact=True,
-                input=self.context.capability.input,
+                input=input_type,
             )
         except WireError as error:
             raise TransportError(f"the request cannot be sent. {error}", retryable=False) from error

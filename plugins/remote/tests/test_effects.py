@@ -163,14 +163,16 @@ def test_an_agent_and_its_follow_ups_get_the_keys_of_a_local_run(rig, near):
     assert keys[0] == "order-1"
 
 
-def test_in_a_fallback_an_agent_gets_its_local_key_and_its_follow_ups_stable_ones(rig, near):
+def test_in_a_fallback_follow_ups_get_the_keys_that_another_agent_would_give_them(rig, near):
     options = {"headers": {"Idempotency-Key": "order-1"}, "strategy": "fallback"}
 
     with Router(moved(rig, "key_teller")) as router:
         keys, resent = (router.send("keys", {}, **options).unwrap() for _ in range(2))
 
-    assert keys[0] == near.send("keys", {}, **options).unwrap()[0]
-    assert keys == resent
+    other = agent("keys", name="other", effects="none")(specimens.key_teller.__wrapped__)
+    with Router([other, specimens.step_key]) as router:
+        assert keys[1:] == router.send("keys", {}, **options).unwrap()[1:]
+    assert keys == resent == near.send("keys", {}, **options).unwrap()
     assert len({"order-1", *keys}) == 5
 
 
@@ -334,3 +336,23 @@ def test_work_that_stands_reaches_the_host_after_an_abort(tmp_path, name, deeds,
         done = run(router, tmp_path / "ledger", name, deeds, fallback_agents=["backup"])
 
     assert done == ([name, *deeds], True)
+
+
+def test_every_refusal_of_an_agent_that_is_listed_as_once_has_its_true_remedy(peer_rig, tmp_path):
+    payload = {"ledger": str(tmp_path / "ledger"), "deeds": ["hang"]}
+    viewer = agent("view", name="viewer", effects="none")(
+        lambda env, context: context.emit_intent("job", payload)
+    )
+
+    with Router([*peer_rig.agents("broker"), backup, viewer]) as router:
+        failures = [
+            router.send("job", payload, strategy="fallback", timeout=1),
+            router.send("job", payload, strategy="parallel"),
+            router.send("view"),
+        ]
+    with Router(peer_rig.agents("broker", "model")) as router:
+        failures.append(router.send("job", payload))
+
+    for message in (each.error.message for each in failures):
+        assert message.count("counts as `once` here") == 1
+        assert '"repeatable"' not in message

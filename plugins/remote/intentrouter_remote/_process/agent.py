@@ -8,8 +8,6 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-import attrs
-
 from intentrouter import (
     AgentContext,
     AgentResponse,
@@ -32,6 +30,7 @@ from .._replies import dump_reply
 from . import loading
 from .channel import Frame
 from .child import Child, Errand, Gone
+from .emitting import Emitter, load_follow_up
 from .logs import log_levels
 from .pool import Pool, held_above
 
@@ -166,12 +165,17 @@ class ProcessAgent(Proxy):
         seconds = envelope.routing.deadline
         expires = inf if seconds is None else monotonic() + seconds + GRACE
         held = (*held_above.get(), child)
-        answerer = partial(self._answer, context, envelope, held)
-        message, streamed = self._dump(envelope), context.is_streaming()
+        answerer = partial(self._answer, context, Emitter(context), envelope, held)
+        message, streamed = self._dump(envelope, context.capability.input), context.is_streaming()
         return child.call(Errand(message, expires, streamed, cancellation.has_come, answerer))
 
     def _answer(
-        self, context: AgentContext, call: IntentEnvelope, held: tuple[Child, ...], question: Frame
+        self,
+        context: AgentContext,
+        emitter: Emitter,
+        call: IntentEnvelope,
+        held: tuple[Child, ...],
+        question: Frame,
     ) -> tuple[str, str]:
         if question.kind == "event":
             event = load_event(question.body)
@@ -180,14 +184,12 @@ class ProcessAgent(Proxy):
             return "reply", "null"
         if question.kind == "feature":
             return "reply", json.dumps(context.has_feature(json.loads(question.body)))
-        follow_up = wire.load_envelope(question.body)
+        follow_up, manner = load_follow_up(question.body)
         if follow_up.metadata.causation_id != call.metadata.request_id:
             return "reply", "null"  # from a thread of an earlier call
-        if question.kind == "route_as_given":  # an empty context is read as none, and would inherit
-            follow_up = attrs.evolve(follow_up, context=attrs.evolve(follow_up.context))
         outside = held_above.set(held)
         try:
-            return "reply", dump_reply(context.route(follow_up), self._converter)
+            return "reply", dump_reply(emitter.send(follow_up, manner), self._converter)
         except RequestAborted as abort:
             return "abort", dump_reply(AgentResponse.failure(abort.error), self._converter)
         finally:

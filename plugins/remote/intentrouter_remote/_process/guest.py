@@ -40,6 +40,7 @@ from .._proxy import TransportError
 from .._replies import dump_reply
 from . import loading
 from .channel import Channel, Frame
+from .emitting import Manner, dump_follow_up, step_name
 from .logs import ForwardingHandler
 
 _AGENT_METHODS = ("handle_intent", "on_start", "on_pause", "on_resume", "on_error", "on_stop")
@@ -83,6 +84,8 @@ class Guest:
         self._include_secrets: bool = setup["include_secrets"]
         self._workers: int = setup["workers"]
         self._wrapping_up = False
+        self._not_relayed: set[str | None] = set()  # this call's notifications and undos
+        self._before_undoing: ErrorInfo | None = None
 
         loading.importing_in_child = True
         agent = loading.load_agent(setup["agent"])
@@ -142,10 +145,12 @@ class Guest:
         self._call = (order.number, listener)
         self._heed_a_cancellation()
         self._context = envelope.context
+        self._not_relayed, self._before_undoing = set(), None
         response, kind = self._router.route(envelope, listener=listener), "done"
         attempt = self._attempt
         if attempt is not None:
-            response = response.attempts[-1]  # what the agent itself answered, even to an abort
+            # What the agent itself answered, even to an abort.
+            response = self._for_the_parent(response.attempts[-1])
             abort = attempt.request.aborted
             if abort is not _NOT_AWAITED and _is_same(response.error, abort):
                 # Without this router's `may_have_run`: the parent raises it, and judges for itself.
@@ -154,6 +159,16 @@ class Guest:
             kind = "failed"
         saw_stopping = attempt is not None and attempt.saw_stopping
         return kind, dump_reply(response, self._converter), int(saw_stopping)
+
+    def _for_the_parent(self, response: AgentResponse) -> AgentResponse:
+        """Without what the parent sends by itself, and as if nothing had been undone yet."""
+        before = self._before_undoing
+        if before is not None and response.error is not None and _is_same(before, response.error):
+            error = attrs.evolve(before, may_have_run=response.error.may_have_run)
+            response = attrs.evolve(response, error=error)
+        unsent = self._not_relayed
+        sent = [each for each in response.follow_ups if each.metadata.request_id not in unsent]
+        return attrs.evolve(response, follow_ups=sent)
 
     def listen(self) -> None:
         """Read the side channel for as long as the parent lives."""
@@ -188,6 +203,16 @@ class Guest:
     @hookimpl
     def intentrouter_admit_attempt(self, attempt: Attempt) -> None:
         self._attempt = attempt
+        attempt.separate_services()  # so that a failed commit is in the attempt's answer
+
+    @hookimpl
+    def intentrouter_defer(self, envelope: IntentEnvelope) -> None:
+        """Only `notify` asks this. The parent's plugins decide."""
+        self._not_relayed.add(envelope.metadata.request_id)
+
+    @hookimpl
+    def intentrouter_before_undo(self, response: AgentResponse) -> None:
+        self._before_undoing = response.error
 
     @hookimpl
     def intentrouter_route(
@@ -195,23 +220,29 @@ class Guest:
     ) -> AgentResponse | None:
         if is_root:
             return None
-        kind = "route_as_given"
-        if envelope.context is self._context:  # it inherits the parent's, which was never cut
-            kind, envelope = "route", attrs.evolve(envelope, context=IntentContext())
+        if request.is_undoing:
+            # The parent sends it. Counting it as done here leaves in `may_have_run` only what no
+            # undo would settle, and the parent adds the steps that really stand.
+            self._not_relayed.add(envelope.metadata.request_id)
+            return AgentResponse.success()
+        manner = Manner(
+            has_own_context=envelope.context is not self._context,
+            is_topic=envelope.intent.is_topic,
+            is_notified=envelope.metadata.request_id in self._not_relayed,
+            undoes=None if request.undoes is None else step_name(request.undoes),
+        )
+        if not manner.has_own_context:  # it inherits the parent's, which was never cut
+            envelope = attrs.evolve(envelope, context=IntentContext())
         try:
-            message = wire.dump_envelope(
-                envelope,
-                include_secrets=self._include_secrets,
-                converter=self._converter,
-                exact=True,
-            )
+            message = dump_follow_up(envelope, manner, self._include_secrets, self._converter)
         except WireError as error:
+            self._not_relayed.discard(envelope.metadata.request_id)  # the parent must see this
             unsent = TransportError(f"its follow-up cannot be sent. {error}", retryable=False)
             return AgentResponse.failure(unsent.info(self._name))
         if request.position is None:
-            reply: Frame | None = self._ask(kind, message)
+            reply: Frame | None = self._ask("route", message)
         else:
-            reply = self._ask_caller(kind, message, request.emitter)
+            reply = self._ask_caller("route", message, request.emitter)
         if reply is None or reply.body == b"null":
             return _CALL_OVER
         response = wire.load_response(reply.body)

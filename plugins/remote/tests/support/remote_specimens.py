@@ -356,10 +356,12 @@ def grant_shop(feature, context):
 
 def make_router():
     """What a server or a worker serves."""
-    from remote_effects import SERVED  # it imports asyncio, which a child can do without
+    from remote_contracts import AGENTS, SERVICES
+    from remote_effects import SERVED  # both import asyncio, which a child can do without
 
     router = Router(
-        [doer, orderer, fixer, *HELPERS, *SERVED, Counter()],
+        [doer, orderer, fixer, *HELPERS, *SERVED, *AGENTS, Counter()],
+        services=SERVICES,
         has_feature=grant_shop,
         routes={"price": RoutingOptions(strategy="fallback")},
         config={"agents": {"counter": {"config": {"diary": os.environ["RIG_DIARY"]}}}},
