@@ -62,10 +62,12 @@ def agent_problems(registrations: Mapping[str, Registration], table: Table) -> I
     for name, registration in sorted(registrations.items()):
         if registration.is_broken:
             yield Problem(kind="failed_agent", message=registration.not_ready().message)
-        for text, pattern in zip(
-            registration.definition.emits or (), registration.emits, strict=True
-        ):
-            if not isinstance(text, TopicName) and not any(table.overlapping(pattern)):
+        definition = registration.definition
+        emits_elsewhere = registration.agent.is_proxy and definition.node_id is not None  # a peer's
+        for text, pattern in zip(definition.emits or (), registration.emits, strict=True):
+            if emits_elsewhere or isinstance(text, TopicName):
+                continue
+            if not any(table.overlapping(pattern)):
                 message = f"Agent {name!r} emits {text!r}, which no agent serves."
                 yield Problem(kind="unserved_emit", message=message + table.hint(pattern))
         for key in registration.needs:

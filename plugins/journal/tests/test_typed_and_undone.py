@@ -1,12 +1,13 @@
 """Typed calls, topics and undos are recorded, shown and replayed."""
 
+import threading
 from contextlib import closing
 from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
 
-from intentrouter import AgentContext, ErrorInfo, Intent, Router, Topic, agent
+from intentrouter import AgentContext, ErrorInfo, Intent, Router, Topic, agent, hookimpl
 from intentrouter_journal import Journal
 
 EXECUTE = ("--execute", "--allow", "once")
@@ -100,6 +101,7 @@ def test_an_undo_and_its_step_are_marked_in_the_tree_and_the_page(file, tmp_path
     tree = file.run("show", "@1", "--html", tmp_path / "page.html").stdout
     assert f"hold -> holder [repeatable] ({remark})" in tree
     assert "release -> releaser [once] (undo)" in tree
+    assert "Late undo" not in tree
     page = (tmp_path / "page.html").read_text()
     assert f"({remark})" in page
     assert "(undo)" in page
@@ -133,3 +135,23 @@ def test_a_replay_takes_no_step_whose_undo_it_would_withhold(file):
 
     assert "'holder' has an undo with effects=\"once\"" in report
     assert held == []
+
+
+def test_the_undo_of_a_late_answer_is_shown_below_the_tree(file, tmp_path):
+    answered, released = threading.Event(), threading.Event()
+    slow = agent("hold", name="slow", timeout=0.05)(lambda env: answered.wait(60) and {"price": 1})
+
+    class Watch:
+        @hookimpl(trylast=True)
+        def intentrouter_routed(self, request):
+            if request.undoes is not None:
+                released.set()
+
+    with Router([slow, release, book], plugins=[Journal(file), Watch()]) as router:
+        router.send(BOOK, Decimal(1))
+        answered.set()
+        assert released.wait(60)
+
+    tree = file.run("show", "@1", "--html", tmp_path / "page.html").stdout
+    for text in (tree, (tmp_path / "page.html").read_text()):
+        assert "Late undo of hold: release  ok" in text

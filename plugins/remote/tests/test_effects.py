@@ -341,12 +341,12 @@ def test_work_that_stands_reaches_the_host_after_an_abort(tmp_path, name, deeds,
 def test_every_refusal_of_an_agent_that_is_listed_as_once_has_its_true_remedy(peer_rig, tmp_path):
     payload = {"ledger": str(tmp_path / "ledger"), "deeds": ["hang"]}
     viewer = agent("view", name="viewer", effects="none")(
-        lambda env, context: context.emit_intent("job", payload)
+        lambda env, context: context.emit_intent("job", payload, target_agent="broker")
     )
 
     with Router([*peer_rig.agents("broker"), backup, viewer]) as router:
         failures = [
-            router.send("job", payload, strategy="fallback", timeout=1),
+            router.send("job", payload, strategy="fallback", target_agent="broker", timeout=1),
             router.send("job", payload, strategy="parallel"),
             router.send("view"),
         ]

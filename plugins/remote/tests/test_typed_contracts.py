@@ -66,6 +66,10 @@ def test_a_remote_handlers_own_call_gives_a_result_or_a_rejection(far):
     assert far.call(shop.QUOTE, Decimal(101)) == [-101]
 
 
+def test_a_topic_that_a_remote_agent_emits_needs_no_subscriber(far):
+    assert [each.message for each in far.check() if each.kind == "unserved_emit"] == []
+
+
 def test_an_async_host_calls_and_notifies(rig, ledger):
     async def host():
         async with aio.AsyncRouter(Router(moved(rig, "gross", "mail"))) as router:

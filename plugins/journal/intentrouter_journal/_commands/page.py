@@ -12,7 +12,7 @@ from intentrouter.plugin_kit import printable
 
 from .._record import Record, has_failed
 from . import terminal
-from .steps import Step, arrival, steps_of
+from .steps import Step, arrival, late_undos, steps_of
 
 
 class _Bar(NamedTuple):
@@ -43,6 +43,7 @@ def render(record: Record) -> str:
         failures=0 if record.response is None else sum(map(has_failed, record.response.walk())),
         late_tokens=sum(step.late_tokens for step in steps),
         arrival=arrival(record),
+        late_undos=late_undos(record),
         rows=[(step, _bar(step, steps[0])) for step in steps],
     )
 

@@ -14,7 +14,7 @@ from .._record import Record, has_failed, read
 from .._storage.database import Database
 from . import terminal
 from .options import GetRouter, file_options, find, opened
-from .steps import Step, arrival, steps_of
+from .steps import Step, arrival, late_undos, steps_of
 from .terminal import one_line, say, say_json
 
 
@@ -102,6 +102,8 @@ def _say_tree(record: Record) -> None:
         say(f"sent {one_line(arrival(record)['Sent'])}")
     for step in steps_of(record):
         _say_step(step)
+    for line in late_undos(record):
+        say(line)
 
 
 def _say_step(step: Step) -> None:

@@ -87,6 +87,17 @@ def steps_of(record: Record) -> Iterator[Step]:
         pending += reversed(below)
 
 
+def late_undos(record: Record) -> list[str]:
+    """Those that the tree does not have, since nobody waited for their steps any more."""
+    noted = () if record.response is None else record.notes_on(record.response).get("undos", ())
+    shown = {each.metadata.request_id for each in record.all_routes()}
+    return [
+        f"Late undo of {each['step']}: {each['intent']}  {outcome_named(each['errorCode'])}"
+        for each in noted
+        if each["requestId"] not in shown
+    ]
+
+
 def _undos(record: Record) -> dict[str | None, bool]:
     """Whether it has succeeded, for each step that an undo was sent for."""
     routes = [each for each in record.all_routes() if each.metadata.undoes]

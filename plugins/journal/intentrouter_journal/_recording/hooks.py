@@ -122,8 +122,25 @@ class Recorder:
                 _note_end(root, request, response)
                 if is_root:
                     self._finish(root, request.envelope, response)
+                elif request.undoes is not None:
+                    self._note_undo(root, request, request.undoes, response)
         except Exception as error:
             self._fail("missed the response", error, request.envelope)
+
+    def _note_undo(
+        self, root: _Root, request: Request, step: AgentResponse, response: AgentResponse
+    ) -> None:
+        """That of a late answer is in no response."""
+        undo = {
+            "requestId": response.metadata.request_id,
+            "intent": str(request.envelope.intent),
+            "step": str(step.metadata.intent),
+            "errorCode": response.error and str(response.error.code),
+        }
+        with root.lock:
+            root.route(request.root).setdefault("undos", []).append(undo)
+            if root.finished and root.number is not None:
+                self._writer.amend(root.number, root.start, encode(root.routes))
 
     def _root(self, request: Request) -> _Root | None:
         return request.root.state.get(self)

@@ -113,7 +113,7 @@ def mail(seat: Seat) -> None:
     note(seat.ledger, f"mail {seat.price!r}")
 
 
-@BOOK.handler(name="book")
+@BOOK.handler(name="book", emits=[HOLD, RELEASE, SOLD, PRICED])
 def book(order: Order, context: AgentContext) -> str | ErrorInfo:
     seat = context.call(HOLD, order, undo=RELEASE)
     for deed in order.deeds:
