@@ -6,7 +6,7 @@ from typing import Any
 from .._values.conditions import checked_when
 from .._values.definition import AgentDefinition, Capability, Permission
 from .._values.enums import ContextScope, Effects, PermissionLevel
-from . import _fields as fields
+from . import _readers as fields
 from ._readers import VERSION, Record, present
 
 

@@ -19,7 +19,7 @@ from .._values.request import (
     evolve_metadata,
     evolve_path,
 )
-from . import _fields as fields
+from . import _readers as fields
 from ._readers import VERSION, Record, present
 
 T = TypeVar("T")

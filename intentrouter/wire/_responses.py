@@ -15,7 +15,7 @@ from .._values.response import (
     unflatten,
 )
 from .._values.text import fold_key
-from . import _fields as fields
+from . import _readers as fields
 from ._faults import Fault
 from ._plain import Declared
 from ._readers import VERSION, Message, Reader, Record, present
