@@ -74,6 +74,7 @@ def test_the_routing_and_the_tenant_reach_the_agent(shop):
         "timeout": 50,
         "deadline": 60,
         "max_hops": 7,
+        "undo": None,
     }
 
 
