@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import connections, transaction
-from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db import connections, transaction  # type: ignore[import-untyped]
+from django.db.backends.base.base import BaseDatabaseWrapper  # type: ignore[import-untyped]
 
 from intentrouter import ConfigError, Router, hookimpl
 from intentrouter.plugin_kit import check_type, did_you_mean
