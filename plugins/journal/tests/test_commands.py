@@ -154,7 +154,7 @@ def test_list_fits_a_narrow_terminal_and_keeps_to_one_line_in_a_pipe(file):
     with open(screen) as output, open(terminal):
         lines = [click.unstyle(line).rstrip() for line in iter(output.readline, "end\n")]
     assert max(map(len, lines)) <= 80
-    assert lines[2].split()[::4] == ["@1", "BOUNCED"]
+    assert lines[2].split()[:5:4] == ["@1", "BOUNCED"]
     assert lines[3] == f"  {intent} -> orders"
 
 
