@@ -10,7 +10,7 @@ from sybil.parsers.markdown import CodeBlockParser, PythonCodeBlockParser
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
-PAGES += sorted(PROJECT.glob("plugins/*/README.md"))
+PAGES += sorted(PROJECT.glob("plugins/*/*.md"))
 
 pytestmark = pytest.mark.whole_project
 
