@@ -23,6 +23,7 @@ from ._toolbox import MAX_RESULT, MistakeError, Toolbox, result_of
 MAX_CALLS = 16  # in one turn
 
 _NOT_RUN = "Not run, as another call of this turn is wrong. Mend that one, and send both again."
+_TWICE = "Not run, as this turn has made the same call. If you mean it twice, send it again."
 
 
 class Loop:
@@ -39,6 +40,8 @@ class Loop:
         self._trusts = trusts
         self._pending: list[dict[str, Any]] = []  # this turn's calls that need a yes
         self._has_mistake = False  # in this turn
+        self._must_ask = False  # an inner assistant has acted, and would again if it were resent
+        self._turn_start = 0  # where this turn's calls begin in `_done`
         self._done: list[dict[str, Any]] = []  # the trusted calls that have acted, as history
 
     def run(self, instructions: str, messages: list[Message], max_turns: int) -> AgentResponse:
@@ -47,13 +50,13 @@ class Loop:
             turn = self._context.call(COMPLETE, prompt)
             if not turn.calls:
                 return AgentResponse.success(turn.text)
-            self._pending, self._has_mistake = [], False
+            self._pending, self._has_mistake, self._turn_start = [], False, len(self._done)
             messages.append(turn)
             for number, call in enumerate(turn.calls):
                 result = self._answer(call, number, may_run=turns_left > 0)
                 messages.append(Message("tool", result, call_id=call.id))
             # A person is asked about all that the model meant, or about none of it.
-            if self._pending and not self._has_mistake:
+            if self._pending and (self._must_ask or not self._has_mistake):
                 return AgentResponse.failure(self._question(turn))
         message = f"The model came to no answer in {max_turns} turns. Raise max_turns, or ask less."
         return AgentResponse.failure(ErrorInfo("TOO_MANY_TURNS", message))
@@ -71,6 +74,8 @@ class Loop:
         runs_unasked = tool.effects is Effects.NONE or is_trusted or self._toolbox.asks(tool)
         if runs_unasked and (self._pending or not may_run):
             return _NOT_RUN  # it would overtake a call that waits, or no model would see its answer
+        if self._has_acted(tool, payload):
+            return _TWICE
         response = self._emit(tool, payload)
         if self._take_up(tool, payload, response):
             return _NOT_RUN
@@ -82,6 +87,11 @@ class Loop:
             call_made = {"intent": str(tool.intent), "payload": payload}
             self._done.append({"role": "tool", **call_made, "status": "done", "text": result})
         return result
+
+    def _has_acted(self, tool: Tool, payload: Any) -> bool:
+        """In this turn. Models repeat a call by mistake, before they have seen its answer."""
+        calls = [(each["intent"], each["payload"]) for each in self._done[self._turn_start :]]
+        return (str(tool.intent), payload) in calls
 
     def _emit(self, tool: Tool, payload: Any) -> AgentResponse:
         if payload is not None:
@@ -99,6 +109,7 @@ class Loop:
         elif self._toolbox.is_assistant(name):
             calls = error.details["calls"]
             self._done += error.details["done"]
+            self._must_ask |= bool(error.details["done"]) or error.may_have_run
         else:
             return False
         for each in calls:

@@ -5,7 +5,7 @@ import sqlite3
 from dataclasses import dataclass
 
 import pytest
-from llm_rigs import Script
+from llm_rigs import Fails, Says, Script
 
 from intentrouter import (
     AgentDefinition,
@@ -19,6 +19,7 @@ from intentrouter import (
     hookimpl,
 )
 from intentrouter_llm import COMPLETE, Assistant
+from intentrouter_resilience import Retry
 
 ASK = {"text": "Please."}
 CANCEL_17 = ("order_cancel", {"order": 17})
@@ -268,7 +269,7 @@ def test_a_trusted_tools_steps_are_undone_by_a_failure_and_not_by_a_question(
 
 
 def test_turns_and_calls_are_bounded_and_the_last_turn_runs_nothing(shop, acted):
-    script = Script(*[[("order_note", {})] * 20] * 3)
+    script = Script(*[[("order_note", {"number": number}) for number in range(20)]] * 3)
 
     error = shop(script, trusted=["order.note"], max_turns=2).send("help", ASK).error
 
@@ -375,3 +376,45 @@ def test_an_unfit_text_costs_no_call(shop, text):
 def test_a_misspelt_intent_stops_the_start(shop, key):
     with pytest.raises(ConfigError, match=r"Did you mean 'order\.status'"):
         shop(Script(), **{key: ["order.staus"]}).start()
+
+
+def test_a_trusted_call_that_one_turn_makes_twice_acts_once(shop, acted):
+    script = Script([CANCEL_17, CANCEL_17, ("order_cancel", {"order": 18})])
+
+    shop(script, trusted=["order.cancel"]).call("help", ASK)
+
+    assert acted == ["cancel 17", "cancel 18"]
+    assert "same call" in script.told[1]
+
+
+def test_a_later_turn_may_repeat_a_trusted_call(shop, acted):
+    shop(Script([CANCEL_17], [CANCEL_17]), trusted=["order.cancel"]).call("help", ASK)
+
+    assert acted == ["cancel 17"] * 2
+
+
+def test_a_mistake_does_not_make_an_inner_assistant_act_again(shop, acted):
+    inner = Assistant("expert", instructions="", tools=["order.*"], trusted=["order.note"])
+    inners_turn = [("order_note", {}), CANCEL_17]
+    script = Script([("expert", ASK), ("unknown", {})], inners_turn, [("expert", ASK)], inners_turn)
+
+    details = shop(script, inner, tools=["expert"]).send("help", ASK).error.details
+
+    assert (acted, details["calls"], len(details["done"])) == (["note"], PENDING, 1)
+
+
+def test_a_retry_of_an_assistant_repeats_no_trusted_tool(make_router, make_provider, acted):
+    @agent("bill.pay", effects="once")
+    def pay(env):
+        acted.append("pay")
+
+    def reply(body):
+        is_paid = body["messages"][-1]["role"] == "tool"
+        return Fails(500) if is_paid else Says(calls=[("bill_pay", {})])
+
+    helper = Assistant("help", instructions="", tools=["bill.pay"], trusted=["bill.pay"])
+    agents = [make_provider("openai", reply).agent(), helper, pay]
+
+    error = make_router(agents, Retry("help", max_delay=0.01)).send("help", ASK).error
+
+    assert (error.may_have_run, acted) == (True, ["pay"])
