@@ -23,7 +23,7 @@ class Entry:
     """An earlier message, or with the role "tool" what became of a call."""
 
     role: Literal["user", "assistant", "tool"]
-    text: str = ""
+    text: str | None = None
     intent: str = ""
     payload: Any = None
     status: Literal["done", "failed", "declined", "waiting"] = "done"
@@ -40,6 +40,11 @@ def fault_of(question: Question) -> str | None:
         return f"text has more than {MAX_TEXT:,} characters. Send a shorter one."
     if not question.text.strip() and not (question.history and question.history[-1].role == "tool"):
         return "text is empty. Send a message for the assistant to answer."
+    for number, entry in enumerate(question.history):
+        if entry.role == "tool" and not entry.intent:
+            return f"history[{number}] is a tool's, and needs the `intent` that was called."
+        if entry.role != "tool" and entry.text is None:
+            return f"history[{number}] has no `text`. Put the message under that key."
     return None
 
 
@@ -61,7 +66,7 @@ def messages_of(question: Question, toolbox: Toolbox) -> list[Message]:
 
 
 def _told(entry: Entry, call_id: str, toolbox: Toolbox) -> list[Message]:
-    text = cut(entry.text, MAX_RESULT)
+    text = cut(entry.text or "", MAX_RESULT)
     if entry.role != "tool":
         return [Message(entry.role, text)] if text else []
     name, arguments = toolbox.as_call(entry.intent, entry.payload)

@@ -418,3 +418,12 @@ def test_a_retry_of_an_assistant_repeats_no_trusted_tool(make_router, make_provi
     error = make_router(agents, Retry("help", max_delay=0.01)).send("help", ASK).error
 
     assert (error.may_have_run, acted) == (True, ["pay"])
+
+
+@pytest.mark.parametrize(("role", "key"), [("user", "`text`"), ("tool", "`intent`")])
+def test_history_in_a_providers_form_is_refused_and_not_lost(shop, role, key):
+    history = [{"role": role, "content": "My order is 17."}]
+
+    error = shop(Script()).send("help", {**ASK, "history": history}).error
+
+    assert (error.code, key in error.message) == ("VALIDATION_ERROR", True)
