@@ -9,6 +9,7 @@ from intentrouter import (
     BaseAgent,
     Capability,
     ConfigError,
+    Effects,
     ErrorCode,
     Intent,
     IntentEnvelope,
@@ -21,7 +22,7 @@ from intentrouter.plugin_kit import IntentPattern, check_integer, check_type
 from intentrouter.plugin_kit.tools import list_tools
 
 from ._gate import Gate
-from ._history import Question, fault_of, messages_of
+from ._history import Question, can_be_question, messages_of, question_of
 from ._loop import Loop
 from ._messages import COMPLETE
 from ._toolbox import Toolbox
@@ -40,7 +41,7 @@ class Assistant(BaseAgent):
 
     def __init__(
         self,
-        intent: str | IntentRef,
+        intent: str | IntentRef | Intent[Any, str],
         *,
         instructions: str,
         tools: Iterable[Name] = (),
@@ -49,8 +50,7 @@ class Assistant(BaseAgent):
         name: str | None = None,
         description: str = "",
     ) -> None:
-        if not isinstance(intent, str | IntentRef):
-            raise TypeError("intent must be a name, such as 'help.ask'. Its types are fixed.")
+        capability = _capability(intent)
         self._intent = IntentRef(str(intent))
         self._instructions = check_type("instructions", instructions, str)
         self._tools = _patterns("tools", tools)
@@ -59,7 +59,7 @@ class Assistant(BaseAgent):
         self._listed: tuple[list[BaseAgent], Toolbox] | None = None
         self.definition = AgentDefinition(
             str(intent) if name is None else name,
-            [Capability(str(intent), input=Question, output=str, effects="repeatable")],
+            [capability],
             kind=KIND,
             description=description,
             emits=[COMPLETE, *self._tools],
@@ -77,11 +77,13 @@ class Assistant(BaseAgent):
         self._gate.watch(self)
 
     def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
-        if fault := fault_of(env.payload):
-            return AgentResponse.failure(self.error(fault, code=ErrorCode.VALIDATION_ERROR))
+        try:
+            question = question_of(env.payload, self._router)
+        except ValueError as error:
+            return AgentResponse.failure(self.error(str(error), code=ErrorCode.VALIDATION_ERROR))
         toolbox = self._toolbox()
         loop = Loop(self._router, self.context, toolbox, self._trusts)
-        return loop.run(self._instructions, messages_of(env.payload, toolbox), self._max_turns)
+        return loop.run(self._instructions, messages_of(question, toolbox), self._max_turns)
 
     def _toolbox(self) -> Toolbox:
         """Listed anew whenever agents have come or gone, as a peer's or a tool server's do."""
@@ -109,6 +111,21 @@ class Assistant(BaseAgent):
                     f"Assistant {self.definition.name!r} lists {text!r}, which nothing serves. "
                     f"Did you mean {meant!r}?"
                 )
+
+
+def _capability(intent: object) -> Capability:
+    if isinstance(intent, str | IntentRef):
+        return Capability(str(intent), input=Question, output=str, effects="repeatable")
+    if not isinstance(intent, Intent):
+        raise TypeError("intent must be a name, such as 'help.ask', or an Intent.")
+    if intent.output is not str or not can_be_question(intent.input):
+        raise TypeError(
+            f"An assistant cannot serve {intent!r}. Its contract gives a str, and takes a str, a "
+            "dict, or a class with the field `text` and no other but `history`."
+        )
+    if intent.effects is not Effects.REPEATABLE:
+        raise ValueError(f'An assistant calls a model, so give {intent!r} effects="repeatable".')
+    return Capability(intent)
 
 
 def _patterns(what: str, names: Iterable[Name]) -> tuple[str, ...]:

@@ -1,8 +1,13 @@
 """What an assistant is asked, and how much of it the model gets."""
 
+import inspect
 import json
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_origin, is_typeddict
+
+from cattrs import BaseValidationError
+
+from intentrouter import Router, WireError, wire
 
 from ._messages import Message, ToolCall, cut
 from ._toolbox import MAX_RESULT, Toolbox
@@ -35,7 +40,41 @@ class Question:
     history: tuple[Entry, ...] = ()
 
 
-def fault_of(question: Question) -> str | None:
+def can_be_question(type_: Any) -> bool:
+    """Is it a string, a dict, or a class with `text` and nothing that the model would not get?"""
+    if type_ is str or (get_origin(type_) or type_) is dict:
+        return True
+    try:
+        keys = type_.__annotations__ if is_typeddict(type_) else inspect.signature(type_).parameters
+    except (TypeError, ValueError):
+        return False
+    return set(keys) - {"history"} == {"text"}
+
+
+def question_of(payload: Any, router: Router) -> Question:
+    """Raises `ValueError` for one that no model should be asked."""
+    question = _built(payload, router)
+    if fault := _fault_of(question):
+        raise ValueError(fault)
+    return question
+
+
+def _built(payload: Any, router: Router) -> Question:
+    """Under a contract, the router has built the contract's type and not ours."""
+    if isinstance(payload, Question):
+        return payload
+    if isinstance(payload, str):
+        return Question(payload)
+    try:
+        plain = wire.to_dict(payload, converter=router.converter)
+        return router.converter.structure(plain, Question)
+    except (BaseValidationError, WireError, ValueError):
+        raise ValueError(
+            "The payload needs a `text`, and any `history` a list with a `role` in each entry."
+        ) from None
+
+
+def _fault_of(question: Question) -> str | None:
     if len(question.text) > MAX_TEXT:
         return f"text has more than {MAX_TEXT:,} characters. Send a shorter one."
     if not question.text.strip() and not (question.history and question.history[-1].role == "tool"):

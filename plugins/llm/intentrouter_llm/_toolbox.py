@@ -27,7 +27,9 @@ class Toolbox:
         self._assistants = frozenset(assistants)
         # A model writes another assistant's question, and never its history.
         self._by_name = {
-            tool.name: attrs.evolve(tool, input_schema=_TEXT_ALONE) if self.asks(tool) else tool
+            tool.name: attrs.evolve(tool, input_schema=_TEXT_ALONE)
+            if self.asks(tool) and tool.input_key is None
+            else tool
             for tool in tools
         }
         self.specs = tuple(

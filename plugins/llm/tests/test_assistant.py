@@ -427,3 +427,62 @@ def test_history_in_a_providers_form_is_refused_and_not_lost(shop, role, key):
     error = shop(Script()).send("help", {**ASK, "history": history}).error
 
     assert (error.code, key in error.message) == ("VALIDATION_ERROR", True)
+
+
+@dataclass
+class Query:
+    text: str
+    history: tuple[dict, ...] = ()
+
+
+EARLIER = {"role": "user", "text": "Hello."}
+
+
+@pytest.mark.parametrize(
+    ("type_", "payload", "sent"),
+    [
+        (str, "Please.", ["Please."]),
+        (dict, {**ASK, "history": [EARLIER]}, ["Hello.", "Please."]),
+        (Query, Query("Please.", (EARLIER,)), ["Hello.", "Please."]),
+    ],
+)
+def test_an_assistant_serves_a_contract(make_router, type_, payload, sent):
+    contract, script = Intent[type_, str]("help", effects="repeatable"), Script("Gladly.")
+    router = make_router([script.agent, Assistant(contract, instructions="")])
+
+    assert router.call(contract, payload) == "Gladly."
+    assert [each.text for each in script.prompts[0].messages] == sent
+
+
+@pytest.mark.parametrize("payload", [{}, {"text": 1}, {**ASK, "history": [{"role": "system"}]}])
+def test_a_contracts_dict_is_checked_like_any_question(make_router, payload):
+    contract = Intent[dict, str]("help", effects="repeatable")
+    router = make_router([Script().agent, Assistant(contract, instructions="")])
+
+    assert router.send(contract, payload).error.code == "VALIDATION_ERROR"
+
+
+@pytest.mark.parametrize(("type_", "arguments"), [(str, {"input": "Please."}), (Query, ASK)])
+def test_contracts_name_tools_and_trust_and_an_inner_assistant(shop, acted, type_, arguments):
+    expert = Intent[type_, str]("expert", effects="repeatable")
+    note = Intent[dict, None]("order.note", effects="repeatable")
+    inner = Assistant(expert, instructions="", tools=[note, "order.cancel"], trusted=[note])
+    script = Script([("expert", arguments)], [("order_note", {}), CANCEL_17])
+
+    error = shop(script, inner, tools=[expert]).send("help", ASK).error
+
+    assert (acted, error.details["calls"]) == (["note"], PENDING)
+
+
+@pytest.mark.parametrize(
+    ("contract", "message"),
+    [
+        (Intent[str, int]("help", effects="repeatable"), "gives a str"),
+        (Intent[Order, str]("help", effects="repeatable"), "the field `text`"),
+        (Intent[None, str]("help", effects="repeatable"), "the field `text`"),
+        (Intent[str, str]("help", effects="none"), 'effects="repeatable"'),
+    ],
+)
+def test_a_contract_that_an_assistant_cannot_keep_is_refused(contract, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Assistant(contract, instructions="")
