@@ -37,7 +37,7 @@ from intentrouter.plugin_kit import check_type
 
 from ._failures import failure_of, flaw_of
 from ._messages import COMPLETE, Prompt
-from ._providers import innermost, make_model, sdk_of, withheld_headers
+from ._providers import check_settings, innermost, make_model, sdk_of, withheld_headers
 from ._tokens import ChatCounts, estimated, reported
 from ._translation import history_of, message_of, parameters_of
 
@@ -67,6 +67,8 @@ class ModelAgent(aio.BaseAgent):
         self._own_settings = dict(check_type("settings", settings or {}, Mapping))  # type: ignore[type-abstract]
         if "max_retries" in self._own_settings:
             raise ValueError("The router cannot see an SDK's retries. Use the Retry plugin.")
+        if isinstance(model, str):  # a Model of the host's may have settings of its own
+            check_settings(self._own_settings)
         self._is_ranked = node_priority is not None
         self._opened = AsyncExitStack()
         model_name = model if isinstance(model, str) else model.model_name

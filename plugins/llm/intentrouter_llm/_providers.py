@@ -1,13 +1,19 @@
 """Making a model from its name, and keeping one provider's secrets from another."""
 
 import os
+import pkgutil
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
+from pydantic_ai import models
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.settings import ModelSettings
+
+from intentrouter.plugin_kit import did_you_mean
 
 _NO_KEY = "not-set"
 _HOMES = {"openai": "api.openai.com", "anthropic": "api.anthropic.com"}
@@ -32,6 +38,18 @@ def make_model(name: str, base_url: str | None, api_key: str | None) -> Model:
         return OpenAIChatModel(name, provider=OpenAIProvider(base_url, api_key))
     other = OpenAICompatibleProvider("openai-compatible", base_url=base_url, api_key=api_key)
     return OpenAIChatModel(name, provider=other)
+
+
+def check_settings(keys: Iterable[str]) -> None:
+    """pydantic-ai ignores what it does not know. A provider's own keys start with its name."""
+    known = list(ModelSettings.__annotations__)
+    prefixes = tuple(f"{each.name}_" for each in pkgutil.iter_modules(models.__path__))
+    for key in map(str, keys):
+        if key not in known and not key.startswith(prefixes):
+            raise ValueError(
+                f"settings has {key!r}, which is not in pydantic-ai's ModelSettings. A server's "
+                f"own fields go under 'extra_body'.{did_you_mean(key, known)}"
+            )
 
 
 def _own_key(base_url: str) -> str | None:

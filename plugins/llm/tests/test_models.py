@@ -35,7 +35,7 @@ def streamed(router, intent=COMPLETE, payload=HELLO):
 
 def test_a_model_streams_its_text_and_counts_its_tokens(make_router, make_provider, protocol):
     provider = make_provider(protocol, Says("I am small."))
-    router = make_router([provider.agent(settings={"max_tokens": 77})])
+    router = make_router([provider.agent(settings={"max_tokens": 77, "openai_user": "u"})])
 
     events, response = streamed(router, payload=Prompt([Message("user", "Hi")], "Be brief."))
 
@@ -297,6 +297,7 @@ def test_the_config_gives_models_in_order_and_assistants(tmp_path, make_provider
         ({"model": {"model": "gpt-5"}}, "Unknown model"),
         ({"model": {"model": "anthropic:small"}}, "ANTHROPIC_API_KEY"),
         ({"model": {"model": "m", "settings": {"max_retries": 2}}}, "Retry plugin"),
+        ({"model": {"model": "m", "settings": {"max_token": 9}}}, r"\. Did you mean 'max_tokens'"),
         ({"assistant": {"intent": "a", "instructions": "", "tools": "b"}}, "must be a list"),
         ({"assistant": {"intent": "a", "instructions": "", "max_turns": 0}}, "max_turns"),
     ],
