@@ -1,10 +1,13 @@
 """Whose fault a failed call is. Only a retryable error counts against the provider."""
 
 import math
+from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import Any
 
 from pydantic_ai import exceptions
 from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import StreamedResponse
 
 from intentrouter import ErrorInfo
 
@@ -66,6 +69,22 @@ def _retry_after(error: Exception) -> float | None:
         with suppress(ValueError):  # pydantic-ai reads no fraction
             seconds = float((error.headers or {}).get("retry-after", ""))
     return seconds if seconds is not None and 0 <= seconds < math.inf else None
+
+
+def keep_bad_ending(stream: StreamedResponse) -> None:
+    """pydantic-ai keeps the last ending, so a gateway's closing "stop" would hide a "length"."""
+    if chunks := getattr(stream, "validate_chunks", None):
+        stream.validate_chunks = lambda: _with_bad_ending_kept(chunks())  # type: ignore[attr-defined]
+
+
+async def _with_bad_ending_kept(chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    ending = None
+    async for chunk in chunks:
+        for choice in (chunk.choices or ())[:1]:
+            if choice.finish_reason == "stop" and ending:
+                choice.finish_reason = ending
+            ending = choice.finish_reason or ending
+        yield chunk
 
 
 def flaw_of(response: ModelResponse, *, gives_reasons: bool) -> ErrorInfo | None:

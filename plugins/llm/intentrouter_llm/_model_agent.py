@@ -35,7 +35,7 @@ from intentrouter import (
 )
 from intentrouter.plugin_kit import check_type
 
-from ._failures import failure_of, flaw_of
+from ._failures import failure_of, flaw_of, keep_bad_ending
 from ._messages import COMPLETE, Prompt
 from ._providers import check_settings, innermost, make_model, sdk_of, withheld_headers
 from ._tokens import ChatCounts, estimated, reported
@@ -143,6 +143,7 @@ class ModelAgent(aio.BaseAgent):
                 return response
             async with direct.model_request_stream(self._model, history, **options) as stream:
                 counts.take_from(stream)
+                keep_bad_ending(stream)
                 try:
                     async for event in stream:
                         await self._publish(context, _text_of(event))

@@ -25,6 +25,7 @@ class Says:
     refusal: str | None = None
     error: dict | None = None
     thought: str | None = None
+    adds_stop: bool = False  # after its ending, as a gateway may
 
 
 @dataclass
@@ -100,6 +101,8 @@ def chat_events(reply):
         yield {"error": reply.error}
     elif reply.end not in (None, "hang"):
         yield chunk(reply.end)
+        if reply.adds_stop:
+            yield chunk("stop")
         yield {**head, "choices": [], "usage": reply.usage}
 
 

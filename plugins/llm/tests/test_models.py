@@ -73,6 +73,8 @@ OVERLOADED = {"type": "overloaded_error", "message": "Later."}
 FAULTS = {
     "a filter": (Says("Well", end="content_filter"), "MODEL_REFUSED"),
     "the token limit": (Says("It was", end="length"), "ANSWER_CUT_OFF"),
+    "a limit, then a stop": (Says("It was", end="length", adds_stop=True), "ANSWER_CUT_OFF"),
+    "a filter, then a stop": (Says("Well", end="content_filter", adds_stop=True), "MODEL_REFUSED"),
     "no text": (Says(""), "EMPTY_ANSWER"),
     "a stream that stops": (Says("It was", end=None), "PROVIDER_DOWN"),
     "vLLM's abort": (Says("It was", end="abort"), "PROVIDER_DOWN"),
