@@ -86,7 +86,7 @@ class ModelAgent(aio.BaseAgent):
             self._make()
         except (UserError, ImportError, ValueError) as error:
             raise ConfigError(
-                f"Agent {self.definition.name!r} needs a name such as 'openai:gpt-5' with that "
+                f"Agent {self.definition.name!r} needs a name such as 'openai:<model>' with that "
                 f"provider's key and package, or a base_url. {error}"
             ) from error
         router.add_default_route(COMPLETE, RoutingOptions(strategy="fallback"))
@@ -177,7 +177,7 @@ class ModelAgent(aio.BaseAgent):
 
 def _check_model(model: object, base_url: str | None, api_key: str | None) -> None:
     if not isinstance(model, str | Model):
-        raise TypeError('model must be a name, such as "openai:gpt-5", or a pydantic-ai Model.')
+        raise TypeError('model must be a name, such as "openai:<model>", or a pydantic-ai Model.')
     if isinstance(model, Model) and (base_url, api_key) != (None, None):
         raise ValueError("base_url and api_key go with a model's name. A Model has its own.")
     if isinstance(model, Model) and isinstance(innermost(model), FallbackModel):
