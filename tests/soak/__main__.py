@@ -1,6 +1,6 @@
 """Mixed load on two hosts that share their stores: `python tests/soak [SECONDS]`.
 
-One host is killed again and again. The other lives through the whole run, so that a leak shows.
+One host is killed or stopped again and again. The other lives on, so that a leak shows.
 """
 
 import argparse
@@ -31,7 +31,7 @@ class Soak:
         self.folder, self.cleanup = folder, cleanup
         self.services, self.clients = Services(), Clients()
         self.hosts, self.samples = [], []
-        self.kills_after_payment = 0
+        self.kills_after_payment = self.graceful_stops = 0
         self.stopped = threading.Event()
 
     def start_host(self):
@@ -61,17 +61,19 @@ class Soak:
             time.sleep(2)
 
     def kill_hosts(self):
-        """Kill one host after another: in turn at the worst moment, and at any moment."""
-        for at_the_worst_moment in itertools.cycle([True, False]):
+        """End one host after another: by a kill at the worst moment or at any, or gracefully."""
+        for end in itertools.cycle([self.kill_after_payment, self.stop_gracefully, Host.kill]):
             host = self.start_host()
             if self.stopped.wait(random.uniform(*SECONDS_BETWEEN_KILLS)):
                 return
-            if at_the_worst_moment:
-                self.kill_after_payment(host)
-            host.kill()
+            end(host)
             host.process.wait()
             if self.stopped.is_set():
                 return
+
+    def stop_gracefully(self, host):
+        host.stop()
+        self.graceful_stops += 1
 
     def kill_after_payment(self, host):
         """The bank has paid, and the host never hears of it."""
@@ -85,6 +87,7 @@ class Soak:
 
         self.services.after_payment = strike
         struck.wait(10)
+        host.kill()
 
     def command(self, *arguments):
         done = subprocess.run(
@@ -104,6 +107,7 @@ class Soak:
         killed = {host.process.pid for host in self.hosts if host.killed}
         counts = {
             "kills": len(killed),
+            "graceful stops": self.graceful_stops,
             "kills just after a payment": self.kills_after_payment,
             "spans of the measured host": self.samples[-1]["spans"],
             "requests in the journal": len(
@@ -112,11 +116,14 @@ class Soak:
         }
         yield from verdict.judge_answers(self.clients)
         yield from verdict.judge_payments(self.clients.owed, self.services.payments, killed)
+        yield from verdict.judge_seats(self.clients.trips, self.services.seats)
         yield from verdict.judge_coverage(self.clients, self.services, counts)
         yield from verdict.judge_growth(self.samples)
         yield from verdict.judge_logs(self.hosts)
-        yield from (f"Never finished: {request}" for request in self.unfinished())
+        yield from (f"Stranded: {request}" for request in self.unfinished())
         for host in self.hosts:
+            if host.hung:
+                yield f"{host.log.stem} did not stop within a minute."
             if orphans := host.orphans():
                 yield f"These processes outlived {host.log.stem}: {orphans}."
 

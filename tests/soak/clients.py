@@ -1,4 +1,4 @@
-"""The mixed load. Each client knows the right answer, and sends again only if a host was killed."""
+"""The mixed load. Each client knows the right answer, and sends again only if a host has gone."""
 
 import itertools
 import random
@@ -10,6 +10,8 @@ from http.client import HTTPException
 from intentrouter import wire
 
 PATIENCE = 90  # seconds, after which a request counts as lost
+NOT_YET = ("REQUEST_IN_PROGRESS", "AGENT_BUSY")
+STOPPING = ("REQUEST_INTERRUPTED", "CANCELLED")
 TEXTS = {"my package has not arrived": "on its way", "what time do you open": "nine to five"}
 
 
@@ -19,10 +21,11 @@ class Clients:
         self.numbers = itertools.count()
         self.done, self.seen, self.faults = Counter(), Counter(), []
         self.owed = {}  # by order: the amount that the bank must have paid in the end, or None
+        self.trips = {}  # by number: whether it must be booked in the end
 
     def run(self, stopped, pause):
         kinds = [self.refund, self.reviewed_refund, self.chat, self.chat, self.impatient_chat]
-        kinds += [self.free_text, self.webhook, self.tool, self.child]
+        kinds += [self.free_text, self.webhook, self.tool, self.child, self.trip, self.gift]
         while not stopped.wait(random.uniform(0, 2 * pause)):
             kind, number = random.choice(kinds), next(self.numbers)
             try:
@@ -36,21 +39,22 @@ class Clients:
         """The response that `call` gets from a host that lives to give it."""
         limit = time.monotonic() + PATIENCE
         while time.monotonic() < limit:
-            host = random.choice([each for each in self.serving if not each.killed])
+            host = random.choice([each for each in self.serving if not each.going])
             try:
                 response = wire.load_response(call(host))
             except (OSError, HTTPException, ValueError):
-                if not host.killed:
+                if not host.going:
                     raise
-                self.seen["requests cut off by a kill"] += 1
+                self.seen["requests cut off by a kill or a stop"] += 1
                 continue
-            if response.ok or response.error.code != "REQUEST_IN_PROGRESS":
+            passing = NOT_YET + STOPPING if host.going else NOT_YET
+            if response.ok or response.error.code not in passing:
                 return response
             time.sleep(0.5)
         raise TimeoutError("The request is lost.")
 
-    def send(self, intent, payload, key=None):
-        return self.ask(lambda host: host.send(intent, payload, key=key))
+    def send(self, intent, payload, key=None, session=None):
+        return self.ask(lambda host: host.send(intent, payload, key=key, session=session))
 
     def refund(self, order):
         amount = self.owed[order] = random.randint(1, 100)
@@ -67,6 +71,31 @@ class Clients:
         response = self.send("order.refund", payload, f"refund-{order}")
         if response.ok or response.error.code != "REQUEST_WAITING":  # it was sent again
             expect(response.unwrap(), "declined" if order % 2 else f"receipt {order}")
+
+    def trip(self, number):
+        """Its seat is held, and timers decide whether it is booked or released."""
+        self.trips[number] = number % 3 == 0
+        response = self.send("trip.book", number, f"trip-{number}")
+        if not response.ok and response.error.code != "REQUEST_WAITING":  # it was sent again
+            expect(response.error.code, "DECLINED")
+
+    def gift(self, order):
+        """A conversation, whose messages may each reach another host."""
+        messages = itertools.count()
+
+        def say(text):
+            key = f"message-{order}-{next(messages)}"
+            return self.send("chat.message", {"text": text}, key, f"talk-{order}").unwrap()
+
+        self.owed[order] = None
+        if say(f"send a gift for order {order}")["status"] != "confirming":  # lost in a kill
+            expect(say(f"send a gift for order {order}")["status"], "confirming")
+        if order % 2:
+            say("no")
+            return
+        self.owed[order] = 5
+        if say("yes")["status"] == "confirming":
+            say("yes")
 
     def chat(self, number):
         words, events = [f"{number}-{each}" for each in range(6)], []

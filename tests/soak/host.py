@@ -6,6 +6,8 @@ import logging
 import os
 import sys
 import threading
+from dataclasses import dataclass
+from datetime import timedelta
 
 import httpx2
 from opentelemetry import metrics, trace
@@ -15,17 +17,20 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from intentrouter import (
+    AgentContext,
     AgentDefinition,
     AgentResponse,
     BaseAgent,
     Capability,
+    Intent,
     Router,
     TokenUsage,
     agent,
     aio,
 )
-from intentrouter_durable import Durable, DurableError
+from intentrouter_durable import Durable, DurableError, sleep, wait_for
 
+KEY, SECOND = "Idempotency-Key", timedelta(seconds=1)
 http = httpx2.Client(base_url=os.environ["SOAK_SERVICES"], timeout=30, trust_env=False)
 
 
@@ -49,8 +54,47 @@ async def reviewed_refund(env, context):
 
 @agent("payment.refund", effects="once")
 def pay(env):
-    payment = {"key": env.metadata.headers["Idempotency-Key"], "pid": os.getpid()}
+    payment = {"key": env.metadata.headers[KEY], "pid": os.getpid()}
     return http.post("/pay", json=env.payload | payment).raise_for_status().text
+
+
+def at_the_airline(action, effects):
+    @agent(f"seat.{action}", name=action, effects=effects)
+    def call(env):
+        asked = {"action": action, "trip": env.payload, "key": env.metadata.headers[KEY]}
+        http.post("/seat", json=asked).raise_for_status()
+        return env.payload
+
+    return call
+
+
+@agent("trip.book", effects="repeatable")
+def book(env, context):
+    """Of three trips one is booked, one is declined, and one waits in vain for its payment."""
+    trip = context.call("seat.hold", env.payload, undo="seat.release")
+    sleep(context, SECOND)
+    if trip % 3 == 1:
+        return context.error("No rooms.", code="DECLINED")
+    if trip % 3 == 2 and not wait_for(context, f"paid:{trip}", bool, expires=SECOND, default=False):
+        return context.error("Not paid.", code="DECLINED")
+    return context.call("seat.confirm", trip)
+
+
+@dataclass
+class Gift:
+    order: int
+
+
+GIFT = Intent[Gift, str](
+    "gift.send",
+    effects="repeatable",
+    examples=["send a gift for order [17](order)", "a gift for order [2040](order), please"],
+)
+
+
+@GIFT.handler()
+def gift(asked: Gift, context: AgentContext) -> str:
+    return context.call("payment.refund", {"order": asked.order, "amount": 5})
 
 
 class Primary(aio.BaseAgent):
@@ -110,7 +154,7 @@ class SpanCounter(SpanExporter):
 
 
 class Clerk(BaseAgent):
-    """Approves the even orders, resumes what has crashed, and tells how the process is doing."""
+    """Approves the even orders, and tells how the process is doing."""
 
     definition = AgentDefinition("clerk", [Capability("soak.vitals", effects="none")])
 
@@ -127,7 +171,6 @@ class Clerk(BaseAgent):
             while not self.stopped.wait(1):
                 for question in durable.questions():
                     durable.answer(question.id, question.payload["order"] % 2 == 0)
-                durable.recover()
         except DurableError:
             if not self.stopped.wait(30):  # a closing router refuses work before it stops agents
                 raise
@@ -144,7 +187,8 @@ trace.set_tracer_provider(tracing)
 metrics.set_meter_provider(MeterProvider([InMemoryMetricReader()]))
 
 PLUGINS = {
-    "durable": {"store": "state.db", "lease": 5},
+    "chat": {"store": "chat.db", "expires": 60},
+    "durable": {"store": "state.db", "lease": 5, "watch": True},
     "journal": {"path": "journal.db", "keep_requests": 2000},
     "mcp": {"tools": {"command": [sys.executable, os.path.dirname(__file__) + "/tool_server.py"]}},
     "otel": {},
@@ -157,8 +201,10 @@ PLUGINS = {
     },
     "text": {},
 }
+AIRLINE = {"hold": "once", "confirm": "once", "release": "repeatable"}
+airline = [at_the_airline(*each) for each in AIRLINE.items()]
 router = Router(
-    [refund, reviewed_refund, pay, Primary(), backup, track, hours, Clerk()],
+    [refund, reviewed_refund, pay, Primary(), backup, track, hours, Clerk(), book, gift, *airline],
     config={"routes": {"llm.*": {"strategy": "fallback", "deadline": 60}}, "plugins": PLUGINS},
 )
 router.load_plugins([*PLUGINS, "repobot"])

@@ -19,7 +19,7 @@ INTENTROUTER = [sys.executable, "-m", "intentrouter"]
 class Host:
     def __init__(self, name, folder, services):
         self.log = folder / f"{name}.log"
-        self.killed = False
+        self.killed = self.going = self.hung = False
         variables = {
             "INTENTROUTER_TOKEN": TOKEN,
             "PYTHONPATH": os.pathsep.join(sys.path),
@@ -44,11 +44,13 @@ class Host:
         self.port = int(found[1])
         self.children = self.process.children(recursive=True)
 
-    def lines(self, intent, payload, *, key=None, accept="application/x-ndjson"):
+    def lines(self, intent, payload, *, key=None, session=None, accept="application/x-ndjson"):
         """Send a request, and give each of its events and then its response."""
-        if self.killed:  # its port may be another program's by now
+        if self.going:  # its port may be another program's by now
             raise ConnectionRefusedError
         envelope = {"intent": intent, "payload": payload}
+        if session:
+            envelope["context"] = {"sessionId": session}
         if key:
             envelope["metadata"] = {"headers": {"Idempotency-Key": key}}
         headers = {
@@ -61,8 +63,8 @@ class Host:
             with link.getresponse() as reply:
                 yield from (json.loads(line) for line in reply if line.strip())
 
-    def send(self, intent, payload=None, *, key=None):
-        [response] = self.lines(intent, payload, key=key, accept="application/json")
+    def send(self, intent, payload=None, **options):
+        [response] = self.lines(intent, payload, **options, accept="application/json")
         return response
 
     def measure(self):
@@ -76,16 +78,18 @@ class Host:
         return sample | self.send("soak.vitals")["payload"]
 
     def kill(self):
-        self.killed = True
+        self.killed = self.going = True
         with suppress(psutil.NoSuchProcess):
             self.process.kill()
 
     def stop(self):
+        self.going = True
         with suppress(psutil.NoSuchProcess):
             self.process.terminate()
         try:
             self.process.wait(60)
         except psutil.TimeoutExpired:
+            self.hung = True
             self.kill()
 
     def orphans(self):

@@ -1,4 +1,4 @@
-"""What the hosts call on loopback: a bank, a provider that flaps, and one that does not."""
+"""What the hosts call on loopback: a bank, an airline, a provider that flaps, and a steady one."""
 
 import itertools
 import json
@@ -19,6 +19,7 @@ class Services(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.payments = defaultdict(list)  # by order. Like a real bank, it pays once for each key.
+        self.seats = defaultdict(list)  # by trip: what was asked of the airline, and the key
         self.moods_met = Counter()
         self.after_payment = lambda pid: None
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -30,6 +31,9 @@ class Handler(BaseHTTPRequestHandler):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
             if self.path == "/pay":
                 self.pay(body)
+            elif self.path == "/seat":
+                self.server.seats[body["trip"]].append((body["action"], body["key"]))
+                self.reply(200, [])
             elif self.path == "/steady":
                 self.say(body["words"])
             else:

@@ -27,6 +27,15 @@ def judge_payments(owed, payments, killed_pids):
             yield f"The payment of order {order} ran again, though its host was not killed."
 
 
+def judge_seats(trips, seats):
+    print(f"Trips: {len(trips)} asked for, {sum(trips.values())} of them to be booked")
+    for trip, is_booked in trips.items():
+        # A call that a kill cut off comes again, and the airline knows it by its key.
+        actions = [action for action, _ in dict.fromkeys(seats.get(trip, []))]
+        if actions != (due := ["hold", "confirm" if is_booked else "release"]):
+            yield f"The seat of trip {trip} had {actions}, and not {due}."
+
+
 def judge_growth(samples):
     quarter = len(samples) // 4
     quarters = [samples[start * quarter :][:quarter] for start in range(3)] + [samples[-quarter:]]
@@ -52,6 +61,7 @@ def judge_coverage(clients, services, counts):
     counts = counts | {f"a provider that is {mood}": services.moods_met[mood] for mood in MOODS}
     for name in ["answers by the primary", "answers by the backup", "retries", "open circuits"]:
         counts[name] = clients.seen[name]
+    counts |= {f"a {name}": clients.done[name] for name in ("trip", "gift")}
     for name, count in counts.items():
         if not count:
             yield f"The run never met this, and may be too short: {name}."
