@@ -17,7 +17,8 @@ from .._values.ids import AgentId
 from .._values.intents import IntentRef
 from .._values.request import RoutingArguments, follow_up_options
 from .._values.response import AgentResponse, ResponseMetadata
-from .context import AgentContext, current_attempt, error_info, no_call_error
+from .base_context import error_info, no_call_error
+from .context import AgentContext, current_attempt
 
 P = TypeVar("P")
 R = TypeVar("R")

@@ -19,7 +19,7 @@ from .._values.errors import ErrorInfo, RegistrationError
 from .._values.exception_groups import raise_if_propagated
 from .._values.response import AgentResponse
 from .annotations import innermost, resolved
-from .context import BaseContext
+from .base_context import BaseContext
 from .functions import Decorated
 
 _PAYLOAD, _CONTEXT, _ENVELOPE = object(), object(), object()

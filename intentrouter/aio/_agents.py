@@ -7,7 +7,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from .._agents import base
 from .._agents.adapters import check_parameters
-from .._agents.context import error_info
+from .._agents.base_context import error_info
 from .._agents.functions import Decorated, as_response, definer
 from .._agents.protocol import AsyncAgent
 from .._agents.typed import TypedFunction

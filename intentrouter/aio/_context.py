@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
 from .._agents import context as plain
+from .._agents.base_context import BaseContext
 from .._agents.protocol import AnyAgent
 from .._dispatch import envelopes
 from .._dispatch.attempt import Attempt
@@ -33,7 +34,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 
-class AgentContext(plain.BaseContext):
+class AgentContext(BaseContext):
     """As `intentrouter.AgentContext`, but that the methods below are awaited."""
 
     __slots__ = ("_call", "_plain")
