@@ -1,7 +1,5 @@
 """The agent behind `chat.message`: it takes a session's turn, and reads each message once."""
 
-import hashlib
-import json
 import time
 
 import attrs
@@ -18,13 +16,13 @@ from intentrouter import (
     Router,
     ShutdownReason,
 )
-from intentrouter.plugin_kit import IDEMPOTENCY_KEY
 from intentrouter_text import TextError, TextReader
 
 from ._agenda import Agenda
 from ._confirmed import Confirmed, durable_of
 from ._contract import MESSAGE, Message, Reply
 from ._gates import AGENT
+from ._keys import message_key, session_key
 from ._phrases import Phrases
 from ._reading.words import Ear
 from ._sending import Sender
@@ -79,13 +77,12 @@ class ConversationAgent(BaseAgent):
         self._settings.store.close()
 
     def handle_intent(self, env: IntentEnvelope[Message]) -> AgentResponse:
-        who, time_left = env.context, self.context.time_left()
-        if not who.session_id:
+        time_left = self.context.time_left()
+        if not env.context.session_id:
             return AgentResponse.failure(_NO_SESSION)
-        key = _digest(who.tenant_id, who.project_id, who.user_id, who.session_id)
         patience = _LONGEST_WAIT if time_left is None else min(time_left / 2, _LONGEST_WAIT)
         try:
-            with self._settings.store.leased(key, patience) as lease:
+            with self._settings.store.leased(session_key(env), patience) as lease:
                 return AgentResponse.success(self._answer(env, lease))
         except SessionBusy:
             return AgentResponse.failure(_BUSY)
@@ -95,8 +92,16 @@ class ConversationAgent(BaseAgent):
         except TextError as error:  # an unknown time zone
             return AgentResponse.failure(ErrorInfo(ErrorCode.VALIDATION_ERROR, str(error)))
 
+    def note_replay(self, env: IntentEnvelope[Message], key: str) -> None:
+        """The person may be looking at an old question again, so a yes answers none."""
+        with self._settings.store.leased(session_key(env), _LONGEST_WAIT) as lease:
+            session = load_session(lease.text)
+            if session.last_key != key and session.shown_at is not None:
+                session.end(session.reply, shown_at=None)
+                self._save(session, lease)
+
     def _answer(self, env: IntentEnvelope[Message], lease: Lease) -> Reply:
-        session, key = load_session(lease.text), _key_of(env)
+        session, key = load_session(lease.text), message_key(env)
         agenda = self._agenda(session, lease)
         if key in session.keys:
             reply = self._answer_again(session, agenda, is_the_last=key == session.last_key)
@@ -157,14 +162,3 @@ class ConversationAgent(BaseAgent):
     def _save(self, session: Session, lease: Lease) -> None:
         least = _KEEP_WHILE_STARTED if session.started else 0
         lease.save(session.dump(), max(self._settings.expires, least))
-
-
-def _key_of(env: IntentEnvelope[Message]) -> str | None:
-    for name, value in env.metadata.headers.items():
-        if name.lower() == IDEMPOTENCY_KEY.lower() and value.strip():
-            return _digest(value)[:20]
-    return None
-
-
-def _digest(*parts: str | None) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

@@ -14,6 +14,13 @@ AGENT = "conversation"
 KEY_PREFIX = "chat-"
 FOR_THE_PERSON = "for_the_person"  # in an error's details: the words that may be shown
 NOT_CONFIRMED = ErrorInfo("NEEDS_CONFIRMATION", "The person has yet to say yes.", final=True)
+_IN_TRANSACTION = ErrorInfo(
+    "IN_TRANSACTION",
+    "A conversation cannot run inside a database transaction, since its session would outlive a "
+    'rollback. Give the transactions exclude=["chat.message"], and send it outside your own. Each '
+    "confirmed intent still gets its transaction.",
+    final=True,
+)
 
 # The router gives these after an agent has run, and a proxy passes on those of another router.
 _AGENTS_OWN = (
@@ -50,6 +57,8 @@ class Gates:
     @hookimpl(tryfirst=True)
     def intentrouter_before_admit(self, request: Request) -> None:
         if request.emitter and request.emitter.definition.name == AGENT and not request.is_undoing:
+            if request.in_transaction:
+                request.abort(_IN_TRANSACTION)
             request.state[Why] = why = _why.get()
             if why is not Why.CONFIGURED:
                 request.admit_as_root()

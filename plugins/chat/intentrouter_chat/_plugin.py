@@ -22,6 +22,7 @@ from intentrouter.plugin_kit import check_seconds, read_path, read_table
 from ._agent import ConversationAgent, Settings
 from ._checks import faults
 from ._gates import Gates
+from ._keys import Keys
 from ._phrases import GivenPhrases, Phrases
 from ._storage.sqlite import File, Memory
 from ._storage.store import Database, Store
@@ -54,10 +55,12 @@ class Conversation:
 
     @hookimpl
     def intentrouter_agents(self, router: Router) -> list[BaseAgent]:
-        router.add_plugin(Gates(), name="chat-gates")
         store = Store(_database(self._store))
         settings = Settings(store, self._fallback, self._phrases, self._expires)
-        return [ConversationAgent(router, settings)]
+        agent = ConversationAgent(router, settings)
+        router.add_plugin(Gates(), name="chat-gates")
+        router.add_plugin(Keys(router, agent.note_replay), name="chat-keys")
+        return [agent]
 
     @hookimpl
     def intentrouter_check(self, router: Router) -> list[Problem]:
