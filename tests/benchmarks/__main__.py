@@ -5,6 +5,7 @@ import platform
 import sys
 
 PARTS = [
+    "chat",
     "conditions",
     "contracts",
     "core",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from intentrouter import AgentResponse, Effects, PluginError, Router
+from intentrouter import AgentResponse, Effects, IntentRouterError, PluginError, Router
 
 from ._gates import KEY_PREFIX
 from ._phrases import Phrases
@@ -62,18 +62,28 @@ class Confirmed:
         self._session.started[:] = [it for it in self._session.started if it.key != started.key]
 
     def take_back(self, key: str) -> Outcome:
-        found = [each for each in self._session.started if each.key == key and each.request_id]
-        if self._durable is None or not found or found[0].request_id is None:
-            return Outcome(self._phrases.say("failed"), "failed")
-        self._durable.cancel(found[0].request_id)
-        self.forget(found[0])
+        started = next((each for each in self._session.started if each.key == key), None)
+        if self._durable is None or started is None or started.request_id is None:
+            return Outcome(self._phrases.say("too_late"), "failed")
+        try:
+            self._durable.cancel(started.request_id)
+        except IntentRouterError:  # it has just ended, which the next message reports
+            return Outcome(self._phrases.say("too_late"), "failed")
+        self.forget(started)
         return Outcome(self._phrases.say("taken_back"), "dropped")
 
     def _outcome(self, started: Started) -> Outcome | None:
         if self._durable is None and Effects.ONCE in self._sender.effects(started.task):
             return Outcome(self._phrases.say("unsure"), "failed")  # a crash has cut it off
         response = self._send(started)
-        return None if response is None else self._sender.outcome(started.task, response)
+        if response is None:
+            return None
+        code = response.error.code if response.error else None
+        if code == "REQUEST_CANCELLED":
+            return Outcome(self._phrases.say("taken_back"), "dropped")
+        if code == "KEY_EXPIRED":
+            return Outcome(self._phrases.say("unsure"), "failed")
+        return self._sender.outcome(started.task, response)
 
     def _send(self, started: Started) -> AgentResponse | None:
         response = self._sender.send_confirmed(started.task, started.key)

@@ -40,6 +40,7 @@ SAID = {
     "ended": 'About "{request}": {outcome}',
     "take_back": 'Take back "{request}"?',
     "taken_back": "That has been taken back.",
+    "too_late": "That can no longer be taken back.",
     "cut_off": "I was interrupted. Please say that again.",
     "seen": "I have had that message already.",
 }
@@ -51,10 +52,10 @@ HEARD = {
     "definitely, certainly, of course, exactly, sounds good, looks good, that works, perfect, "
     "that's fine, i do, i am sure, i'm sure, 👍",
     "no": "no, n, nope, nah, no way, not now, not yet, not really, wrong, that's wrong, "
-    "that's not right, incorrect, 👎",
+    "that's not right, i don't think so, incorrect, 👎",
     "never_mind": "never mind, nevermind, nvm, forget it, forget that, forget about it, leave it, "
-    "skip it, skip that, drop it, scratch that, take it back, take that back, withdraw it, "
-    "withdraw that, i changed my mind, i've changed my mind, changed my mind, don't bother, "
+    "skip it, skip that, drop it, scratch that, take it back, take that back, take back, "
+    "withdraw, i changed my mind, i've changed my mind, changed my mind, don't bother, "
     "don't do it, don't do that, do not do that",
     "stop": "stop, stop it, stop that, cancel, cancel that, abort, quit, don't, do not, undo, "
     "undo that",
@@ -85,7 +86,7 @@ HEARD = {
     "that's, that is, make it, make that, change it to, change that to, change to, should be, "
     "it should be, let's say, let's do, let's go with, how about, what about, maybe, i'd like, "
     "i want, i need, use, try, instead, rather, then, but, and, only, is, was, works, is fine, "
-    "would be great, also, too, as well",
+    "would be great, can you, could you, can we, also, too, as well",
     "articles": "the, a, an, my, our, one, to, for, on, in, at, of, from, number, change, wrong, "
     "different",
     "not_values": "i, you, we, me, it, that, this, what, why, how, when, where, which, who, if, "

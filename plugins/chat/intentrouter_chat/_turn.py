@@ -67,12 +67,20 @@ class Turn:
             return agenda.say("nothing_open", "idle")
         rest = ear.after(text, *_REFUSALS, "hesitations", "conjunctions")
         if recent and (change := self._bare(recent, rest)):  # "and order 18?"
-            recent.change(*change)
-            agenda.add([recent])
-            return agenda.go_on()
+            return self._once_more(recent, change)
         if asked := self._requests.within(text):
             return self._begin(asked, recent)
+        is_a_sequel = (
+            recent and isinstance(recent.payload, Mapping) and ear.begins_with(text, "conjunctions")
+        )
+        if recent and is_a_sequel and (change := self._values(recent).name_in(rest, None)):
+            return self._once_more(recent, change)  # "and Rome?"
         return agenda.fall_back(text)
+
+    def _once_more(self, task: Task, change: Change) -> None:
+        task.change(*change)
+        self._agenda.add([task])
+        self._agenda.go_on()
 
     def _reply_to(self, task: Task, text: str) -> None:
         ear, agenda = self._ear, self._agenda
@@ -89,7 +97,7 @@ class Turn:
         if self._small_talk(text):
             return None
         rest = ear.after(text, "yes", "hesitations")
-        if self._revise(task, rest):
+        if self._revise(task, ear.after(text, "yes")):
             return None
         if task.asked and len(plain_words(text)) <= _SHORT * 2 and not ear.has(text, "vague"):
             agenda.say("ask_again")
@@ -160,13 +168,27 @@ class Turn:
             if change.without and not change.values:  # "Porto, not Oslo"
                 change = values.name_in(text, task.asked) or change
             elif not change and not asked:
-                change = values.name_in(text, task.asked) or self._text_answer(task, text, [])
+                if self._may_be_a_name(task, text, after_a_no=after_a_no):
+                    change = values.name_in(text, task.asked)
+                change = change or self._text_answer(task, text, [])
         is_new = change.without or any(task.payload.get(n) != v for n, v in change.values.items())
         if is_new:
             self._change(task, change, as_another=as_another)
         elif asked and not after_a_no:
             self._agenda.go_on()
         return bool(is_new or (asked and not after_a_no))
+
+    def _may_be_a_name(self, task: Task, text: str, *, after_a_no: bool) -> bool:
+        """Any word could be one, a mistyped yes too, so something has to say that it is."""
+        field = self._reader.form(task.intent).fields.get(task.asked or "")
+        if (field and field.kind == "text") or self._ear.has(text, "instead"):
+            return True
+        is_led_in = (
+            after_a_no or self._ear.after(text, "hesitations", "fillers", "prepositions") != text
+        )
+        # Someone who gave the old name a capital would give the new one a capital too.
+        is_capitalised = any(str(each)[:1].isupper() for each in task.payload.values())
+        return is_led_in and (not is_capitalised or not text.islower())
 
     def _text_answer(self, task: Task, text: str, asked: list[Asked]) -> Change:
         """A long answer for a text field, such as an address or a reason."""
@@ -240,15 +262,17 @@ class Turn:
         return Task(asked.intent, payload, is_doubted=is_doubted)
 
     def _takes_back(self, text: str) -> bool:
-        """A "never mind" with nothing being asked is about the last request that goes on."""
-        start = self._ear.after(text, "no", *_POLITE)
-        is_meant = self._ear.is_only(start, "stop", *_POLITE) or (
-            self._ear.begins_with(start, "never_mind")
-            and not self._requests.within(self._ear.after(start, "never_mind", *_POLITE))
-        )
-        if not (is_meant and self._session.started):
+        """A "never mind" with nothing being asked is about a request that goes on."""
+        ear, started = self._ear, self._session.started
+        if not started:
             return False
-        self._offer_to_take_back(self._session.started[-1].task)
+        start = ear.after(text, "no", *_POLITE)
+        if not (ear.is_only(start, "stop", *_POLITE) or ear.begins_with(start, "never_mind")):
+            return False
+        asked = self._requests.within(ear.after(start, "never_mind", "stop", *_POLITE))
+        task = self._task(asked[0], None, is_doubted=False) if asked else started[-1].task
+        if not self._offer_to_take_back(task):
+            return False
         self._agenda.go_on()
         return True
 

@@ -13,7 +13,7 @@ from intentrouter.plugin_kit import printable
 from intentrouter_text import Form, TextReader
 
 from ._phrases import Phrases, placeholders
-from ._reading.values import field_as_words
+from ._reading.values import field_as_words, is_a_count
 from ._session import Task
 
 log = logging.getLogger("intentrouter.chat")
@@ -36,13 +36,13 @@ class Wording:
         capability = capability_of(self._router, task.intent)
         if capability and capability.contract and name in capability.contract.prompts:
             return capability.contract.prompts[name]
-        field, words = self._reader.form(task.intent).fields[name], field_as_words(name)
+        form = self._reader.form(task.intent)
+        field, words = form.fields[name], field_as_words(name)
         if field.kind == "choice":
             return self._say("ask_choice", field=words, choices=", ".join(map(str, field.choices)))
         if field.kind == "boolean":
             return self._say("ask_boolean", field=words.capitalize())
-        is_plural = field.kind == "integer" and words.endswith("s") and not words.endswith("ss")
-        return self._say("ask_count" if is_plural else "ask", field=words)
+        return self._say("ask_count" if is_a_count(form, name) else "ask", field=words)
 
     def action(self, task: Task) -> str:
         """The first line of its description, or else its name."""

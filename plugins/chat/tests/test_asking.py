@@ -61,6 +61,12 @@ def test_a_doubtful_answer_is_asked_for_again(say, text):
     assert say("cancel my order", text).text.endswith("What is the order?")
 
 
+def test_a_name_of_three_words_is_an_answer_too(say):
+    assert (
+        "Rio de Janeiro flight" in say("reschedule my flight", "to Rio de Janeiro", "Friday").text
+    )
+
+
 def test_one_answer_may_hold_two_values(say):
     assert "Porto flight to Saturday" in say("reschedule my flight", "Porto on Saturday").text
 
@@ -236,3 +242,33 @@ def test_a_name_without_capitals_is_taken_whole(start, typed, city):
     weather = agent("weather", name="weather", effects="none", examples=examples)
 
     assert start(weather(lambda env: env.payload["city"]))(f"weather in {typed}").text == city
+
+
+@pytest.mark.parametrize("text", ["yse", "Yse", "next week", "no, too expensive", "hmm Maybe"])
+def test_a_stray_word_does_not_replace_a_name(say, done, text):
+    say("move my Oslo flight", "2031-03-03", text, "yes", "yes")
+
+    assert done in ([], [Change("Oslo", date(2031, 3, 3))])
+
+
+def test_one_correction_may_hold_two_values(say):
+    reply = say("move my Oslo flight", "2031-03-03", "no, Lyon on the 14th")
+
+    assert reply.text == "Move your Lyon flight to Friday 14 March 2031?"
+
+
+@pytest.mark.parametrize("text", ["4 people", "four of us"])
+def test_a_count_is_found_beside_what_it_counts(start, text):
+    @dataclass
+    class Table:
+        guests: int
+
+    table = Intent[Table, int]("table", effects="none", examples=["a table"], reply="For {result}.")
+    say = start(agent(table, name="table")(lambda env: env.payload.guests))
+
+    assert say("a table").text == "How many guests?"
+    assert say(text).text == "For 4."
+
+
+def test_a_bare_value_asks_the_last_thing_once_more(say):
+    assert say("where is order 12", "and 13?").text == "Order 13 is on its way."

@@ -10,7 +10,7 @@ from chat_shop import Change, Order, Person, shop
 from sqlalchemy import create_engine
 from sqlalchemy.orm import sessionmaker
 
-from intentrouter import AgentInitializationError, ConfigError, Intent, Router, agent
+from intentrouter import AgentInitializationError, Intent, PluginError, Router, agent
 from intentrouter_chat import Conversation
 from intentrouter_chat._phrases import HEARD, SAID
 from intentrouter_text import TextRouter
@@ -123,7 +123,7 @@ def test_a_config_sets_it_up(tmp_path, done, monkeypatch):
         assert Person(router)("hi").text == "Moin."
     assert (tmp_path / "chat.db").exists()
     config.write_text(config.read_text().replace("store_env", "stor"))
-    with pytest.raises(ConfigError, match="stor"):
+    with pytest.raises(PluginError, match="Did you mean 'store'"):
         Router.from_config(config)
 
 
@@ -161,5 +161,5 @@ def test_the_command_talks_to_a_router_that_has_no_conversation(tmp_path):
 def test_the_command_says_when_there_is_nothing_to_talk_about(tmp_path):
     result = run(tmp_path, b"hi\n", "--app", "app:empty")
 
-    assert result.returncode == 1
+    assert result.returncode == 2
     assert b"No intent has examples" in result.stderr

@@ -14,7 +14,7 @@ from .words import Ear, plain_words, respelled, words_in
 _AROUND = ("hesitations", "fillers", "please", "thanks")
 _TELLS_ITS_KIND = ("date", "time", "datetime", "choice")
 _CLAUSE_END = re.compile(r"[,;.!?]+\s+|\s+-\s+")
-_MAX_WORDS = 20  # each run of them may go to the date parser
+_MAX_WORDS = 24  # each run of them may go to the date parser
 _LONGEST_VALUE = 6  # words
 _LONGEST_NAME = 3
 
@@ -42,6 +42,11 @@ def field_as_words(name: str) -> str:
     return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]", " ", name).lower().split())
 
 
+def is_a_count(form: Form, name: str) -> bool:
+    """A whole number with a plural for its name, such as `seats`."""
+    return form.fields[name].kind == "integer" and re.search(r"[^su]s$", name) is not None
+
+
 class Values:
     """For one request, with the payload that it has so far."""
 
@@ -54,7 +59,10 @@ class Values:
 
     def in_sentence(self, text: str, arguments: Mapping[str, str] | None = None) -> dict[str, Any]:
         found = self._form.fill(text, arguments, previous=self._payload, timezone=self._timezone)
-        return {name: as_json(value) for name, value in found.items()}
+        return {
+            name: value.rstrip("?!,;") if isinstance(value, str) else as_json(value)
+            for name, value in found.items()
+        }
 
     def bare(self, text: str, asked: str | None) -> Change:
         """If the text is nothing but values, such as "the 14th" or "sorry, 18 not 17"."""
@@ -77,10 +85,15 @@ class Values:
         values: dict[str, Any] = {}
         for clause in said:
             values |= self._among(clause, asked)
+        if asked in self._texts and not values:  # the tagger would take a part of "Rio de Janeiro"
+            whole = self.name_in(text, asked).values
+            last_word = str(whole.get(asked, "")).rpartition(" ")[2]
+            values = whole if not is_request or last_word.istitle() else {}
         for name, value in self.in_sentence(text).items():
             # In a sentence unlike its examples, the tagger takes almost any word for a name.
             is_sure = name in self._typed or (
-                self._may_be_a_value(str(value)) and (is_request or str(value)[0].isupper())
+                self._may_be_a_value(str(value))
+                and (is_request or _has_a_capital_within(text, value))
             )
             if is_sure and (is_request or name in self._typed or not asked or name == asked):
                 values.setdefault(name, value)
@@ -114,7 +127,10 @@ class Values:
 
     def _clauses(self, text: str) -> tuple[list[str], list[str]]:
         """What is said, and what is denied."""
-        said, denied = [], []
+        said: list[str] = []
+        denied: list[str] = []
+        if len(words_in(text)) > _MAX_WORDS:
+            return said, denied
         is_one_value = any(self._form.fields[name].kind != "choice" for name in self._takers(text))
         for clause in [text] if is_one_value else _CLAUSE_END.split(text):  # as "May 3, 2031" is
             if negation := next(self._ear.find(clause, "negations"), None):
@@ -168,7 +184,7 @@ class Values:
         return Change({name: self.answer(name, value)}, []) if name else NO_CHANGE
 
     def _may_be_a_value(self, text: str) -> bool:
-        lists = ("not_values", "negations", "yes", "hesitations", "stop")
+        lists = ("not_values", "negations", "yes", "hesitations", "stop", "adverbs", "vague")
         return bool(plain_words(text)) and not self._ear.has(text, *lists)
 
     def _after_its_name(self, clause: str) -> tuple[str | None, str]:
@@ -193,8 +209,9 @@ class Values:
     def _among(self, clause: str, asked: str | None) -> dict[str, Any]:
         if found := self._in_clause(clause, asked):
             return found
-        if len(words := words_in(clause)) > _MAX_WORDS:
-            return {}
+        words = words_in(clause)
+        if asked and is_a_count(self._form, asked) and (count := self._only_number(asked, clause)):
+            return {asked: count}
         for start in words[1:]:  # "I think the order is 17"
             name, rest = self._after_its_name(clause[start.start :])
             if name in self._typed and (value := self.answer(name, rest)) is not None:
@@ -206,9 +223,18 @@ class Values:
                 value, rest = run
                 if self._longest_run(name, rest) or self._ear.has(rest, "vague"):
                     return {}
-                other = self.name_in(rest, asked).values if asked in self._texts else {}
+                has_a_name = asked in self._texts or _has_a_capital_within(f" {rest}", rest.strip())
+                other = self.name_in(rest, asked).values if has_a_name else {}
                 return {name: value, **other}
         return {}
+
+    def _only_number(self, name: str, clause: str) -> Any:
+        """As in "2 people" or "we are four"."""
+        words = [clause[word.start : word.end] for word in words_in(clause)]
+        if len(words) > _LONGEST_NAME + 1 or self._ear.has(clause, "vague", "adverbs"):
+            return None
+        numbers = [each for each in (self.answer(name, word) for word in words) if each is not None]
+        return numbers[0] if len(numbers) == 1 else None
 
     def _longest_run(self, name: str, clause: str) -> tuple[Any, str] | None:
         """The field's value in a run of words, and the other words."""
@@ -224,6 +250,11 @@ class Values:
                     rest = f"{clause[: first.start]} {clause[last.end :]}"
                     return None if whole is None else (whole, rest)
         return None
+
+
+def _has_a_capital_within(text: str, value: object) -> bool:
+    """The capital at a text's start says nothing."""
+    return str(value)[:1].isupper() and not text.startswith(str(value))
 
 
 def _shape(value: object) -> tuple[bool, bool, int]:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import NamedTuple
 
 import regex  # type: ignore[import-untyped]
@@ -25,8 +26,9 @@ class Word(NamedTuple):
     end: int
 
 
-def words_in(text: str) -> list[Word]:
-    return [Word(_folded(found[0]), *found.span()) for found in _WORD.finditer(text)]
+@lru_cache(maxsize=64)  # one message is searched for many lists
+def words_in(text: str) -> tuple[Word, ...]:
+    return tuple(Word(_folded(found[0]), *found.span()) for found in _WORD.finditer(text))
 
 
 def plain_words(text: str) -> list[str]:
@@ -101,7 +103,7 @@ class Ear:
                 yield words[place].start, words[place + length - 1].end
             place += length or 1
 
-    def _length_at(self, words: list[Word], place: int, names: tuple[str, ...]) -> int:
+    def _length_at(self, words: tuple[Word, ...], place: int, names: tuple[str, ...]) -> int:
         """Of the longest phrase that starts there, in words."""
         run = tuple(word.folded for word in words[place : place + self._longest])
         for length in range(len(run), 0, -1):

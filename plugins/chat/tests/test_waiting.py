@@ -1,0 +1,123 @@
+"""Beside a `Durable`, a confirmed request may wait."""
+
+import pytest
+from chat_shop import Order, Person
+
+from intentrouter import AgentContext, Intent
+from intentrouter_chat import Reply
+from intentrouter_durable import Durable
+
+REFUND = Intent[Order, Order](
+    "order.refund",
+    description="Refund an order",
+    examples=["refund order [17](order)", "refund order [3](order) please", "I want a refund"],
+    reply=lambda result: f"Order {result.order} is refunded.",
+)
+ABOUT = 'About "Refund an order (order: 12)": '
+
+
+@pytest.fixture
+def durable(tmp_path):
+    return Durable(tmp_path / "durable.db")
+
+
+@pytest.fixture
+def runs():
+    return []
+
+
+@pytest.fixture
+def say(start, durable, done, runs):
+    @REFUND.handler()
+    def refund(order: Order, context: AgentContext) -> Order:
+        runs.append(order)
+        if not context.call("human.ask", "May I?"):
+            return context.error("The manager has declined.")
+        done.append(order)
+        return order
+
+    return start(refund, plugins=[durable])
+
+
+def decide(durable, verdict):
+    [question] = durable.questions()
+    durable.answer(question.id, verdict)
+
+
+@pytest.mark.parametrize("key", [None, "m2"])
+def test_one_that_waits_says_so_and_its_end_is_reported_once(say, durable, done, key):
+    say("refund order 12")
+    assert say("yes", key=key).status == "waiting"
+    assert say("") == Reply("", "idle")
+
+    decide(durable, True)
+
+    assert say("") == Reply(f"{ABOUT}Order 12 is refunded.", "done")
+    assert say("") == Reply("", "idle")
+    assert done == [Order(12)]
+
+
+def test_any_message_reports_first(say, durable):
+    say("refund order 12", "yes")
+    decide(durable, False)
+
+    assert say("when are you open").text == f"{ABOUT}The manager has declined.\nFrom nine to five."
+
+
+def test_an_equal_one_is_not_started_again(say, durable):
+    assert say("refund order 12", "yes", "refund order 12").status == "waiting"
+    assert say("yes").status == "idle"
+    assert len(durable.questions()) == 1
+    say("refund order 13", "yes")
+    assert len(durable.questions()) == 2
+
+
+@pytest.mark.parametrize(
+    "text", ["never mind", "cancel that", "don't refund order 12", "take back the refund"]
+)
+def test_taking_one_back_is_confirmed_too(say, durable, text):
+    assert say("refund order 12", "yes", text) == Reply(
+        'Take back "Refund an order (order: 12)"?', "confirming"
+    )
+    say("no")
+    assert len(durable.questions()) == 1
+
+    assert say(text, "yes") == Reply("That has been taken back.", "dropped")
+    assert durable.questions() == []
+    assert say("").text == ""
+
+
+def test_one_that_has_ended_meanwhile_is_not_called_taken_back(say, durable):
+    say("refund order 12", "yes", "never mind")
+    decide(durable, True)
+
+    assert say("yes").text == f"{ABOUT}Order 12 is refunded.\nThat can no longer be taken back."
+
+
+def test_one_that_staff_have_cancelled_is_reported(say, durable):
+    say("refund order 12", "yes")
+    durable.cancel(durable.questions()[0].request_id)
+
+    assert say("") == Reply(f"{ABOUT}That has been taken back.", "dropped")
+
+
+def test_two_sessions_may_use_the_same_keys(say, done):
+    other = Person(say.router, session_id="other")
+    say("cancel order 12", key="1")
+    other("cancel order 13", key="1")
+
+    assert (say("yes", key="2").text, other("yes", key="2").text) == (
+        "Cancelled 12.",
+        "Cancelled 13.",
+    )
+
+
+def test_after_an_old_question_was_repeated_a_yes_only_brings_the_new_one_back(say, done):
+    say("cancel order 12", key="m1")
+    say("no, 13", key="m2")
+    say("cancel order 12", key="m1")
+
+    assert say("yes", key="m3").text == "Cancel an order? (order: 13)"
+    say("yes", key="m3")
+    say("yes", key="m4")
+    assert done == [Order(13)]
