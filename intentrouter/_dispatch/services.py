@@ -107,6 +107,13 @@ class Scope:
             self._leaves.append(leave)
             return True
 
+    def note_entered(self, leave: Leave) -> None:
+        """It was added before those that it has asked for meanwhile, but must be left first."""
+        with self._adding:
+            if not self._is_left:
+                self._leaves.remove(leave)
+                self._leaves.append(leave)
+
     def forget(self, name: Hashable, value: Any) -> None:
         """It has failed to open, and the next to ask may try again."""
         with self._adding:

@@ -16,7 +16,8 @@ from ._loop import Loop, call_soon, settle
 class OpenService:
     """One task enters it and leaves it, as what is built on anyio needs."""
 
-    def __init__(self, loop: Loop, key: Hashable, service: PerRequest) -> None:
+    def __init__(self, scope: Scope, loop: Loop, key: Hashable, service: PerRequest) -> None:
+        self._scope = scope
         self._loop = loop
         self.entered: asyncio.Future[Outcome[Any]] = loop.asyncio.create_future()
         self._failure: asyncio.Future[BaseException | None] = loop.asyncio.create_future()
@@ -27,7 +28,9 @@ class OpenService:
     async def _hold(self, key: Hashable, service: PerRequest) -> None:
         stack = AsyncExitStack()
         try:
-            self.entered.set_result(Outcome(await _enter(stack, key, service)))
+            value = await _enter(stack, key, service)
+            self._scope.note_entered(self.leave)
+            self.entered.set_result(Outcome(value))
         except BaseException as error:  # to be raised in each agent that waits for it
             self.entered.set_result(Outcome(error=error))
         try:
@@ -72,7 +75,7 @@ async def open_in(scope: Scope, loop: Loop, key: Hashable, service: PerRequest) 
     name = loop, service
     opening: OpenService | None = scope.opened.get(name)
     if opening is None:
-        opening = OpenService(loop, key, service)
+        opening = OpenService(scope, loop, key, service)
         if not scope.add(name, opening, opening.leave):
             opening.end(error := too_late(key))  # before its task has begun
             raise error

@@ -21,6 +21,7 @@ from intentrouter import (
     RequestAborted,
     agent,
     aio,
+    current_context,
     hookimpl,
     per_request,
 )
@@ -533,3 +534,34 @@ def test_a_request_with_a_service_leaves_nothing_for_the_collector(make_router, 
         assert gc.collect() == 0
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_service_is_left_before_the_one_that_it_was_built_on(make_router, is_async):
+    left = []
+
+    @contextmanager
+    def open_db():
+        yield Db()
+        left.append("db")
+
+    @contextmanager
+    def open_cache():
+        current_context().service(Db)
+        yield Cache()
+        left.append("cache")
+
+    @asynccontextmanager
+    async def open_cache_later():
+        await aio.current_context().open_service(Db)
+        yield Cache()
+        left.append("cache")
+
+    def plain(cache: Cache) -> object: ...
+    async def later(cache: Cache) -> object: ...
+
+    handler, cache = (later, open_cache_later) if is_async else (plain, open_cache)
+    services = {Db: per_request(open_db), Cache: per_request(cache)}
+    make_router(OUTER.handler()(handler), services=services).call(OUTER)
+
+    assert left == ["cache", "db"]
