@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import FrozenInstanceError
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import attrs
@@ -44,6 +45,18 @@ def per_request(open: Callable[[], Manager] | None = None, /) -> Any:
     return PerRequest(checks.synchronous("What per_request takes", open, remedy))
 
 
+def check_service(key: Hashable, value: object) -> None:
+    """Refuse a function in place of the object that it makes."""
+    if not (isinstance(value, FunctionType) and isinstance(key, type)):
+        return
+    if key is not object and not any("__call__" in vars(each) for each in key.__mro__):
+        raise TypeError(
+            f"The service {name_of(key)} is a function, which agents would get as it is. Give the "
+            "object, per_request(function) to open one for each request, or per_request() if each "
+            "request brings its own."
+        )
+
+
 def name_of(key: Hashable) -> str:
     return key.__name__ if isinstance(key, type) else repr(key)
 
@@ -51,7 +64,7 @@ def name_of(key: Hashable) -> str:
 def missing(agent: str, key: Hashable) -> str:
     return (
         f"Agent {agent!r} needs the service {name_of(key)}. "
-        "Pass it as services={...} to Router(), route() or send()."
+        "Pass it as services={...} to Router(), call() or send()."
     )
 
 

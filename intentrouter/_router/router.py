@@ -16,7 +16,7 @@ from .._current import outside_any_attempt
 from .._dispatch.listener import Listener
 from .._dispatch.pipeline import route
 from .._dispatch.request import Request
-from .._dispatch.services import name_of
+from .._dispatch.services import check_service, name_of
 from .._dispatch.undoing import undo
 from .._hooks.loading import PluginReport, Plugins
 from .._hosting.checkpoints import CheckpointStore
@@ -239,6 +239,7 @@ class Router(Sender):
 
     def provide(self, key: Hashable, value: Any) -> None:
         """Add a service, as a plugin does in its set-up. No other may have that key."""
+        check_service(key, value)
         with self._registry.lock:
             services = self._runtime.services
             if key in services:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 from .._dispatch.pipeline import current_caller
 from .._dispatch.rejections import exception_for
+from .._dispatch.services import check_service
 from .._dispatch.topics import checked_news, is_deferred
 from .._hosting.registry import Registry
 from .._hosting.runtime import Runtime
@@ -130,4 +131,8 @@ def result_of(runtime: Runtime, intent: Name, response: AgentResponse) -> Any:
 def checked_services(services: object) -> Mapping[Any, Any]:
     if services is not None and not isinstance(services, Mapping):
         raise TypeError(f"services must be a mapping, not {type_name(services)}.")
-    return services or EMPTY
+    if not services:
+        return EMPTY
+    for key, value in services.items():
+        check_service(key, value)
+    return services

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Protocol
 
 import anyio
 import pytest
@@ -565,3 +566,25 @@ def test_a_service_is_left_before_the_one_that_it_was_built_on(make_router, is_a
     make_router(OUTER.handler()(handler), services=services).call(OUTER)
 
     assert left == ["cache", "db"]
+
+
+@pytest.mark.parametrize("function", [lambda: Db(), per_request])
+def test_a_function_in_place_of_its_service_is_refused(make_router, function):
+    remedy = r"service Db is a function.*per_request\(function\)"
+    with pytest.raises(TypeError, match=remedy):
+        make_router(inner, services={Db: function})
+    with pytest.raises(TypeError, match=remedy):
+        make_router(inner).call(INNER, services={Db: function})
+    with pytest.raises(TypeError, match=remedy):
+        make_router(inner).provide(Db, function)
+
+
+def test_a_function_may_be_the_service_of_a_callable_type(make_router):
+    class Clock(Protocol):
+        def __call__(self) -> int: ...
+
+    @agent("now")
+    def now(env, context):
+        return context.service(Clock)() + context.service("offset")()
+
+    assert make_router(now, services={Clock: lambda: 7, "offset": lambda: 1}).call("now") == 8
