@@ -6,6 +6,7 @@ from pathlib import Path
 
 import attrs
 
+from .._agents.base import BaseAgent
 from .._hooks.views import Attempt, Request
 from .._locks import Lock
 from .._router.config import read_table
@@ -39,12 +40,18 @@ __all__ = [
     "check_type",
     "did_you_mean",
     "fold_key",
+    "is_async",
     "is_sensitive",
     "printable",
     "read_path",
     "read_table",
     "read_token",
 ]
+
+
+def is_async(agent: BaseAgent) -> bool:
+    """Does this one of `router.agents` run on the event loop?"""
+    return agent._runs_on_loop
 
 
 def read_path(where: str, value: object, base_dir: Path) -> Path:

@@ -10,6 +10,11 @@ log = logging.getLogger("intentrouter.transactions")
 FAILED = "TRANSACTION_FAILED"
 REFUSED = "TRANSACTION_REFUSED"
 
+_IS_ASYNC = (
+    "is async, and a transaction belongs to one thread. Make it a plain function, give it "
+    'effects="none" if it changes nothing'
+)
+
 
 class BrokenError(Exception):
     """The transaction can only be rolled back. The message is the plugin's own, so safe to show."""
@@ -20,11 +25,11 @@ class WrongServiceError(TypeError):
 
 
 def is_async(attempt: Attempt) -> ErrorInfo:
-    return _refused(
-        attempt,
-        "is async, and a transaction belongs to one thread. Make it a plain function, give it "
-        'effects="none" if it changes nothing',
-    )
+    return _refused(attempt, _IS_ASYNC)
+
+
+def async_agent(agent: str, intent: str) -> str:
+    return _refusal(agent, intent, _IS_ASYNC)
 
 
 def on_another_thread(attempt: Attempt) -> ErrorInfo:
@@ -46,8 +51,12 @@ def step_is_held(attempt: Attempt) -> ErrorInfo:
 
 
 def _refused(attempt: Attempt, why: str) -> ErrorInfo:
-    exclude = f"or add {attempt.capability.intent!r} to the transactions' `exclude`."
-    return ErrorInfo(REFUSED, f"Agent {attempt.definition.name!r} {why}, {exclude}", final=True)
+    message = _refusal(attempt.definition.name, attempt.capability.intent, why)
+    return ErrorInfo(REFUSED, message, final=True)
+
+
+def _refusal(agent: str, intent: str, why: str) -> str:
+    return f"Agent {agent!r} {why}, or add {intent!r} to the transactions' `exclude`."
 
 
 def failed(attempt: Attempt, what: str, error: Exception) -> ErrorInfo:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Generic, TypeAlias
@@ -11,17 +11,19 @@ import attrs
 
 from intentrouter import (
     AgentResponse,
+    Capability,
     ConfigError,
     Effects,
     ErrorCode,
     ErrorInfo,
     Intent,
     IntentRef,
+    Problem,
     Router,
     Topic,
     hookimpl,
 )
-from intentrouter.plugin_kit import Attempt, IntentPattern, Request
+from intentrouter.plugin_kit import Attempt, IntentPattern, Request, is_async
 
 from . import _errors
 from ._errors import log
@@ -92,6 +94,16 @@ class Transactions(ABC, Generic[Link]):
                     f"{pattern.text!r} in {type(self).__name__} matches nothing that is served. "
                     f"Did you mean {meant!r}?"
                 )
+        for agent, capability in self._async_agents(router):
+            if capability.is_topic:  # no notifier would see its refusal
+                raise ConfigError(_errors.async_agent(agent, capability.intent))
+
+    @hookimpl
+    def intentrouter_check(self, router: Router) -> list[Problem]:
+        return [
+            Problem(kind="async_in_transaction", message=_errors.async_agent(agent, each.intent))
+            for agent, each in self._async_agents(router)
+        ]
 
     @hookimpl(tryfirst=True)
     def intentrouter_before_admit(self, request: Request) -> ErrorInfo | None:
@@ -189,6 +201,19 @@ class Transactions(ABC, Generic[Link]):
             and any(each.matches(intent) for each in self._intents)
             and not any(each.matches(intent) for each in self._exclude)
         )
+
+    def _async_agents(self, router: Router) -> Iterator[tuple[str, Capability]]:
+        """Those that would be refused, each with what it would be refused for."""
+        for name, agent in router.agents.items():
+            if not is_async(agent) or agent.is_proxy:
+                continue
+            for capability in agent.definition.capabilities:
+                if (
+                    capability.effects is not Effects.NONE
+                    and any(each.overlaps(capability.intent) for each in self._intents)
+                    and not any(each.overlaps(capability.intent) for each in self._exclude)
+                ):
+                    yield name, capability
 
     def _notes(self, request: Request) -> _Notes[Link]:
         notes: _Notes[Link] = request.state[self]

@@ -7,6 +7,7 @@ from transactions_hosts import PATIENCE
 
 from intentrouter import (
     AgentContext,
+    ConfigError,
     IntentContext,
     IntentEnvelope,
     IntentError,
@@ -181,3 +182,17 @@ def test_subscribers_that_notify_each_other_for_ever_are_stopped(host, caplog):
     assert host.router(notifier(host), again, max_depth=6).send("order").ok
     assert len(turns) == 6
     assert "HOP_LIMIT_EXCEEDED" in caplog.text
+
+
+def test_an_async_subscriber_that_would_never_be_run_is_refused_at_the_start(host):
+    heard = []
+
+    @PLACED.subscriber(name="push")
+    async def push(names: list[str]) -> None:
+        heard.append(names)
+
+    with pytest.raises(ConfigError, match=r"'push' is async.*add 'order\.placed'"):
+        host.router(notifier(host), push).start()
+
+    host.router(notifier(host), push, exclude=[PLACED]).call("order")
+    assert heard == [["order"]]

@@ -275,7 +275,10 @@ def test_an_async_agent_is_refused_unless_it_is_excluded_or_has_no_effects(host)
     reader = aio.agent("count", name="count", effects="none")(answer)
     router = host.router(*agents, reader, exclude=["llm.*"])
 
-    assert router.send("order").error.code == "TRANSACTION_REFUSED"
+    (problem,) = router.check()
+    error = router.send("order").error
+    assert (problem.kind, problem.message) == ("async_in_transaction", error.message)
+    assert error.code == "TRANSACTION_REFUSED"
     assert router.call("llm.chat") == router.call("count") == "ran"
 
 
