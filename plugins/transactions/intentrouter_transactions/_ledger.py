@@ -18,6 +18,7 @@ class Ledger:
     def __init__(self) -> None:
         self.is_delivering = False
         self._attempts = 0  # that have a savepoint on the session now
+        self._connections: set[Connection] = set()  # of those attempts
         self._waiting: dict[SessionTransaction | None, list[Callback]] = {}  # None: committed
 
     @staticmethod
@@ -28,12 +29,18 @@ class Ledger:
     def enter(self, session: Session) -> None:
         transaction = session.get_transaction()
         assert transaction is not None
-        for connection in connections_of(transaction):
-            _begin_if_sqlite(connection)
         self._attempts += 1
+        try:
+            for connection in connections_of(transaction):
+                self.note_connection(connection)
+        except BaseException:
+            self.leave()
+            raise
 
     def leave(self) -> None:
         self._attempts -= 1
+        while self._connections and not self._attempts:
+            vars(self._connections.pop()).pop("commit", None)
 
     def add(self, session: Session, callback: Callback) -> None:
         self._waiting.setdefault(_innermost(session), []).append(callback)
@@ -45,6 +52,8 @@ class Ledger:
     def note_connection(self, connection: Connection) -> None:
         if self._attempts:
             _begin_if_sqlite(connection)
+            self._connections.add(connection)
+            vars(connection)["commit"] = lambda: None  # or a handler's would outlast its failure
 
     def note_commit(self, session: Session) -> None:
         committed = _innermost(session)

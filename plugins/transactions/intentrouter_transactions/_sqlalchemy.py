@@ -139,7 +139,12 @@ class _Savepoint:
         except BaseException:
             self._ledger.leave()
             raise
-        stand_ins = {"commit": session.flush, "rollback": self._start_over, "close": lambda: None}
+        stand_ins = {
+            "begin": lambda nested=True: type(session).begin(session, nested=True),
+            "commit": session.flush,
+            "rollback": self._start_over,
+            "close": lambda: None,
+        }
         self._replaced = {name: vars(session).get(name) for name in stand_ins}
         vars(session).update(stand_ins)
 

@@ -32,6 +32,39 @@ def test_a_handlers_own_commit_and_close_end_nothing(sqlalchemy_host):
     assert router.check() == []
 
 
+def in_a_block(session, name):
+    with session.begin():
+        session.add(Fact(name=name))
+
+
+def on_the_connection(session, name):
+    connection = session.connection()
+    connection.execute(sqlalchemy.insert(Fact).values(name=name))
+    connection.commit()
+
+
+@pytest.mark.parametrize("write", [in_a_block, on_the_connection])
+def test_a_handler_that_commits_in_another_usual_way_ends_nothing_either(sqlalchemy_host, write):
+    @agent("write")
+    def writer(env, context):
+        write(context.service(Session), env.payload)
+        return context.error("No.") if env.payload == "bad" else None
+
+    router = sqlalchemy_host.router(writer)
+
+    assert router.send("write", "bad").error.message == "No."
+    assert router.send("write", "good").ok
+    assert sqlalchemy_host.rows() == ["good"]
+
+    with sqlalchemy_host.engine.connect() as connection:
+        connection.begin()
+        with Session(connection) as session:
+            router.call("write", "hosts", services={Session: session})
+            session.commit()
+        connection.commit()  # the host's own is real again
+    assert sqlalchemy_host.rows() == ["good", "hosts"]
+
+
 def test_a_session_that_a_request_brings_is_committed_by_the_host_alone(sqlalchemy_host):
     router = sqlalchemy_host.router(add)
 
