@@ -1,8 +1,7 @@
 """What plain and async typed handlers share: reading a signature, and calling by it."""
 
 import inspect
-import typing
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from inspect import Parameter
 from types import NoneType
@@ -11,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from .._dispatch.services import UnfitServiceError
 from .._logs import describe
 from .._payloads import hints
+from .._payloads.fitting import fits, members
 from .._values.contracts import Contract
 from .._values.definition import AgentDefinition
 from .._values.enums import ErrorCode
@@ -144,7 +144,7 @@ def _source(agent: str, parameter: Parameter, wanted: Any, context_type: type) -
 
 def _check_payload(agent: str, name: str, wanted: Any, contracts: list[Contract[Any, Any]]) -> None:
     for contract in contracts:
-        if not _fits(contract.input, wanted):
+        if not fits(contract.input, wanted):
             raise _refused(
                 agent,
                 f"{name!r} is annotated {hints.name_of(wanted)}, but {str(contract)!r} sends "
@@ -155,39 +155,14 @@ def _check_payload(agent: str, name: str, wanted: Any, contracts: list[Contract[
 
 def _check_result(agent: str, returned: Any, contracts: list[Contract[Any, Any]]) -> None:
     for contract in contracts:
-        for each in _members(returned):
+        for each in members(returned):
             is_ours = hints.class_of(each) in (ErrorInfo, AgentResponse)
-            if not (is_ours or _fits(each, contract.output)):
+            if not (is_ours or fits(each, contract.output)):
                 raise _refused(
                     agent,
                     f"it returns {hints.name_of(returned)}, but {str(contract)!r} gives "
                     f"{hints.name_of(contract.output)}. Return that, or an ErrorInfo.",
                 )
-
-
-def _fits(given: Any, wanted: Any) -> bool:
-    """False only where it is plain that it does not. Type checkers judge the rest."""
-    return all(any(_fits_one(one, other) for other in _members(wanted)) for one in _members(given))
-
-
-def _members(type_: Any) -> list[Any]:
-    type_ = hints.without_wrappers(type_)
-    members = hints.union_members(type_) if hints.is_union(type_) else [type_]
-    return [hints.without_wrappers(each) for each in members]
-
-
-def _fits_one(given: Any, wanted: Any) -> bool:
-    one, other = hints.class_of(given), hints.class_of(wanted)
-    if hints.is_any(given) or hints.is_any(wanted) or getattr(other, "_is_protocol", False):
-        return True
-    if hints.is_typed_dict(given) or hints.is_typed_dict(wanted):
-        return all(not isinstance(each, type) or issubclass(each, Mapping) for each in (one, other))
-    if not (isinstance(one, type) and isinstance(other, type)):
-        return True
-    if not (issubclass(one, other) or (one, other) == (int, float)):
-        return False
-    parts = typing.get_args(given), typing.get_args(wanted)
-    return len(parts[0]) != len(parts[1]) or all(map(_fits, *parts))
 
 
 def _refused(agent: str, reason: str) -> RegistrationError:

@@ -1,6 +1,8 @@
 """When an answer is not used, and so has to be undone. `undoing` does that."""
 
 from .._hooks.calling import observe
+from .._payloads.fitting import fits
+from .._payloads.hints import name_of
 from .._values.enums import ErrorCode
 from .._values.errors import ErrorInfo
 from .._values.response import AgentResponse
@@ -21,6 +23,14 @@ def why_not_undoable(request: Request) -> ErrorInfo | None:
             f"{str(undo)!r}. Register an agent for that, or load the plugin that has one."
         )
         return ErrorInfo(ErrorCode.CAPABILITY_NOT_FOUND, message, final=True)
+    step, taker = request.envelope.intent.contract, undo.contract
+    if step is not None and taker is not None and not fits(step.output, taker.input):
+        message = (
+            f"{str(step)!r} was not sent, since it gives {name_of(step.output)} and its undo "
+            f"{str(undo)!r} takes {name_of(taker.input)}. An undo gets its step's answer, so have "
+            "the step return what the undo needs."
+        )
+        return ErrorInfo(ErrorCode.VALIDATION_ERROR, message, final=True)
     return None
 
 

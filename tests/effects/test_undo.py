@@ -602,3 +602,24 @@ def test_a_closing_router_waits_to_undo_a_loser(make_router, nested):
     timer.join()
 
     assert slow.log == ["hold 1", "release 1"]
+
+
+def test_a_step_is_refused_if_its_undo_could_not_take_its_answer(make_router):
+    take, put_back, taken = Intent[str, None]("take"), Intent[str, None]("put_back"), []
+
+    @take.handler()
+    def taker(item: str) -> None:
+        taken.append(item)
+
+    @put_back.handler()
+    def putter(item: str) -> None:
+        taken.remove(item)
+
+    @agent("order")
+    def order(env, context):
+        context.call(take, "tea", undo=put_back)
+
+    error = make_router(taker, putter, order).send("order").error
+
+    assert "it gives None and its undo 'put_back' takes str" in error.message
+    assert taken == []
