@@ -28,7 +28,8 @@ from ._schemas import Schema, either_schema, tool_schema
 __all__ = ["Tool", "distinct_names", "list_tools", "payload_fault"]
 
 _INPUT_KEY, _OUTPUT_KEY = "input", "result"
-_NEVER_OFFERED = "human.ask"  # only an agent may ask, from inside a durable request
+# Only an agent may send these, from inside a durable request.
+_NEVER_OFFERED = ("human.ask", "durable.sleep", "durable.wait_for", "durable.start", "durable.undo")
 _ANY_OBJECT: Schema = {"type": "object", "properties": {}}  # some models insist on `properties`
 
 
@@ -72,7 +73,7 @@ def list_tools(router: Router, patterns: Iterable[Name]) -> list[Tool]:
     served = [each.intent for one in router.agents.values() for each in one.definition.capabilities]
     # Named in full, an intent is exact even if only a prefix serves it.
     exact = filter(None, map(_exact, (*served, *texts)))
-    intents = {str(intent) for intent in exact if intent.name != _NEVER_OFFERED}
+    intents = {str(intent) for intent in exact if intent.name not in _NEVER_OFFERED}
     plain, dotted = _names(intents, r"[^\w-]", 64), _names(intents, r"[^\w.-]", 128)
     tools = []
     for text in sorted(intents):

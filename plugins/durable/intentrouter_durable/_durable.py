@@ -1,40 +1,55 @@
 """The plugin, as a host application meets it."""
 
+import json
 import os
 import re
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from functools import partial
 from math import inf
 from pathlib import Path
-from typing import Any
-
-import attrs
+from typing import Any, Literal, overload
 
 from intentrouter import (
     AgentResponse,
+    Intent,
+    IntentContext,
     IntentEnvelope,
-    LifecycleError,
+    IntentRef,
     PluginError,
     Router,
     WireError,
-    current_context,
     hookimpl,
-    wire,
+    make_converter,
 )
-from intentrouter.plugin_kit import check_integer, check_number, check_seconds, check_type
+from intentrouter.plugin_kit import (
+    IDEMPOTENCY_KEY,
+    check_integer,
+    check_number,
+    check_seconds,
+    check_type,
+    printable,
+)
 
-from ._errors import DurableError, StoreError
+from . import _errors as errors
+from ._errors import DurableError, StoreError, log
+from ._reports import RequestReport, RequestSummary, report, summary
 from ._running.codec import Codec
 from ._running.gate import Scope, Settings
-from ._running.hooks import Hooks, Resumption
-from ._running.keeper import Keeper, log
+from ._running.hooks import Hooks
+from ._running.keeper import Keeper
+from ._running.roots import Resumption, Roots, Services, Starting
+from ._storage import waits
 from ._storage.database import Database
 from ._storage.records import Question, Status, StoredRequest
 from ._storage.store import Every, Store
+from ._terms import Terms
+from ._waiting import check_signal
+from ._watcher import Watcher
 
 __all__ = ["Durable", "Question", "is_url", "store_of"]
-
-Services = Mapping[Any, Any] | None
 
 _KEYWORD = re.compile(r"\s*[A-Za-z_]+\s*=")
 _MAX_LEASE = 86400
@@ -46,13 +61,14 @@ class Durable:
     """Makes each root request with an `Idempotency-Key` header run once, and outlive a crash.
 
     `store` is the path of a SQLite file, or PostgreSQL's URL or connection string. It is opened
-    when first needed.
+    when first needed. With `watch`, a thread wakes what is due for as long as the router runs.
     """
 
     def __init__(
         self,
         store: str | os.PathLike[str],
         *,
+        watch: bool = False,
         keep_days: float = 7,
         lease: float = 30,
         max_runs: int = 10,
@@ -73,77 +89,193 @@ class Durable:
             _database(store, synchronous.lower(), lease), lease, max_runs, keep_days
         )
         self._settings = Settings(self._store, Keeper(self._store), scope, include_secrets)
-        self._hooks: Hooks | None = None
+        self._watch = check_type("watch", watch, bool)
+        self._roots: Roots | None = None
 
     def questions(self, tenant_id: str | Every | None = Every.TENANT) -> list[Question]:
         """The open questions, the oldest first.
 
         `tenant_id` left out means every tenant, and None the requests that have no tenant.
         """
-        return self._store.questions(tenant_id=tenant_id)
+        return waits.questions(self._store, tenant_id=tenant_id)
 
+    @overload
+    def answer(
+        self,
+        id: str,
+        value: Any,
+        *,
+        tenant_id: str | Every | None = ...,
+        by: str | None = ...,
+        resume: Literal[True] = ...,
+        services: Services = ...,
+    ) -> AgentResponse: ...
+    @overload
+    def answer(
+        self,
+        id: str,
+        value: Any,
+        *,
+        tenant_id: str | Every | None = ...,
+        by: str | None = ...,
+        resume: bool,
+        services: Services = ...,
+    ) -> AgentResponse | None: ...
     def answer(
         self,
         id: str,
         value: Any,
         *,
         tenant_id: str | Every | None = Every.TENANT,
+        by: str | None = None,
+        resume: bool = True,
         services: Services = None,
-    ) -> AgentResponse:
+    ) -> AgentResponse | None:
         """Commit a person's answer, resume the request on this thread, and return its response.
 
-        Raises `DurableError` if the question is unknown, is not `tenant_id`'s, or has another
-        answer already. `tenant_id` is as in `questions`.
+        `by` says who answered. With `resume=False` a watcher resumes it, and None is returned.
+        Raises `DurableError` if the question is unknown, is not `tenant_id`'s, is over, or has
+        another answer already, or if the value is not of its type.
         """
-        hooks = self._attached("answer")
-        if isinstance(value, str) and value.strip().lower() in ("true", "false"):
-            raise DurableError(
-                f"The answer {value!r} is text, and any text would count as a yes. "
-                "Pass True or False."
-            )
-        try:
-            _, text = Codec(hooks.router.converter).dump_payload(value)
-        except WireError as fault:
-            raise DurableError(f"The answer cannot be stored. {fault}") from None
-        asker = self._store.answer(check_type("id", id, str), text, tenant_id)
+        check_type("id", id, str)
+        if by is not None:
+            check_type("by", by, str)
+        roots = self._to_resume_with("answer", resume, services)
+        codec, text = self._as_json(value)
+        asker = waits.answer(self._store, id, text, tenant_id, by, codec.misfit)
+        if roots is None:
+            return None
         self._let_it_wind_down(asker)
-        return _resume(hooks, asker, Resumption(asker.id, only_if_due=False), services)
+        return roots.resume(asker, Resumption(asker.id, only_if_due=False), services)
+
+    def signal(
+        self,
+        name: str,
+        value: Any,
+        *,
+        tenant_id: str | None = None,
+        resume: bool = True,
+        services: Services = None,
+    ) -> list[AgentResponse]:
+        """Commit a fact for each of the tenant's `wait_for(name)`, present or future.
+
+        It returns the responses of the requests that it resumes on this thread. `resume` is as in
+        `answer`. The same value again is harmless. Raises `DurableError` for another value, for
+        one that is not of a waiter's type, and if every wait for it is over.
+        """
+        check_signal(name)
+        if tenant_id is not None:
+            check_type("tenant_id", tenant_id, str)
+        roots = self._to_resume_with("signal", resume, services)
+        codec, text = self._as_json(value)
+        waiters = waits.signal(self._store, json.dumps(tenant_id), name, text, codec.misfit)
+        if roots is None:
+            return []
+        for waiter in waiters:
+            self._let_it_wind_down(waiter)
+        return list(self._wake(roots, [each.id for each in waiters], services))
+
+    def start(
+        self,
+        intent: Intent[Any, Any] | IntentRef | str,
+        payload: Any = None,
+        *,
+        key: str,
+        at: datetime | timedelta | None = None,
+        context: IntentContext | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> str:
+        """Store a request, and return its id at once. A watcher runs it, no sooner than `at`.
+
+        The same key again gives the same id. Raises `DurableError` if the request is refused.
+        """
+        starting = Starting(Terms.until("at", at), started_by=None)
+        headers = {**(headers or {}), IDEMPOTENCY_KEY: check_type("key", key, str)}
+        envelope = IntentEnvelope.create(intent, payload, context=context, headers=headers)
+        response = self._attached("start").route(envelope, starting, None)
+        if starting.request_id is None:
+            error = response.error or errors.ANSWERED_BY_A_PLUGIN
+            raise DurableError(error.message, str(error.code))
+        return starting.request_id
+
+    def requests(
+        self,
+        *,
+        tenant_id: str | Every | None = Every.TENANT,
+        unfinished: bool = False,
+        limit: int = 50,
+    ) -> list[RequestSummary]:
+        """The newest first. The `unfinished` are those that are owed an ending, or an undo."""
+        check_type("unfinished", unfinished, bool)
+        limit = min(check_integer("limit", limit, 1), sys.maxsize)
+        found = self._store.newest(limit, unfinished=unfinished, tenant_id=tenant_id)
+        return [summary(each, self._store.max_runs) for each in found]
+
+    def get(self, id: str, *, tenant_id: str | Every | None = Every.TENANT) -> RequestReport:
+        """How far a request has got. Raises `DurableError` if it is unknown or another tenant's."""
+        return report(self._store, self._store.named(check_type("id", id, str), tenant_id))
 
     def recover(self, *, services: Services = None) -> list[AgentResponse]:
-        """Resume on this thread what is due: it crashed, was cut off, or has been answered."""
-        hooks, responses = self._attached("recover"), []
-        for id in self._store.due():
-            if (stored := self._store.get(id)) is None:
-                continue
-            resumption = Resumption(id, only_if_due=True)
-            try:
-                response = _resume(hooks, stored, resumption, services)
-            except StoreError as error:  # one damaged request must not hold up the others
-                log.error("%s", error)
-                continue
-            if resumption.concerns_us:  # else another process was quicker
-                responses.append(response)
-        return responses
+        """Resume on this thread what is due: it crashed, was cut off, or its wait is over."""
+        return list(self._wake(self._attached("recover"), self._store.due(), services))
 
-    def cancel(self, request_id: str) -> None:
-        """Stop a request for good, wherever it runs. What it has done is not undone."""
-        self._store.cancel(check_type("request_id", request_id, str))
+    def cancel(self, request_id: str, *, tenant_id: str | Every | None = Every.TENANT) -> None:
+        """Stop a request for good, wherever it runs."""
+        self._store.cancel(check_type("request_id", request_id, str), tenant_id)
 
     @hookimpl
     def intentrouter_setup(self, router: Router) -> None:
-        if self._hooks is not None and not self._hooks.router.closed:
+        if self._roots is not None and not self._roots.router.closed:
             raise PluginError("This Durable serves another router. Make one for each.")
-        hooks = Hooks(router, self._settings)
-        router.add_plugin(hooks, name="durable-hooks")
-        self._hooks = hooks
+        roots = Roots(router)
+        watcher = Watcher(partial(self._watch_once, roots)) if self._watch else None
+        router.add_plugin(Hooks(roots, self._settings, watcher), name="durable-hooks")
+        self._roots = roots
 
-    def _attached(self, method: str) -> Hooks:
-        if self._hooks is None or self._hooks.router.closed:
+    def _watch_once(self, roots: Roots) -> None:
+        for response in self._wake(roots, self._store.due(without_services=True), None):
+            error = response.error
+            if error is not None and error.code not in ("REQUEST_WAITING", "REQUEST_CANCELLED"):
+                # Nobody else hears of it.
+                log.warning("Request %s: %s", response.metadata.request_id, printable(str(error)))
+
+    def _wake(self, roots: Roots, ids: list[str], services: Services) -> Iterator[AgentResponse]:
+        """Resume those that are due, unless another process is quicker."""
+        for id in ids:
+            if roots.router.closed:
+                return
+            stored = self._store.get(id)
+            if stored is None or stored.leased or stored.backs_off or not stored.due:
+                continue
+            resumption = Resumption(id, only_if_due=True)
+            try:
+                response = roots.resume(stored, resumption, services)
+            except StoreError as error:  # one damaged request must not hold up the others
+                log.error("%s", error)
+                continue
+            if resumption.concerns_us:
+                yield response
+
+    def _attached(self, method: str) -> Roots:
+        if self._roots is None or self._roots.router.closed:
             raise DurableError(
-                f"{method}() runs agents, so it needs an open router: "
-                "Router(agents, plugins=[durable])."
+                f"{method}() needs an open router: Router(agents, plugins=[durable]).", "NO_ROUTER"
             )
-        return self._hooks
+        return self._roots
+
+    def _to_resume_with(self, method: str, resume: bool, services: Services) -> Roots | None:
+        if check_type("resume", resume, bool):
+            return self._attached(method)
+        if services:
+            raise ValueError("With resume=False nothing runs here, so drop services.")
+        return None
+
+    def _as_json(self, value: Any) -> tuple[Codec, str]:
+        codec = Codec(self._roots.router.converter if self._roots else make_converter())
+        try:
+            return codec, codec.dump_payload(value)[1]
+        except WireError as fault:
+            raise DurableError(f"The answer cannot be stored. {fault}", "WRONG_ANSWER") from None
 
     def _let_it_wind_down(self, asker: StoredRequest | None) -> None:
         """A question can be seen, and answered, a moment before its run has released the lease."""
@@ -163,26 +295,6 @@ def store_of(durable: Durable) -> Store:
 def is_url(store: object) -> bool:
     """Or one of libpq's connection strings, such as `host=db user=app`."""
     return isinstance(store, str) and ("://" in store or _KEYWORD.match(store) is not None)
-
-
-def _resume(
-    hooks: Hooks, stored: StoredRequest, resumption: Resumption, services: Services
-) -> AgentResponse:
-    try:
-        envelope: IntentEnvelope = wire.load_envelope(stored.envelope)
-    except WireError as fault:
-        raise StoreError(f"Request {stored.request_id} is damaged in the store. {fault}") from None
-    ids = attrs.evolve(envelope.metadata, request_id=stored.request_id)
-    envelope = attrs.evolve(envelope, metadata=ids)
-    return hooks.route_as_root(envelope, resumption, services, inside_an_agent=_inside_an_agent())
-
-
-def _inside_an_agent() -> bool:
-    try:
-        current_context()
-    except LifecycleError:
-        return False
-    return True
 
 
 def _database(store: object, synchronous: str, lease: float) -> Database:

@@ -1,6 +1,7 @@
 """The plugin's exceptions, and the errors that it answers with."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -10,15 +11,26 @@ from intentrouter import ErrorCode, ErrorInfo, IntentRouterError
 if TYPE_CHECKING:
     from ._storage.records import Question
 
+log = logging.getLogger("intentrouter.durable")
+
 
 class DurableError(IntentRouterError):
-    """The store cannot be used, or a question or a request is unknown or past changing."""
+    """The store cannot be used, or a wait or a request is unknown or past changing.
+
+    `code` is `NOT_FOUND`, `WRONG_ANSWER`, `ALREADY_ANSWERED`, `WAIT_OVER`, `ALREADY_SUCCEEDED`,
+    `NO_ROUTER` or `STORE_ERROR`. From `start` it is the code that the request was refused with.
+    """
+
+    def __init__(self, message: str, code: str = "STORE_ERROR") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class StoreError(DurableError):
     pass
 
 
+WAIT_EXPIRED = "WAIT_EXPIRED"
 CUT_OFF = frozenset({"REQUEST_IN_PROGRESS", "REQUEST_INTERRUPTED", "STORE_ERROR"})
 # From a peer, these say that the work is not over there, so no fallback may take it up here.
 UNFINISHED = CUT_OFF | {"REQUEST_WAITING"}
@@ -80,18 +92,51 @@ WAITS_IN_TRANSACTION = ErrorInfo(
 )
 NOT_DURABLE = ErrorInfo(
     "NOT_DURABLE",
-    "Only a durable request can wait for a person. Send it with an Idempotency-Key header.",
+    "Only a durable request can wait. Send it with an Idempotency-Key header.",
     final=True,
 )
 NOT_A_FOLLOW_UP = ErrorInfo(
-    "NOT_DURABLE", "Only an agent can ask a person. Emit human.ask from one.", final=True
+    "NOT_DURABLE", "Only an agent can wait, or start a request. Emit this from one.", final=True
+)
+WAITS_IN_UNDO = ErrorInfo(
+    "NOT_DURABLE", "An undo cannot wait. Have it start() a request that does.", final=True
+)
+NO_TIMEOUT = ErrorInfo(
+    ErrorCode.VALIDATION_ERROR,
+    "A wait holds no thread, so it takes no timeout or deadline. Give ask() or wait_for() "
+    "expires=timedelta(...) instead.",
+    final=True,
+)
+STARTED_BEFORE = ErrorInfo(
+    "ALREADY_STARTED", "The request with this key had been started before.", final=True
+)
+NOT_AWAITED = ErrorInfo(ErrorCode.CANCELLED, "Nobody waits for this step any more.")
+ANSWERED_BY_A_PLUGIN = ErrorInfo(
+    ErrorCode.PLUGIN_ERROR, "A plugin has answered the request, so it was not stored for later."
+)
+UNWATCHED = (
+    "A durable request waits for a time, and no watcher has visited its store lately, so nothing "
+    "will wake it. Set Durable(watch=True), or keep `intentrouter durable recover --watch` running."
 )
 
 
-def waiting(request_id: str, questions: Iterable["Question"]) -> ErrorInfo:
+def expired(signal: str | None) -> ErrorInfo:
+    what = "The question" if signal is None else f"The wait for signal {signal!r}"
+    return ErrorInfo(WAIT_EXPIRED, f"{what} has expired. Give a default to go on.", final=True)
+
+
+def not_served(intent: str) -> ErrorInfo:
+    return ErrorInfo(
+        ErrorCode.CAPABILITY_NOT_FOUND,
+        f"No agent serves {intent!r}, so it was not started. Register one with this router too.",
+    )
+
+
+def waiting(request_id: str, questions: Sequence["Question"]) -> ErrorInfo:
+    what = "a person's answer" if questions else "its time, or for a signal"
     return ErrorInfo(
         "REQUEST_WAITING",
-        "The request waits for a person's answer. Send it again later to see how it ended.",
+        f"The request waits for {what}. Send it again later to see how it ended.",
         final=True,
         may_have_run=True,
         details={

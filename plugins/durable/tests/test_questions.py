@@ -311,13 +311,13 @@ def test_a_failure_that_comes_after_a_question_has_stopped_the_run_is_not_kept(s
             paying = pool.submit(context.emit_intent, "pay")
             gate.wait()
             try:
-                context.emit_intent("human.ask", deadline=2)  # it waits for others half as long
+                context.emit_intent("human.ask")
             finally:
                 gate.open()
         return paying.result().unwrap()
 
     gate = Gate(AgentResponse.failure(ErrorInfo("BROKEN_OFF", "The connection was closed.")))
     app = start(Script("order", order), Script("pay", gate, "paid"))
-    app.send()
+    app.send(deadline=2)  # the question waits for others half as long
 
     assert app.answer(True).payload == "paid"

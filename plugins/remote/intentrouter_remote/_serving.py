@@ -22,8 +22,8 @@ from ._follow_ups import as_listed
 from ._peers import PeerAgent, Scout
 from ._replies import dump_reply
 
-# Only an agent may ask, from inside a durable request of this router.
-_ASKING_A_PERSON = re.compile(r"human\.ask(@.*)?")
+# Only an agent may send these, from inside a durable request of this router.
+_DURABLES_OWN = re.compile(r"(human\.ask|durable\.(sleep|wait_for|start|undo))(@.*)?")
 
 
 def listing(router: Router) -> str:
@@ -50,7 +50,7 @@ def _reachable(agent: BaseAgent) -> AgentDefinition:
 
 
 def _offered(definition: AgentDefinition) -> AgentDefinition:
-    kept = [each for each in definition.capabilities if not _ASKING_A_PERSON.fullmatch(each.intent)]
+    kept = [each for each in definition.capabilities if not _DURABLES_OWN.fullmatch(each.intent)]
     return attrs.evolve(definition, capabilities=kept)
 
 

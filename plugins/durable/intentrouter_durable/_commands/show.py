@@ -8,6 +8,7 @@ import click
 
 from .._durable import store_of
 from .._running.history import History
+from .._storage import waits
 from .._storage.records import State, Step, StoredAttempt
 from .listing import question_data
 from .shared import GetRouter, as_text, durable_of, json_option, request_data, say, say_json
@@ -27,7 +28,7 @@ def show(get_router: GetRouter, request_id: str, as_json: bool) -> None:
     data = request_data(request, store.max_runs) | {
         "payload": json.loads(request.envelope).get("payload"),
         "attempts": _attempts(history, history.root) if history.root else [],
-        "questions": [question_data(each) for each in store.questions(of=request.id)],
+        "questions": [question_data(each) for each in waits.questions(store, of=request.id)],
     }
     if as_json:
         say_json(data)

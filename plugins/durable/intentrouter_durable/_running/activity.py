@@ -14,9 +14,13 @@ class Activity:
 
     def __init__(self, changed: threading.Condition) -> None:
         self.running: set[str] = set()  # abandoned ones too
-        self._idle: set[str] = set()  # they wait for a person, or nobody waits for them
+        self._idle: set[str] = set()  # they are in a wait, or nobody waits for them
         self._changed = changed
         self._last_at = 0.0
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.running - self._idle)
 
     def note_start(self, id: str) -> None:
         self.running.add(id)
@@ -26,6 +30,9 @@ class Activity:
         self._idle.update(ids)
         self.note_step()
 
+    def note_busy(self, ids: Iterable[str]) -> None:
+        self._idle.difference_update(ids)
+
     def note_end(self, id: str) -> None:
         self.running.discard(id)
         self.note_step()
@@ -33,13 +40,11 @@ class Activity:
     def note_step(self) -> None:
         self._last_at = monotonic()
 
-    def let_others_settle(self, request: Request, longest: float, *, in_a_branch: bool) -> None:
+    def let_others_settle(self, request: Request, longest: float) -> None:
         """Wait until no other step has run for a moment, and never into a timeout."""
-        if not (in_a_branch or self.running - self._idle):
-            return
         left = request.time_left()
         give_up = monotonic() + (longest if left is None else min(longest, left / 2))
         while monotonic() < give_up and not (request.aborted or request.abandoned):
-            if monotonic() > self._last_at + _QUIET and not self.running - self._idle:
+            if monotonic() > self._last_at + _QUIET and not self.is_busy:
                 return
             self._changed.wait(_QUIET / 4)

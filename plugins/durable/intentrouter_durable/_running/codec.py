@@ -12,6 +12,7 @@ import attrs
 from intentrouter import AgentResponse, ErrorInfo, IntentEnvelope, WireError, wire
 
 from .. import _errors as errors
+from .._answer_types import fault_in, misfit
 from .links import whole
 
 if TYPE_CHECKING:
@@ -37,6 +38,20 @@ class Codec:
                 f"It is over {MAX_BYTES:,} bytes as JSON. Pass bulky data by reference."
             )
         return data, text
+
+    def misfit(self, answer_type: str | None, answer: str) -> str | None:
+        """Why that JSON is no answer for a wait."""
+        value = json.loads(answer)
+        if answer_type is not None:
+            return misfit(answer_type, value, self._converter)
+        if isinstance(value, str) and value.strip().lower() in ("true", "false"):
+            return f"{value!r} is text, and any text would count as a yes. Pass True or False."
+        return None
+
+    def unfit_input(self, data: Any, input: Any) -> str | None:
+        if input is None or data in (None, {}):  # the router has its own rules for no payload
+            return None
+        return fault_in(data, input, self._converter)
 
     def dump_envelope(self, envelope: IntentEnvelope, include_secrets: bool, input: Any) -> str:
         return wire.dump_envelope(
@@ -102,7 +117,7 @@ class Codec:
         return _with(response, payload, attempts)
 
     def _exact_payload(self, response: AgentResponse, outputs: Outputs) -> Any:
-        if response.metadata.agent in outputs:
+        if response.metadata.agent in outputs or _is_promised(response):
             alone = AgentResponse(payload=response.payload, metadata=response.metadata)
             with suppress(WireError):  # as below, a tuple that no type declares may become a list
                 text = wire.dump_response(alone, converter=self._converter, exact=True)
@@ -141,6 +156,12 @@ class Codec:
             stamp = attrs.evolve(response.metadata, extra={})
             response = AgentResponse(error=errors.unstorable_answer(fault), metadata=stamp)
         return attrs.evolve(response, attempts=attempts, follow_ups=follow_ups, retried=retried)
+
+
+def _is_promised(response: AgentResponse) -> bool:
+    """Its sender's contract builds it again, whoever has served it."""
+    intent = response.metadata.intent
+    return intent is not None and intent.contract is not None and not intent.contract.is_topic
 
 
 def _with(

@@ -11,6 +11,7 @@ from intentrouter import ErrorInfo, IntentEnvelope, Router, WireError
 from intentrouter.plugin_kit import Request, printable
 
 from .. import _errors as errors
+from .._storage import waits
 from .._storage.lease import Lease
 from .._storage.records import Status, Step, StoredRequest
 from .._storage.store import KeyExpired, Store
@@ -20,6 +21,7 @@ from .codec import Codec
 from .history import History
 from .keeper import Keeper
 from .keys import digest
+from .roots import Starting
 from .run import Run
 from .sameness import is_same
 from .steps import LiveStep
@@ -56,6 +58,36 @@ class Gate:
             return errors.unstorable_payload(fault)
         except KeyExpired:
             return errors.KEY_EXPIRED
+
+    def start(self, envelope: IntentEnvelope, key: str, starting: Starting) -> ErrorInfo:
+        """Store it for later. Its answer, for the plugins that watch, is then that it waits."""
+        try:
+            new = attrs.evolve(self._to_store(envelope, key), started_by=starting.started_by)
+            if refusal := self._cannot_run(envelope, new):
+                return refusal
+            while not self._store.add_for_later(new, starting.terms):
+                if (found := self._store.get(new.id)) is not None:
+                    conflict = self._conflict(found, new, envelope)
+                    starting.request_id = None if conflict else found.request_id
+                    return conflict or errors.STARTED_BEFORE
+                new = attrs.evolve(new, request_id=uuid.uuid4().hex)
+        except WireError as fault:
+            return errors.unstorable_payload(fault)
+        except KeyExpired:
+            return errors.KEY_EXPIRED
+        starting.request_id = new.request_id
+        return errors.waiting(new.request_id, [])
+
+    def _cannot_run(self, envelope: IntentEnvelope, new: StoredRequest) -> ErrorInfo | None:
+        """Now, while there is somebody to tell."""
+        served_by = capabilities_for(self._router, envelope).values()
+        if not served_by:
+            return errors.not_served(new.intent)
+        payload = json.loads(new.envelope).get("payload")
+        faults = [self._codec.unfit_input(payload, each.input) for each in served_by]
+        if all(faults):
+            return errors.invalid(f"The payload does not fit {new.intent!r}: {faults[0]}")
+        return None
 
     def resume(self, id: str, *, only_if_due: bool) -> Verdict:
         def may_resume(found: StoredRequest) -> bool:
@@ -101,6 +133,7 @@ class Gate:
             request_id=printable(envelope.metadata.request_id)[:_MAX_ID_LENGTH],
             key=key,
             tenant=json.dumps(context.tenant_id),
+            user_id=json.dumps(context.user_id),
             intent=intent,
             fingerprint=digest(intent, payload),
             envelope=text,
@@ -134,6 +167,7 @@ class Gate:
 
     def _may_resume(self, found: StoredRequest) -> bool:
         is_open = found.status in (Status.RUNNING, Status.INTERRUPTED, Status.FAILED)
+        is_open |= found.status is Status.WAITING and found.due and not found.backs_off
         has_services = not callers.missing_services(found, self._request.services)
         return is_open and has_services and found.crashes < self._store.max_runs
 
@@ -142,13 +176,14 @@ class Gate:
             return self._replay(found)
         if found.status is Status.CANCELLED:
             return errors.CANCELLED
-        if found.status is Status.WAITING:
-            return errors.waiting(found.request_id, self._store.questions(of=found.id))
+        missing = callers.missing_services(found, self._request.services)
+        if found.status is Status.WAITING and not (missing and found.due and not found.backs_off):
+            return errors.waiting(found.request_id, waits.questions(self._store, of=found.id))
         if found.leased:
             return errors.IN_PROGRESS
         if found.crashes >= self._store.max_runs:
             return errors.given_up(found.crashes)
-        if missing := callers.missing_services(found, self._request.services):
+        if missing:
             return errors.without_services(missing)
         return errors.IN_PROGRESS
 

@@ -47,6 +47,12 @@ class History:
     def attempt(self, step: Step, id: str) -> StoredAttempt | None:
         return self._attempts[step.id].get(id)
 
+    def success_of(self, attempt: StoredAttempt) -> str | None:
+        """Its successful answer, or its step's, which holds that."""
+        if attempt.state is not State.SUCCEEDED:
+            return attempt.late_answer
+        return attempt.answer or self.answer_of(attempt.step)
+
     def save(self, record: Record) -> None:
         if isinstance(record, Step):
             self._by_id[record.id] = self._steps[record.emitter][record.id] = record

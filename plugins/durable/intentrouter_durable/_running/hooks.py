@@ -1,116 +1,71 @@
 """The hooks, which find each request's and attempt's live record and hand over to it."""
 
-import contextvars
 import copy
-import json
-import uuid
-from collections.abc import Generator, Mapping
-from typing import Any
+from collections.abc import Generator
+from math import inf
+from time import monotonic
 
 import attrs
 
-from intentrouter import (
-    AgentDefinition,
-    AgentResponse,
-    BaseAgent,
-    Capability,
-    ErrorCode,
-    ErrorInfo,
-    IntentEnvelope,
-    Router,
-    RoutingStrategy,
-    hookimpl,
-)
+from intentrouter import AgentResponse, BaseAgent, ErrorInfo, IntentEnvelope, Problem, hookimpl
 from intentrouter.plugin_kit import Attempt, Request
 
 from .. import _errors as errors
-from .._errors import StoreError
-from .._storage.records import Kind
-from . import own_keys
+from .._errors import StoreError, log
+from .._storage.records import Kind, Status
+from .._terms import START
+from .._watcher import Watcher
+from . import own_keys, waits
 from .attempts import LiveAttempt
 from .candidates import capabilities_for
 from .codec import Codec
 from .emitter import Asked
 from .gate import Gate, Settings, Verdict
-from .keeper import log
 from .keys import key_headers, read_key
+from .roots import OwnKey, Resumption, Roots, Starting
+from .starting import start
 from .steps import LiveStep
 
 Wrapper = Generator[None, AgentResponse, AgentResponse]
 
-_AT_ONCE = (RoutingStrategy.GATHER, RoutingStrategy.PARALLEL)
-_NOT_AWAITED = ErrorInfo(ErrorCode.CANCELLED, "Nobody waits for this step any more.")
-
-
-class Human(BaseAgent):
-    """Within a durable request, the `intentrouter_handle` hook answers in its place."""
-
-    definition = AgentDefinition(
-        name="durable-ask",
-        description="Asks a person, and has the request wait for the answer.",
-        capabilities=[Capability("human.ask", effects="repeatable")],
-        node_priority=1_000_000,  # so that a test's stand-in ranks first
-    )
-
-    def handle_intent(self, env: IntentEnvelope) -> AgentResponse:
-        return AgentResponse.failure(errors.NOT_DURABLE)
-
-
-@attrs.define
-class Resumption:
-    """A stored request that `answer` or `recover` is sending again."""
-
-    id: str
-    only_if_due: bool
-    concerns_us: bool = False  # it has begun, or could not for want of a service
-
-
-@attrs.frozen
-class OwnKey:
-    """A follow-up with a key of its own, which is being routed as a root."""
-
-    envelope: IntentEnvelope  # as it is to be stored, without what is left of its sender's time
-    key: str
+_LOOK_FOR_A_WATCHER_EVERY = 60  # seconds
 
 
 class Hooks:
     """Most go first, so that a record answers before other plugins act, and holds what they did."""
 
-    def __init__(self, router: Router, settings: Settings) -> None:
-        self.router = router
+    def __init__(self, roots: Roots, settings: Settings, watcher: Watcher | None) -> None:
+        self.router = roots.router
+        self._roots = roots
         self._settings = settings
-        self._admitted: dict[str | None, Resumption | OwnKey] = {}  # by an unguessable trace id
-
-    def route_as_root(
-        self,
-        envelope: IntentEnvelope,
-        why: Resumption | OwnKey,
-        services: Mapping[Any, Any] | None,
-        *,
-        inside_an_agent: bool,
-    ) -> AgentResponse:
-        """For an envelope that has passed the admit hooks already."""
-        trace_id = uuid.uuid4().hex
-        ids = attrs.evolve(envelope.metadata, trace_id=trace_id)
-        envelope = attrs.evolve(envelope, metadata=ids)
-        self._admitted[trace_id] = why
-        try:
-            if inside_an_agent:  # where routing would make it that agent's follow-up
-                return contextvars.Context().run(self.router.route, envelope, services=services)
-            return self.router.route(envelope, services=services)
-        finally:
-            self._admitted.pop(trace_id, None)
+        self._watcher = watcher
+        self._looked_for_a_watcher = -inf
 
     @hookimpl
     def intentrouter_agents(self) -> list[BaseAgent]:
-        return [Human()]
+        return [waits.StandIn()]
+
+    @hookimpl
+    def intentrouter_started(self) -> None:
+        if self._watcher is not None:
+            self._watcher.start()
+
+    @hookimpl
+    def intentrouter_check(self) -> list[Problem]:
+        store = self._settings.store
+        if self._watcher is not None or not store.database.may_exist():
+            return []
+        try:
+            is_unwatched = store.has_unwatched_timers()
+        except StoreError as error:
+            return [Problem(kind="unusable_store", message=str(error))]
+        return [Problem(kind="unwatched_timers", message=errors.UNWATCHED)] if is_unwatched else []
 
     @hookimpl(tryfirst=True)
     def intentrouter_before_admit(self, request: Request) -> ErrorInfo | None:
         if request.emitter is None:
-            if why := self._admitted.pop(request.envelope.metadata.trace_id, None):
-                request.state[type(why)] = why
-                request.skip_admit()
+            self._roots.recognise(request)
+            self.intentrouter_started()  # this may be a fork, or the plugin have been added late
             return None
         key = own_keys.own_key(request)
         if isinstance(key, ErrorInfo):
@@ -124,7 +79,7 @@ class Hooks:
             live.run.activity.note_step()
             record = live.emitter.step_for(request, asked, position)
             if record is None:
-                return request.aborted or _NOT_AWAITED
+                return request.aborted or errors.NOT_AWAITED
             request.state[LiveStep] = LiveStep(live.run, request, record)
         return request.aborted or (None if request.restored else asked.refusal)
 
@@ -169,6 +124,8 @@ class Hooks:
         key = read_key(request.envelope.metadata.headers)
         if not isinstance(key, str):
             return key
+        if starting := request.state.get(Starting):
+            return Gate(self._settings, self.router, request).start(request.envelope, key, starting)
         return Gate(self._settings, self.router, request).send(request.envelope, key)
 
     def _route_apart(self, request: Request, key: str) -> ErrorInfo | None:
@@ -188,7 +145,7 @@ class Hooks:
         own = OwnKey(own_keys.as_root(request), key)
         routing = attrs.evolve(own.envelope.routing, deadline=request.time_left())
         envelope = attrs.evolve(own.envelope, routing=routing)
-        response = self.route_as_root(envelope, own, request.services, inside_an_agent=True)
+        response = self._roots.route_apart(envelope, own, request.services)
         if response.error is not None:
             error = Codec(self.router.converter).error_as_restored(response.error)
             response = attrs.evolve(response, error=error)
@@ -211,12 +168,16 @@ class Hooks:
 
     @hookimpl(tryfirst=True)
     def intentrouter_admit_attempt(self, request: Request, attempt: Attempt) -> ErrorInfo | None:
-        step: LiveStep | None = request.state.get(LiveStep)
-        if step is None:
-            return None
-        with step.run.lock:
-            live = attempt.state[LiveAttempt] = LiveAttempt(step, attempt)
-            return live.admit(attempt)
+        if step := request.state.get(LiveStep):
+            with step.run.lock:
+                live = attempt.state[LiveAttempt] = LiveAttempt(step, attempt)
+                refusal = live.admit(attempt)
+            if refusal is not None or attempt.restored:
+                return refusal
+        # Here, since a `handle` wrapper may open a transaction, which a root must not be inside.
+        if attempt.definition.name == waits.AGENT and request.envelope.intent.name == START:
+            return start(attempt, self._roots)
+        return None
 
     @hookimpl(wrapper=True, tryfirst=True)
     def intentrouter_handle(self, attempt: Attempt) -> Wrapper:
@@ -234,23 +195,14 @@ class Hooks:
         return attrs.evolve(response, error=error)
 
     @hookimpl(specname="intentrouter_handle", trylast=True)
-    def intentrouter_handle_question(self, attempt: Attempt) -> AgentResponse | None:
-        live: LiveAttempt | None = attempt.state.get(LiveAttempt)
-        if attempt.definition.name != Human.definition.name:
+    def intentrouter_handle_wait(self, attempt: Attempt) -> AgentResponse | None:
+        if attempt.definition.name != waits.AGENT or not waits.is_a_wait(attempt.request):
             return None
-        request = attempt.request
-        if request.in_transaction:
-            return AgentResponse.failure(errors.WAITS_IN_TRANSACTION)
-        if live is None:
-            return None
-        if request.emitter is None:
-            return AgentResponse.failure(errors.NOT_A_FOLLOW_UP)
-        _, question = live.run.codec.dump_payload(request.envelope.payload)
-        with live.run.lock:
-            answer = None if request.aborted else _ask(attempt, live, question)
-        if answer is None:
-            return AgentResponse.failure(request.aborted or _NOT_AWAITED)
-        return AgentResponse.success(json.loads(answer))
+        return waits.wait(attempt, attempt.state.get(LiveAttempt))
+
+    @hookimpl
+    def intentrouter_before_undo(self, request: Request, attempt: Attempt) -> bool:
+        return LiveAttempt in attempt.state and request.aborted is not None
 
     @hookimpl(tryfirst=True)
     def intentrouter_attempted(self, attempt: Attempt, response: AgentResponse) -> None:
@@ -266,6 +218,7 @@ class Hooks:
 
     @hookimpl(tryfirst=True)
     def intentrouter_routed(self, request: Request, response: AgentResponse) -> None:
+        is_withdrawn = request.abandoned and not request.aborted and waits.is_a_wait(request)
         if step := request.state.get(LiveStep):
             with step.run.lock:
                 step.note_answer(request, response)
@@ -273,43 +226,42 @@ class Hooks:
                 if emitter := _recorded_emitter(request):
                     emitter.emitter.hand_over(request, step.record, response)
                     step.run.activity.note_step()
+                if is_withdrawn and step.record.kind is Kind.WAIT:
+                    step.run.withdraw(it.id for it in step.run.history.attempts_at(step.record))
         # `router.send` returns an abort's error, where `emit_intent` raises it.
-        if request.abandoned or (request.aborted and not response.ok):
+        if (request.abandoned and not is_withdrawn) or (request.aborted and not response.ok):
             _tell_its_emitter(request)
+        if request.emitter is None and _leaves_a_timer(request):
+            self._warn_if_unwatched(request)
+
+    def _warn_if_unwatched(self, request: Request) -> None:
+        if monotonic() < self._looked_for_a_watcher + _LOOK_FOR_A_WATCHER_EVERY:
+            return
+        if request.services:
+            self._looked_for_a_watcher = monotonic()
+            log.warning(
+                "A durable request that came with services waits for a time. No watcher has "
+                "those, so only recover(services=...) will wake it. Or give them to the router."
+            )
+        elif self._watcher is None:
+            self._looked_for_a_watcher = monotonic()
+            for problem in self.intentrouter_check():
+                log.warning("%s", problem.message)
 
     @hookimpl
     def intentrouter_shutdown(self) -> None:
+        if self._watcher is not None:
+            self._watcher.stop()
         for run in self._settings.keeper.stop():
             run.stop(errors.closing(), recover=True)
         self._settings.store.database.close()
 
 
-def _ask(attempt: Attempt, live: LiveAttempt, question: str) -> str | None:
-    """A person's answer. If there is none yet, the run stops to wait for it."""
-    run, request, step = live.run, attempt.request, live.step.record
-    if step.kind is Kind.CALL:
-        step.kind = Kind.WAIT
-        run.history.save(step)
-    answer = run.ask(live.record.id, question)
-    if answer is None and not request.aborted:
-        path = _path_to(attempt)
-        run.activity.note_idle(
-            it.state[LiveAttempt].record.id for it in path if LiveAttempt in it.state
-        )
-        in_a_branch = any(_is_a_branch(each.request) for each in path)
-        run.activity.let_others_settle(request, run.lease.store.lease, in_a_branch=in_a_branch)
-        if not request.abandoned:
-            run.wait_for_a_person()
-    return answer
-
-
-def _path_to(attempt: Attempt | None) -> list[Attempt]:
-    return [] if attempt is None else [*_path_to(attempt.request.emitter), attempt]
-
-
-def _is_a_branch(request: Request) -> bool:
-    is_from_a_thread = request.emitter is not None and request.position is None
-    return is_from_a_thread or request.strategy in _AT_ONCE
+def _leaves_a_timer(root: Request) -> bool:
+    if starting := root.state.get(Starting):
+        return starting.request_id is not None
+    ending = root.state[LiveStep].run.ending if LiveStep in root.state else None
+    return ending is not None and ending.status is Status.WAITING and ending.due
 
 
 def _would_be_recorded(request: Request) -> bool:

@@ -1,6 +1,5 @@
 """The thread that renews a process's leases, and prunes the store between renewals."""
 
-import logging
 import os
 import threading
 import weakref
@@ -10,15 +9,13 @@ from typing import TYPE_CHECKING
 
 from intentrouter.plugin_kit import Lock
 
-from .._errors import StoreError
+from .._errors import StoreError, log
 from .._storage.lease import renew
 from .._storage.pruning import prune
 from .._storage.store import Store
 
 if TYPE_CHECKING:
     from .run import Run
-
-log = logging.getLogger("intentrouter.durable")
 
 _RENEWALS_PER_LEASE = 4
 _WAIT_AT_CLOSE = 1.0  # seconds; a stalled store may hold the thread for longer

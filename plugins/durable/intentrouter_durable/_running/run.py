@@ -1,19 +1,20 @@
 """One run of a durable request: from taking its lease to saying how it ended."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from intentrouter import AgentResponse, ErrorCode, ErrorInfo, Router
 from intentrouter.plugin_kit import Lock, Request, printable
 
 from .. import _errors as errors
-from .._errors import StoreError
+from .._errors import StoreError, log
+from .._storage import waits
 from .._storage.lease import Cancelled, Changes, Lease, LeaseLost
-from .._storage.records import Ending, Status, Step
+from .._storage.records import Ending, Outcome, Status, Step, StoredWait
 from .activity import Activity
 from .codec import Codec, Outputs
 from .history import History
-from .keeper import Keeper, log
+from .keeper import Keeper
 from .links import linked
 
 
@@ -42,9 +43,12 @@ class Run:
         self.lacks = lacks  # the baggage entries whose secrets were not stored
         # Its sender was told that it would go on, or has long gone, and will not try again.
         self.is_owed_an_ending = lease.request.due or lease.request.answers > 0
+        self.ending: Ending | None = None  # as it was committed
         self._root: Request | None = root  # None once the run has ended
         self._keeper = keeper
         self._waits = False
+        self._open_waits: dict[str, Request] = {}  # by their attempts' ids, as below
+        self._withdrawn: set[str] = set()
         self._cut_off = False  # by something that says nothing about the request itself
         self._counts = True
         self._holds_on = False
@@ -57,20 +61,40 @@ class Run:
             self.lease.save(self.history.changes, extend=self._root is not None)
             self.history.changes = Changes()
 
-    def ask(self, attempt_id: str, question: str) -> str | None:
-        """A person's answer, if there is one yet."""
+    def look_at(self, new: waits.NewWait) -> StoredWait | None:
         with self._stopping_on_failure():
-            answer = self.lease.ask(self.history.changes, attempt_id, question)
+            found = self.lease.look_at(self.history.changes, new, self.codec.misfit)
             self.history.changes = Changes()
-            return answer
+            return found
         return None
 
-    def wait_for_a_person(self) -> None:
-        request = self.lease.request
+    def note_open_wait(self, wait: StoredWait, request: Request) -> None:
+        self._open_waits[wait.attempt] = request
+        if wait.outcome is Outcome.WITHDRAWN:
+            self._withdrawn.add(wait.attempt)
+
+    def withdraw(self, attempt_ids: Iterable[str]) -> None:
+        if fresh := set(attempt_ids) - self._withdrawn:
+            with self._stopping_on_failure():
+                self.lease.set_withdrawn(dict.fromkeys(fresh, True))
+                self._withdrawn |= fresh
+
+    def stop_to_wait(self) -> None:
+        """A wait that was cancelled just now may not have noticed, and soon all look cancelled."""
+        if self._root is None or self._root.aborted:
+            return
+        request, store = self.lease.request, self.lease.store
+        changed = {
+            id: each.abandoned
+            for id, each in self._open_waits.items()
+            if each.abandoned != (id in self._withdrawn)
+        }
         with self._stopping_on_failure():
-            error = errors.waiting(request.request_id, self.lease.store.questions(of=request.id))
+            if changed:
+                self.lease.set_withdrawn(changed)
+            error = errors.waiting(request.request_id, waits.questions(store, of=request.id))
             self.stop(error)
-            self._waits = self._waits or (self._root is not None and self._root.aborted is error)
+            self._waits = self._root.aborted is error
 
     def note_on_record(self, response: AgentResponse, step: Step) -> None:
         self._on_record[id(response)] = response, step
@@ -128,11 +152,11 @@ class Run:
 
     def _commit_ending(self, root: Request, error: ErrorInfo | None) -> None:
         self._holds_on = bool(self.activity.running)
-        if error is not None and not (self.has_run or self._holds_on):
+        if error is not None and not (self.has_run or self._holds_on or self._waits):
             self.lease.free_key()
             return
         ending = self._ending(error, aborted=root.aborted is not None)
-        self.lease.end(self.history.changes, ending, hold_on=self._holds_on)
+        self.ending = self.lease.end(self.history.changes, ending, hold_on=self._holds_on)
         self.history.changes = Changes()
         if ending.due and error is not None and error.code not in errors.SAYS_IT_GOES_ON:
             root.abort(errors.stays_due(error), replace=True)

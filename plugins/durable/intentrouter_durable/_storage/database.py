@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 LONGEST_SILENCE = 10.0  # seconds after which a store that answers nobody counts as failed
+AHEAD = "(SELECT ahead FROM durable_clock)"  # of the real time, in seconds
 _GRACE = 1.0  # what has happened is worth recording even after the deadline
 
 
@@ -28,6 +29,9 @@ class Database(Protocol):
 
         `deadline` is by `time.monotonic`. An `urgent` one does not wait in line with requests.
         """
+
+    def may_exist(self) -> bool:
+        """False if using it would surely create it."""
 
     def close(self) -> None: ...
 

@@ -1,15 +1,14 @@
 """The writes of a run. Each first checks, under the request's row lock, that it holds the lease."""
 
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
 import attrs
 
+from . import waits
 from .database import Execute
-from .records import Ending, Status, Step, StoredAttempt, StoredRequest
-from .store import ATTEMPT_COLUMNS, STEP_COLUMNS, Store
+from .records import Ending, Status, Step, StoredAttempt, StoredRequest, StoredWait
+from .store import ATTEMPT_COLUMNS, STEP_COLUMNS, Store, now
 
 Record = Step | StoredAttempt
 
@@ -51,25 +50,29 @@ class Lease:
     is_recovery: bool = False
 
     def save(self, changes: Changes, *, extend: bool) -> None:
-        with self._held(changes, extend=extend):
-            pass
+        with self.store.transaction() as execute:
+            lost = self._hold(execute, changes, extend=extend)
+        if lost:
+            raise lost
 
-    def ask(self, changes: Changes, attempt_id: str, payload: str) -> str | None:
-        """Open the attempt's question, unless it was asked before. Returns the answer, if any."""
-        ids = [self.request.id, attempt_id]
-        with self._held(changes, extend=False) as execute:
-            execute(
-                """INSERT INTO durable_questions (request, attempt, id, payload, asked_at)
-                VALUES (?, ?, ?, ?, clock()) ON CONFLICT DO NOTHING""",
-                [*ids, uuid.uuid4().hex, payload],
-            )
-            rows = execute(
-                "SELECT answer FROM durable_questions WHERE request = ? AND attempt = ?", ids
-            )
-        answer: str | None = rows[0][0]
-        return answer
+    def look_at(self, changes: Changes, new: waits.NewWait, misfit: waits.Misfit) -> StoredWait:
+        """Open the wait, unless an earlier run has, and say how it stands."""
+        with self.store.transaction() as execute:
+            tenant, name = self.request.tenant, new.signal
+            signalled = waits.lock_signal(execute, self.store, tenant, name) if name else None
+            lost = self._hold(execute, changes, extend=False)
+            found = waits.look(execute, self.request, new, signalled, misfit)
+        if lost:
+            raise lost
+        return found
 
-    def end(self, changes: Changes, ending: Ending, *, hold_on: bool) -> None:
+    def set_withdrawn(self, by_attempt: Mapping[str, bool]) -> None:
+        with self.store.transaction() as execute:
+            self._check(execute)
+            for attempt, withdrawn in by_attempt.items():
+                waits.set_withdrawn(execute, self.request.id, attempt, withdrawn)
+
+    def end(self, changes: Changes, ending: Ending, *, hold_on: bool) -> Ending:
         """Commit how the run ended. Release the lease, or `hold_on` to it for one more term."""
         with self.store.transaction() as execute:
             status, _, answers = self._check(execute)
@@ -83,18 +86,23 @@ class Lease:
                 # An answer came during the run, which may have stopped at that very question.
                 ending, runs, setbacks = Ending(Status.INTERRUPTED, ending.error, due=True), 0, 0
             pause = _back_off(setbacks) if ending.retry_after is None else ending.retry_after
-            pause = min(pause, _LONGEST_BACK_OFF) if setbacks else 0
+            due_at = now(execute) + (min(pause, _LONGEST_BACK_OFF) if setbacks else 0)
+            is_waiting = ending.status is Status.WAITING
+            if is_waiting and (expiry := waits.next_expiry(execute, before.id)) is not None:
+                due_at = min(due_at, expiry) if ending.due else expiry
+                ending = attrs.evolve(ending, due=True)
             lease_until = f"clock() + {self.store.lease:f}" if hold_on else "0"
             outcome = [str(ending.status), ending.error, ending.due]
             execute(
                 f"""UPDATE durable_requests SET status = ?, error = ?, due = ?, runs = ?,
-                    setbacks = ?, due_at = clock() + ?, crashes = 0, lease_until = {lease_until},
+                    setbacks = ?, due_at = ?, crashes = 0, lease_until = {lease_until},
                     updated_at = clock()
                 WHERE id = ?""",
-                [*outcome, runs, setbacks, pause, before.id],
+                [*outcome, runs, setbacks, due_at, before.id],
             )
         if status == Status.CANCELLED:
             raise Cancelled
+        return ending
 
     def release(self) -> None:
         with self.store.transaction() as execute:
@@ -110,22 +118,21 @@ class Lease:
                 [self.request.id, self.owner],
             )
 
-    @contextmanager
-    def _held(self, changes: Changes, *, extend: bool) -> Iterator[Execute]:
-        """Until another run takes over, what has happened is worth recording, even too late."""
-        with self.store.transaction() as execute:
-            status, left, _ = self._check(execute)
-            self._write(execute, changes)
-            if extend and 0 < left < self.store.lease * _EXTEND_BELOW:
-                execute(
-                    "UPDATE durable_requests SET lease_until = clock() + ? WHERE id = ?",
-                    [self.store.lease, self.request.id],
-                )
-            yield execute
+    def _hold(self, execute: Execute, changes: Changes, *, extend: bool) -> LeaseLost | None:
+        """Write, and say what to raise after the commit.
+
+        Until another run takes over, what has happened is worth recording, even too late.
+        """
+        status, left, _ = self._check(execute)
+        self._write(execute, changes)
+        if extend and 0 < left < self.store.lease * _EXTEND_BELOW:
+            execute(
+                "UPDATE durable_requests SET lease_until = clock() + ? WHERE id = ?",
+                [self.store.lease, self.request.id],
+            )
         if status == Status.CANCELLED:
-            raise Cancelled
-        if left <= 0:
-            raise LeaseLost
+            return Cancelled()
+        return LeaseLost() if left <= 0 else None
 
     def _check(self, execute: Execute) -> tuple[str, float, int]:
         """The status, the seconds left of the lease, and the count of answers."""

@@ -14,7 +14,7 @@ from intentrouter.plugin_kit import Lock
 
 from .._errors import StoreError
 from . import schema
-from .database import LONGEST_SILENCE, Execute
+from .database import AHEAD, LONGEST_SILENCE, Execute
 from .pool import Connection, Pool, without_a_time_limit
 
 _DEFAULTS = {
@@ -77,6 +77,9 @@ class PostgreSQL:
                 "Check that the server is up, and the store's URL."
             ) from error
 
+    def may_exist(self) -> bool:
+        return True
+
     def close(self) -> None:
         if pool := self._pools.pop(os.getpid(), None):
             pool.close()
@@ -107,6 +110,6 @@ class PostgreSQL:
 
 def _execute(connection: Connection, sql: str, values: Sequence[Any] = ()) -> list[Any]:
     sql = sql.replace("%", "%%").replace("?", "%s")
-    sql = sql.replace("clock()", "date_part('epoch', clock_timestamp())")
+    sql = sql.replace("clock()", f"(date_part('epoch', clock_timestamp()) + {AHEAD})")
     cursor = connection.execute(sql, values)
     return cursor.fetchall() if cursor.description else []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from time import monotonic, sleep
 
-from .store import FINISHED, Store
+from .store import FINISHED, Store, now
 
 _BATCH = 500
 _LONGEST_TRANSACTION = 0.02  # seconds, and then one more request
@@ -12,9 +12,12 @@ _FOR_EVER = 1e6  # days; a larger whole number may not fit the database's intege
 
 
 def prune(store: Store, keep_days: float, *, urgent: bool = False) -> Iterator[int]:
-    """Delete in short transactions, and give the count of each."""
+    """Delete in short transactions, and give each one's count of requests."""
     while deleted := _prune_some(store, min(keep_days, _FOR_EVER) * 86400, urgent):
         yield deleted
+        sleep(_PAUSE)
+    while _prune_signals(store, min(keep_days, _FOR_EVER) * 86400, urgent):
+        yield 0
         sleep(_PAUSE)
 
 
@@ -54,3 +57,15 @@ def _prune_some(store: Store, seconds: float, urgent: bool) -> int:
             if monotonic() > until:
                 break
     return deleted
+
+
+def _prune_signals(store: Store, seconds: float, urgent: bool) -> bool:
+    with store.database.transaction(urgent=urgent) as execute:
+        deleted = execute(
+            f"""DELETE FROM durable_signals WHERE (tenant, name) IN (
+                SELECT tenant, name FROM durable_signals WHERE sent_at <= ?
+                LIMIT {_BATCH} FOR UPDATE SKIP LOCKED
+            ) RETURNING name""",
+            [now(execute) - seconds],
+        )
+    return bool(deleted)

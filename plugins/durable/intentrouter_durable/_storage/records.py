@@ -1,6 +1,6 @@
 """The rows of the store. Each class's fields are named after its table's columns."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
@@ -28,12 +28,16 @@ class StoredRequest:
     fingerprint: str
     envelope: str
     schema_version: int = 2
+    user_id: str = "null"  # as JSON
+    started_by: str | None = None  # the request that has stored it for later
     caller: str | None = None  # a digest of the baggage, if nothing else says whose key it is
     services: str | None = None  # the names of those that it came with, as JSON
     dropped: str | None = None  # the names of the baggage entries that lost a secret, as JSON
     status: Status = attrs.field(default=Status.RUNNING, converter=Status)
     error: str | None = None  # the code that its last run ended with
     due: bool = attrs.field(default=False, converter=bool)  # `recover` is to resume it
+    due_at: float = 0  # no sooner than this: a back-off, a timer or a later start
+    undo_only: bool = attrs.field(default=False, converter=bool)  # it has ended, but for undos
     runs: int = 0  # since it last came to an end, or was answered
     crashes: int = 0  # runs in a row that never released their lease
     setbacks: int = 0  # recoveries in a row that have left it due, which lengthen the back-off
@@ -48,6 +52,7 @@ class Kind(StrEnum):
     CALL = "call"
     WAIT = "wait"
     REQUEST = "request"  # it has a key of its own, and so a record of its own
+    UNDO = "undo"  # its `emitter` is the attempt that it undoes
 
 
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
@@ -69,6 +74,7 @@ class Step:
     kind: Kind | None = attrs.field(default=Kind.CALL, converter=attrs.converters.optional(Kind))
     follows: str | None = None  # the step that its thread or task had last got
     transient: bool = attrs.field(default=False, converter=bool)  # its failure may pass
+    undo: str | None = None  # the intent that undoes each successful attempt
 
     @property
     def succeeded(self) -> bool:
@@ -80,6 +86,13 @@ class State(StrEnum):
     FAILED = "failed"
     REOPENED = "reopened"  # its failure is forgotten, but not its work, its doubt or its place
     SUCCEEDED = "succeeded"
+
+
+class UndoState(StrEnum):
+    DUE = "due"
+    DONE = "done"
+    FAILED = "failed"  # and not in passing
+    SETTLED = "settled"  # its emitter has sent the undo itself
 
 
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
@@ -97,6 +110,45 @@ class StoredAttempt:
     late_answer: str | None = None  # a success that came after its caller had stopped waiting
     effects: Effects = attrs.field(default=Effects.ONCE, converter=Effects)
     passed_up: str | None = None  # the step whose failure it has failed with
+    undo_state: UndoState | None = attrs.field(
+        default=None, converter=attrs.converters.optional(UndoState)
+    )
+    # Its failure stands for good, since its work is undone. `answer` is from before the undoing.
+    sealed: bool = attrs.field(default=False, converter=bool)
+
+
+class WaitKind(StrEnum):
+    QUESTION = "question"
+    SLEEP = "sleep"
+    SIGNAL = "signal"
+
+
+class Outcome(StrEnum):
+    """Of a wait that is over without an answer."""
+
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"
+
+
+@attrs.frozen
+class StoredWait:
+    id: str
+    request: str
+    attempt: str
+    kind: WaitKind = attrs.field(converter=WaitKind)
+    payload: str
+    signal: str | None
+    answer_type: str | None
+    asked_at: float
+    expires_at: float | None
+    outcome: Outcome | None = attrs.field(converter=attrs.converters.optional(Outcome))
+    answer: str | None
+    answered_at: float | None
+    answered_by: str | None
+
+    def is_open(self, now: float) -> bool:
+        has_time = self.expires_at is None or now < self.expires_at
+        return self.answer is None and self.outcome is None and has_time
 
 
 @attrs.frozen
@@ -112,12 +164,23 @@ class Ending:
 
 @attrs.frozen(kw_only=True)
 class Question:
-    """What a request has asked a person. `intent`, `key` and the ids are the whole request's."""
+    """What a request has asked a person. `intent`, `key` and the ids are the whole request's.
+
+    A plain `human.ask` has no `answer_type`, which is a name, and no `answer_schema`.
+    """
 
     id: str
     payload: Any
     intent: str
     key: str
     tenant_id: str | None
+    user_id: str | None
     asked_at: datetime
+    expires_at: datetime | None
+    answer_type: str | None
+    answer_schema: dict[str, Any] | None
     request_id: str
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -14,6 +14,7 @@ TABLES = [
     "durable_signals",
     "durable_expired_keys",
     "durable_watch",
+    "durable_clock",
 ]
 
 
@@ -96,7 +97,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
             "due_at DOUBLE PRECISION NOT NULL DEFAULT 0",  # a back-off, a timer or a later start
             "setbacks INTEGER NOT NULL DEFAULT 0",
             "started_by TEXT",  # the id of the request that has stored it for later
-            "failure TEXT",  # the response that stands for good, committed before the first undo
+            "user_id TEXT NOT NULL DEFAULT 'null'",
+            "undo_only BOOLEAN NOT NULL DEFAULT FALSE",
         ),
         "DROP INDEX durable_requests_due",
         "CREATE INDEX durable_requests_due ON durable_requests (due_at) WHERE due",
@@ -112,7 +114,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
             "effects TEXT NOT NULL DEFAULT 'once'",
             "passed_up TEXT",
             "undo_state TEXT",
-            "undo_error TEXT",
+            "sealed BOOLEAN NOT NULL DEFAULT FALSE",
         ),
         # A final error was the way to say that the work may have been done.
         """UPDATE durable_attempts SET in_doubt = TRUE
@@ -132,14 +134,19 @@ MIGRATIONS: list[tuple[str, ...]] = [
         """CREATE TABLE durable_signals (
             tenant TEXT NOT NULL,
             name TEXT NOT NULL,
-            value TEXT NOT NULL,
+            value TEXT,
             sent_at DOUBLE PRECISION NOT NULL,
             PRIMARY KEY (tenant, name)
         )""",
+        "DROP INDEX durable_questions_open",
+        """CREATE INDEX durable_questions_open ON durable_questions (asked_at)
+        WHERE answer IS NULL AND outcome IS NULL AND kind = 'question'""",
         "CREATE INDEX durable_signals_sent ON durable_signals (sent_at)",
         "CREATE TABLE durable_expired_keys (id TEXT PRIMARY KEY, schema_version INTEGER NOT NULL)",
         "CREATE TABLE durable_watch (visited_at DOUBLE PRECISION NOT NULL)",
         "INSERT INTO durable_watch VALUES (0)",
+        "CREATE TABLE durable_clock (ahead DOUBLE PRECISION NOT NULL)",  # tests move it
+        "INSERT INTO durable_clock VALUES (0)",
     ),
 ]
 

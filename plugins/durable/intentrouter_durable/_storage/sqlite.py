@@ -15,7 +15,7 @@ from intentrouter.plugin_kit.sqlite import SQLiteFile
 
 from .._errors import StoreError
 from . import schema
-from .database import Execute, give_up_at
+from .database import AHEAD, Execute, give_up_at
 
 
 class SQLite(SQLiteFile):
@@ -44,6 +44,9 @@ class SQLite(SQLiteFile):
                 "its folder, its permissions and the free space, and that nothing keeps it locked."
             ) from error
 
+    def may_exist(self) -> bool:
+        return os.path.exists(self.path)
+
     def version_of(self, connection: sqlite3.Connection) -> int:
         execute = partial(_execute, connection)
         tables = [name for (name,) in execute("SELECT name FROM sqlite_master")]
@@ -67,4 +70,5 @@ class SQLite(SQLiteFile):
 def _execute(connection: sqlite3.Connection, sql: str, values: Sequence[Any] = ()) -> list[Any]:
     # A transaction has locked the whole file already.
     sql = sql.replace(" FOR UPDATE SKIP LOCKED", "").removesuffix(" FOR UPDATE")
+    sql = sql.replace("clock()", f"(clock() + {AHEAD})")
     return connection.execute(sql, values).fetchall()
