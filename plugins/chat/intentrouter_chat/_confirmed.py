@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from intentrouter import AgentResponse, Effects, IntentRouterError, PluginError, Router
+from intentrouter import AgentResponse, Effects, PluginError, Router
 
+from ._contract import Status
 from ._gates import KEY_PREFIX
 from ._phrases import Phrases
 from ._sending import Outcome, Sender
@@ -64,26 +65,49 @@ class Confirmed:
     def take_back(self, key: str) -> Outcome:
         started = next((each for each in self._session.started if each.key == key), None)
         if self._durable is None or started is None or started.request_id is None:
-            return Outcome(self._phrases.say("too_late"), "failed")
+            return self._said("too_late", "failed")
+        from intentrouter_durable import DurableError
+
         try:
             self._durable.cancel(started.request_id)
-        except IntentRouterError:  # it has just ended, which the next message reports
-            return Outcome(self._phrases.say("too_late"), "failed")
+        except DurableError as error:  # if it has just ended, the next message says how
+            return self._said("failed" if error.code == "STORE_ERROR" else "too_late", "failed")
         self.forget(started)
-        return Outcome(self._phrases.say("taken_back"), "dropped")
+        return self._said("taken_back", "dropped")
 
     def _outcome(self, started: Started) -> Outcome | None:
+        if self._durable is not None and started.request_id is not None:
+            return self._on_record(started, self._durable, started.request_id)
         if self._durable is None and Effects.ONCE in self._sender.effects(started.task):
-            return Outcome(self._phrases.say("unsure"), "failed")  # a crash has cut it off
+            return self._said("unsure", "failed")  # a crash has cut it off
         response = self._send(started)
         if response is None:
             return None
-        code = response.error.code if response.error else None
-        if code == "REQUEST_CANCELLED":
-            return Outcome(self._phrases.say("taken_back"), "dropped")
-        if code == "KEY_EXPIRED":
-            return Outcome(self._phrases.say("unsure"), "failed")
+        if response.error is not None and response.error.code == "REQUEST_CANCELLED":
+            return self._said("taken_back", "dropped")
+        if response.error is not None and response.metadata.agent is None:
+            return self._said("unsure", "failed")  # this refusal says nothing of the first try
         return self._sender.outcome(started.task, response)
+
+    def _on_record(self, started: Started, durable: "Durable", request_id: str) -> Outcome | None:
+        """Sending it again would not do, since that runs a failed request again."""
+        from intentrouter_durable import DurableError
+
+        try:
+            report = durable.get(request_id)
+            if report.status in ("crashed", "interrupted"):  # there may be no watcher
+                self._sender.send_confirmed(started.task, started.key)
+                report = durable.get(request_id)
+        except DurableError as error:
+            return self._said("unsure", "failed") if error.code == "NOT_FOUND" else None
+        if report.status == "succeeded":
+            return self._sender.stored_result(started.task, report.result)
+        if report.status == "cancelled":
+            return self._said("taken_back", "dropped")
+        if report.status == "failed" and report.due_at is None:
+            is_in_doubt = any(each.status == "may have run" for each in report.attempts)
+            return self._said("unsure" if is_in_doubt else "failed", "failed")
+        return None
 
     def _send(self, started: Started) -> AgentResponse | None:
         response = self._sender.send_confirmed(started.task, started.key)
@@ -93,3 +117,6 @@ class Confirmed:
         request_id = response.error.details.get("request_id")
         self._session.started[place] = attrs.evolve(started, request_id=request_id)
         return None
+
+    def _said(self, phrase: str, status: Status) -> Outcome:
+        return Outcome(self._phrases.say(phrase), status)

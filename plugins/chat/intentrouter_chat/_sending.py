@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cattrs
@@ -83,6 +84,14 @@ class Sender:
         if response.error is not None:
             return self.failure(task, response.error)
         return Outcome(self._wording.result(task, response.payload), "done")
+
+    def stored_result(self, task: Task, result: Any) -> Outcome:
+        """From JSON data, whereas `reply=` expects the contract's type."""
+        capability = capability_of(self._router, task.intent)
+        if capability is not None and capability.output is not None:
+            with suppress(Exception):  # the type may have changed while the request waited
+                result = self._router.converter.structure(result, capability.output)
+        return Outcome(self._wording.result(task, result), "done")
 
     def failure(self, task: Task, error: ErrorInfo) -> Outcome:
         texts = [self._say("unsure")] if error.may_have_run else []

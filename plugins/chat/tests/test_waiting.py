@@ -57,11 +57,13 @@ def test_one_that_waits_says_so_and_its_end_is_reported_once(say, durable, done,
     assert done == [Order(12)]
 
 
-def test_any_message_reports_first(say, durable):
+def test_any_message_reports_first_and_a_failure_is_not_run_again(say, durable, runs):
     say("refund order 12", "yes")
     decide(durable, False)
+    runs.clear()
 
-    assert say("when are you open").text == f"{ABOUT}The manager has declined.\nFrom nine to five."
+    assert say("when are you open").text == f"{ABOUT}Sorry, that did not work.\nFrom nine to five."
+    assert runs == []
 
 
 def test_an_equal_one_is_not_started_again(say, durable):
