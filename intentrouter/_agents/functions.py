@@ -84,6 +84,10 @@ def agent(
     What it returns is the success payload, unless that is an `AgentResponse` or an `ErrorInfo`.
     `input`, `output`, `forbid_extra`, `when` and `examples` apply to the capabilities that are
     given as names. `effects` applies to all that do not give their own.
+
+    The function gets the context if its second parameter has no default, or is named `context` or
+    `ctx`. Under a decorator whose wrapper takes `*args`, it must have such a name, or be annotated
+    `AgentContext`. Several `@agent` lines on one function make one agent.
     """
     typing = {
         "input": input,

@@ -139,7 +139,10 @@ class Handler:
 
     @final
     def handle(self, env: IntentEnvelope) -> AgentResponse:
-        """Guard and run `handle_intent`, and stamp its response. Failures are responses too."""
+        """Guard and run `handle_intent`, and stamp its response. Failures are responses too.
+
+        It cannot be overridden. Calling it yourself keeps the guards and skips the plugins' hooks.
+        """
         attempt = current.get()
         if not (isinstance(attempt, Attempt) and attempt.claim(self)):
             return self._handle_without_router(env)  # it sets up an attempt, and comes back here

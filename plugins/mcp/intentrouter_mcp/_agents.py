@@ -94,6 +94,10 @@ def mcp_agents(
 
     Unless `tools` names them, the server is asked for its tools now, and then hung up on.
     The agents share one connection, open from the router's start to its close.
+
+    White space, control characters, `@` and `*` in a tool's name become `_`, and a name that then
+    clashes or is too long ends in a hash. `definition.metadata` has the original as `tool`, and its
+    `input_schema`.
     """
     from ._connection import Connection  # the SDK is slow to import
     from ._effects import effects_of

@@ -59,6 +59,10 @@ class Retry(Policy):
     It does so after a retryable error or an exception of a type in `on`. A call that timed out
     or was lost is retried if the agent's effects are "none" or "repeatable", or with
     `timeouts=True`. No agent is retried while the work of a "once" follow-up may stand.
+
+    With `throttle`, each agent has 20 points. A failure that could be retried costs one, and a
+    success gives back a half. A request is retried while over 10 are left, not counting its own
+    failures. After 10 seconds without a failure the points are full again.
     """
 
     _group_type = Retries

@@ -40,6 +40,10 @@ class ProcessAgent(Proxy):
 
     The name is of an agent, or of a class or function that makes one. `services` and `converter`
     name the children's in the same way, since objects cannot cross over.
+
+    If replacements keep dying, the pause between them grows to five seconds. One that hangs as it
+    starts is killed after twice the last good start's time plus five seconds, a limit that doubles
+    up to five minutes. The first start has no limit.
     """
 
     def __init__(
