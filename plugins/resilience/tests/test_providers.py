@@ -13,7 +13,7 @@ from resilience_rigs import PATIENCE, at_once, codes
 
 from intentrouter_resilience import CircuitBreaker, Retry
 
-PAGE = Path(__file__).parents[3] / "docs" / "resilience.md"
+PAGE = Path(__file__).parents[1] / "README.md"
 QUESTION = {"messages": [{"role": "user", "text": "Who are you?"}]}
 
 
