@@ -196,6 +196,12 @@ def test_part_of_a_date_or_one_of_two_is_missing(form, text, day):
         *(("day", text, None) for text in ("14", "May", "03/04", "3.4.2026", "next week", "we")),
         *(("day", text, None) for text in ("8pm", "Friday the 26th", "Feb 30", "not Friday", "")),
         *(("day", text, None) for text in ("Friday or Monday", "3 days", "2026", "the 32nd")),
+        *(("day", text, None) for text in ("a day later", "after Friday", "tomorrow week")),
+        *(("day", text, None) for text in ("5 on the 14th", "3 March 12", "Fri 26 March")),
+        *(("day", text, None) for text in ("one second", "the second one")),
+        ("day", "Fri 27 Mar", date(2026, 3, 27)),
+        ("day", "Friday, March 27th, 2026", date(2026, 3, 27)),
+        ("day", "the 5th of next month", date(2026, 4, 5)),
         ("moment", "tonight at 8", datetime(2026, 3, 18, 20, tzinfo=UTC)),
         ("moment", "Friday at 3:30 p.m.", datetime(2026, 3, 20, 15, 30, tzinfo=UTC)),
         ("moment", "in 2 hours", datetime(2026, 3, 19, 1, 30, tzinfo=UTC)),
@@ -209,6 +215,7 @@ def test_part_of_a_date_or_one_of_two_is_missing(form, text, day):
         ("order", "twenty-one", 21),
         ("order", "15,000", 15000),
         *(("order", text, None) for text in ("the 2 mugs", "18 not 17", "1.5", "not 17", "17th")),
+        ("order", "no one", None),
         ("price", "$19.99", Decimal("19.99")),
         ("weight", "-2.5", -2.5),
         ("cabin", "Business please", "business"),
@@ -262,6 +269,13 @@ def test_a_bare_ordinal_keeps_the_month_that_it_corrects(form, old):
     answer = form("flight.change").answer
     assert answer("day", "the 14th", previous={"day": old}) == date(2026, 6, 14)
     assert answer("day", "the 31st", previous={"day": old}) is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(date(2026, 3, 30), date(2026, 4, 2)), (date(2026, 3, 9), date(2026, 3, 2))]
+)
+def test_a_bare_ordinal_moves_no_coming_day_into_the_past(form, old, new):
+    assert form("flight.change").answer("day", "the 2nd", previous={"day": old}) == new
 
 
 def test_a_correction_keeps_the_other_half_of_a_day_and_time(form):

@@ -54,6 +54,22 @@ _OFFSET = re.compile(r"(?:an?|(?P<count>\d{1,3})) (?P<unit>day|week)s? (?:from|a
 _DAY_AND_MONTH = re.compile(r"(?<![\d/.-])(\d\d?)[/.-](\d\d?)(?!\d)")
 _NO_DAY = re.compile(r"[\W\d]{0,4}|\d+|[a-z]{2}|\d+ (?:day|week|month|year)s?|.*\b(?:or|not)\b.*")
 
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_PERIODS = r"(?:(?:an?|\d+) (?:min|minute|hr|hour|day|week|month|year)s?(?:,? and |,? )?)+"
+# dateparser skips the words that it does not know what to do with, and takes any number for a
+# month or a year. So "after Friday" would be Friday, and "5 on the 14th" a day in May.
+_ENGLISH_DAY = re.compile(
+    rf"(?:(?:this|next|last) )?{_WEEKDAY}"
+    r"|now|midnight|today|tomorrow|yesterday|(?:the )?day (?:after tomorrow|before yesterday)"
+    rf"|in {_PERIODS}|{_PERIODS}(?:ago|from now)"
+    rf"|(?:the )?{_NTH} of (?:this|next|last) month"
+    rf"|(?:(?:this |next )?{_WEEKDAY},? )?(?:"
+    rf"(?:(?:the )?{_DAY}(?: of |\.? ?|-){_MONTH}|{_MONTH} ?(?:the )?{_DAY})(?:,?[ -]\d{{4}})?"
+    rf"|\d{{4}} {_MONTH} {_DAY}|\d+(?:[/.-]\d+){{1,2}})"
+)
+
 
 class Moment(NamedTuple):
     """What a text says. It may lack either part."""
@@ -108,21 +124,32 @@ def _read_day(text: str, language: str, now: datetime, previous: date | None) ->
         return Moment(start.day + timedelta(days), None)
     if ordinal := _ORDINAL.fullmatch(text):
         found = Moment(_day_of_month(int(ordinal["day"]), now.date(), previous), None)
-    elif _NO_DAY.fullmatch(text) or _could_be_either_order(text):
+    elif _is_doubtful(text, language):
         return None
     else:
         found = _parse(text, language, now)
-    named = {number for number, name in enumerate(_WEEKDAYS) if name in text}
+    # In another language, a word that starts with "mon" or "sat" may be no weekday.
+    names = [name[:3] for name in _WEEKDAYS] if language == "en" else _WEEKDAYS
+    named = {number for number, name in enumerate(names) if name in text.replace("month", "")}
     return found if found.day and named <= {found.day.weekday()} else None
 
 
 def _day_of_month(day: int, today: date, previous: date | None) -> date | None:
+    """In the month that is being corrected, unless that would move a coming day into the past."""
     if previous is not None:
-        with suppress(ValueError):
-            return previous.replace(day=day)
-        return None
+        try:
+            corrected = previous.replace(day=day)
+        except ValueError:
+            return None
+        if not corrected < today <= previous:
+            return corrected
     coming = (today + timedelta(days) for days in range(63))
     return next((each for each in coming if each.day == day), None)
+
+
+def _is_doubtful(text: str, language: str) -> bool:
+    is_unlisted = language == "en" and not _ENGLISH_DAY.fullmatch(text)
+    return is_unlisted or bool(_NO_DAY.fullmatch(text)) or _could_be_either_order(text)
 
 
 def _could_be_either_order(text: str) -> bool:

@@ -35,6 +35,7 @@ def in_digits(text: str, language: str) -> str:
 
 
 def numerals(text: str, language: str) -> list[Numeral]:
+    text = re.sub(r"\bno one\b", "nobody", text, flags=re.IGNORECASE)  # and not "no. 1"
     text = re.sub(r"\b(no|nr)\.", r"\1 ", in_digits(text, language).lower())
     return [
         Numeral(
