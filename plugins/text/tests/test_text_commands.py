@@ -208,6 +208,45 @@ def test_evaluate_scores_the_values_that_a_file_marks(text, tmp_path):
     assert {"F1 of the arguments 50.0%", "city 66.7% 1 2 1", "how 0.0% 0 0 1"} <= set(lines)
 
 
+def with_offsets(tmp_path, said, start, end, value):
+    entity = {"entity": "city", "start": start, "end": end, "value": value}
+    row = {"text": said, "intent": "book", "entities": [entity]}
+    (tmp_path / "said.jsonl").write_text(json.dumps(row))
+    return "try", said, "--examples", "said.jsonl", "--json"
+
+
+@pytest.mark.parametrize(
+    ("said", "start", "end", "value"),
+    [
+        ("fly  to Rome now", 7, 11, None),
+        ("Zoe\u0308 to Rome now", 7, 11, "Roma"),
+        ("🙂 to Rome now", 6, 10, None),
+        ("fly to Rome now", 7, 10, "Rome"),
+        ("please fly to Rome", 7, 10, "Rome"),
+        ("我要飞往北京", 3, 5, "北京"),
+    ],
+    ids=["a space more", "decomposed", "in UTF-16", "end included", "a word more", "Chinese"],
+)
+def test_offsets_that_have_shifted_are_refused(text, tmp_path, said, start, end, value):
+    status, _, err = text(*with_offsets(tmp_path, said, start, end, value))
+    assert status == 2
+    assert f"Line 1: 'city' at {start} to {end} is {said[start:end]!r}" in err
+
+
+@pytest.mark.parametrize(
+    ("said", "start", "end", "value"),
+    [
+        ("fly toRome now", 6, 10, None),
+        ("fly to New York City", 7, 20, "New York"),
+        ("ein Rückromflug", 8, 11, "Rom"),
+        ("我要飞往北京去", 4, 6, None),
+    ],
+)
+def test_offsets_that_fit_may_cut_a_word_or_have_a_synonym(text, tmp_path, said, start, end, value):
+    found = json.loads(text(*with_offsets(tmp_path, said, start, end, value))[1])["arguments"]
+    assert said[start:end] in found["city"]
+
+
 def test_a_quoted_text_may_have_several_lines(text, tmp_path):
     (tmp_path / "said.csv").write_text('text,intent\n"Hello,\nwell, where is it",a\n')
     nearest = json.loads(text("try", "x", "--examples", "said.csv", "--json")[1])["nearest"]

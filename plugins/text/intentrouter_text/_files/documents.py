@@ -170,17 +170,50 @@ def _with_marks(where: str, text: object, values: object) -> object:
     """Values that are given by their offsets become marks."""
     if not isinstance(text, str) or not isinstance(values, list):
         return text
-    spans = []
+    spans, stated = [], []
     for each in values:
         if isinstance(each, dict) and "start" in each:
             start, end, name = each["start"], each.get("end"), _name_of(each)
             if not (isinstance(start, int) and isinstance(end, int) and name):
                 raise ValueError(f"{where} has a value without a start, an end and a name.")
             spans.append(Span(start, end, name))
+            stated.append(each.get("text") or each.get("value"))
     try:
-        return write_marks(text, spans)
+        marked = write_marks(text, spans)
     except ValueError as error:
         raise ValueError(f"{where}: {error}.") from None
+    for span, value in zip(spans, stated, strict=True):
+        if _has_shifted(text, span, value, spans):
+            raise ValueError(
+                f"{where}: {span.name!r} at {span.start} to {span.end} is "
+                f"{text[span.start : span.end][:80]!r}, so its offsets no longer fit the text. "
+                "Count them again, in characters from 0, with the end just past the value."
+            )
+    return marked
+
+
+def _has_shifted(text: str, span: Span, value: object, spans: list[Span]) -> bool:
+    """A value may be a synonym of its words, and real texts have words that run together."""
+    words = text[span.start : span.end]
+    starts_badly = words[0].isspace() or _is_within_a_word(text, span.start)
+    ends_badly = words[-1].isspace() or _is_within_a_word(text, span.end)
+    if not isinstance(value, str) or not value.strip():
+        return starts_badly and ends_badly
+    if value.strip().casefold() == words.strip().casefold():
+        return False
+    places = [
+        found.span()
+        for found in re.finditer(re.escape(value), text)
+        if not any(_is_within_a_word(text, offset) for offset in found.span())
+    ]
+    is_marked = any(it.start <= start and end <= it.end for start, end in places for it in spans)
+    return bool(places and not is_marked) or (starts_badly and ends_badly)
+
+
+def _is_within_a_word(text: str, offset: int) -> bool:
+    """Scripts with no capitals often put no space between a name and what follows it."""
+    around = text[offset - 1 : offset + 1] if offset else ""
+    return len(around) == 2 and all(it.isdigit() or it.lower() != it.upper() for it in around)
 
 
 def _name_of(value: Mapping[str, object]) -> str | None:
