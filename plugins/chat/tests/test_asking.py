@@ -272,3 +272,8 @@ def test_a_count_is_found_beside_what_it_counts(start, text):
 
 def test_a_bare_value_asks_the_last_thing_once_more(say):
     assert say("where is order 12", "and 13?").text == "Order 13 is on its way."
+
+
+def test_a_part_that_scores_far_below_the_whole_is_no_second_request(say):
+    assert say("some password").status == "done"
+    assert say("please cancel order 2041 and some password", "yes").text == "Cancelled 2041."
