@@ -27,6 +27,9 @@ from .sameness import is_same
 from .steps import LiveStep
 
 _MAX_ID_LENGTH = 255  # it goes into an index
+DURABLE_ID = (
+    "durable_request_id"  # in a root's `state`, by which the journal links a request's runs
+)
 
 Scope = Callable[[IntentEnvelope], Any]
 Verdict = LiveStep | ErrorInfo | None  # None: the stored response has been restored
@@ -172,6 +175,7 @@ class Gate:
         return is_open and has_services and found.crashes < self._store.max_runs
 
     def _without_running(self, found: StoredRequest) -> ErrorInfo | None:
+        self._request.state[DURABLE_ID] = found.request_id
         if found.status is Status.SUCCEEDED:
             return self._replay(found)
         if found.status is Status.CANCELLED:
@@ -203,6 +207,7 @@ class Gate:
     def _begin(
         self, stored: StoredRequest, history: History, *, is_first: bool, lacks: list[str]
     ) -> LiveStep:
+        self._request.state[DURABLE_ID] = stored.request_id
         step = history.root
         if step is None:
             id = digest(stored.id, stored.fingerprint)

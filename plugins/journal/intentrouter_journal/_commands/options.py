@@ -62,7 +62,9 @@ file_options = _all_of(
 filter_options = _all_of(
     click.option("--intent", metavar="PATTERN", help="Such as order.create, order.* or a.b@2.0."),
     click.option("--agent", metavar="NAME", help="Tried anywhere in the tree."),
-    click.option("--outcome", metavar="OUTCOME", help="ok, failed, waiting, or an error code."),
+    click.option(
+        "--outcome", metavar="OUTCOME", help="ok, failed, waiting, waited, or an error code."
+    ),
     click.option("--tenant", metavar="ID", help="With this tenant_id."),
     click.option("--user", metavar="ID", help="With this user_id."),
     click.option("--session", metavar="ID", help="With this session_id."),

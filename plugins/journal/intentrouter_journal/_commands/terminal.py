@@ -48,12 +48,16 @@ def intent(request: Summary) -> str:
 def outcome(request: Summary) -> str:
     if request.duration is None:
         return "unfinished"
+    if request.wait_is_over:
+        return "waited"
     return outcome_named(request.error) + (" (may have run)" if request.may_have_run else "")
 
 
 def status(request: Summary) -> str:
     if request.duration is None:
         return "unfinished"
+    if request.wait_is_over:
+        return "waited"
     return {None: "success", WAITING: "waiting"}.get(request.error, "error")
 
 

@@ -23,6 +23,7 @@ from .tracebacks import tracebacks
 from .writer import Writer
 
 _OWN, _SHARED = 0, 1
+_DURABLE_ID = "durable_request_id"  # the durable plugin's note in a root's `state`
 
 
 class _Root:
@@ -121,7 +122,7 @@ class Recorder:
                 self._note_admitted(request)  # one that was refused or restored earlier
                 _note_end(root, request, response)
                 if is_root:
-                    self._finish(root, request.envelope, response)
+                    self._finish(root, request, response)
                 elif request.undoes is not None:
                     self._note_undo(root, request, request.undoes, response)
         except Exception as error:
@@ -178,16 +179,21 @@ class Recorder:
         except Exception as error:
             self._fail("missed the payload", error, envelope)
 
-    def _finish(self, root: _Root, envelope: IntentEnvelope, response: AgentResponse) -> None:
+    def _finish(self, root: _Root, request: Request, response: AgentResponse) -> None:
+        envelope = request.envelope
         document = encode(self._documents.response(envelope, response))
         stamp, stamps = response.metadata, [each.metadata for each in response.walk()]
         start, same_ids = root.start, envelope.metadata is root.arrival.metadata
         agents = dict.fromkeys([each.agent or "" for each in stamps])
+        ids = start.ids if same_ids and len(stamps) == 1 else _all_ids(start, stamps)
         with root.lock:
+            if first := request.state.get(_DURABLE_ID):
+                root.route(request)["durableId"] = key(first)
+                ids = encode({key(first): _SHARED} | json.loads(ids))
             end = End(
                 tenant=_tenant(envelope),
                 trace_id=start.trace_id if same_ids else key(envelope.metadata.trace_id or ""),
-                ids=start.ids if same_ids and len(stamps) == 1 else _all_ids(start, stamps),
+                ids=ids,
                 duration=stamp.duration,
                 error=str(response.error.code) if response.error else None,
                 agent=stamp.agent and printable(stamp.agent),

@@ -11,7 +11,7 @@ from intentrouter.plugin_kit import printable
 from .database import Database
 from .schema import SEGMENT, UNINDEXED
 
-WAITING = "REQUEST_WAITING"  # the code of a durable request that waits for a person: no failure
+WAITING = "REQUEST_WAITING"  # the code of a durable request that waits, which is no failure
 
 _BATCH = 500  # no statement holds the file for long
 _MAX_KEY = 200
@@ -58,6 +58,7 @@ class Summary(NamedTuple):
     user: str | None
     session: str | None
     may_have_run: bool
+    wait_is_over: bool
 
 
 class Filter(NamedTuple):
@@ -79,6 +80,29 @@ class Retention(NamedTuple):
     requests: int | None
 
 
+_SEGMENTS = f"""WITH RECURSIVE segments(n) AS (
+    SELECT min(number) / {SEGMENT} FROM requests
+    UNION ALL SELECT n + 1 FROM segments WHERE n < (SELECT max(number) FROM requests) / {SEGMENT}
+)"""
+# Each run of a durable request has a row. One that lacks the note is unfinished, or is of 1.1.
+_DURABLE_ID = """coalesce(
+    (SELECT max(json_extract(value, '$.durableId')) FROM json_each({0}.routes)),
+    CASE WHEN {0}.error = 'REQUEST_WAITING'
+        THEN json_extract({0}.response, '$.error.details.request_id') END,
+    json_extract({0}.envelope, '$.metadata.requestId')
+)"""
+_OURS, _LATER = _DURABLE_ID.format("requests"), _DURABLE_ID.format("later")
+_IS_NEWS = "coalesce(later.error, '') NOT IN ('REQUEST_IN_PROGRESS', 'STORE_ERROR')"
+_HAS_A_LATER_ROW = f"""(EXISTS (
+    {_SEGMENTS} SELECT 1 FROM ids CROSS JOIN requests AS later ON later.number = ids.request
+    WHERE segment IN segments AND id = {_OURS}
+    AND later.number > requests.number AND {_LATER} = id AND {_IS_NEWS}
+) OR EXISTS (
+    WITH unindexed AS (
+        SELECT {_LATER} AS id, max(number) AS last FROM requests AS later
+        WHERE number > (SELECT max(number) FROM requests) - {UNINDEXED} AND {_IS_NEWS} GROUP BY 1
+    ) SELECT 1 WHERE (SELECT last FROM unindexed WHERE id = {_OURS}) > requests.number
+))"""
 # These have no column, so that reading an older journal does not have to alter it.
 _OF_ROOT = """(SELECT max(json_extract(value, '$.{0}')) FROM json_each(routes))"""
 _DERIVED = {
@@ -86,19 +110,17 @@ _DERIVED = {
     "session": _OF_ROOT.format("sessionId"),
     "may_have_run": f"""CASE WHEN error != '{WAITING}'
         THEN json_extract(response, '$.error.mayHaveRun') IS 1 ELSE 0 END""",
+    "wait_is_over": f"CASE WHEN error = '{WAITING}' THEN {_HAS_A_LATER_ROW} ELSE 0 END",
 }
 _SUMMARY = f"SELECT {', '.join(_DERIVED.get(each, each) for each in Summary._fields)} FROM requests"
 _BEGIN = f"INSERT INTO requests ({', '.join(Start._fields)}) VALUES (?, ?, ?, ?, ?, ?, ?)"
 # A prune may have taken the row meanwhile, and its number gone to another request.
 _FINISH = f"UPDATE requests SET {' = ?, '.join(End._fields)} = ? WHERE number = ? AND started = ?"
-_SEGMENTS = f"""WITH RECURSIVE segments(n) AS (
-    SELECT min(number) / {SEGMENT} FROM requests
-    UNION ALL SELECT n + 1 FROM segments WHERE n < (SELECT max(number) FROM requests) / {SEGMENT}
-)"""
 _OUTCOMES = {  # by each word that `list` prints, as text or as JSON
     **dict.fromkeys(["ok", "success"], "duration IS NOT NULL AND error IS NULL"),
     **dict.fromkeys(["failed", "error"], f"error != '{WAITING}'"),
-    "waiting": f"error = '{WAITING}'",
+    "waiting": f"error = '{WAITING}' AND NOT {_DERIVED['wait_is_over']}",
+    "waited": _DERIVED["wait_is_over"],
     "unfinished": "duration IS NULL",
 }
 # Only an attempt that failed is retried. One that was cancelled has merely lost a race.
