@@ -82,6 +82,7 @@ def test_list_says_how_each_request_stands(store):
     sql(store, "UPDATE durable_requests SET runs = 10 WHERE key = 'crashed'")
     assert durable("list").stdout.splitlines()[1].split()[3:] == [
         "given-up",
+        "-",
         "order.refund",
         "-",
         "crashed",
@@ -113,7 +114,6 @@ def test_a_question_is_listed_and_answered():
     [question] = data("questions", "--tenant", "acme")
 
     assert (question["payload"], question["requestId"]) == ({"amount": 500}, id)
-    assert durable("questions").stdout.endswith('order.refund  acme    {"amount": 500}\n')
     assert f"Open question {question['id']}" in durable("show", id).stdout
     assert durable("questions", "--tenant", "other").stdout == "No question is open.\n"
     with pytest.raises(DurableError, match="of tenant 'other'"):

@@ -2,11 +2,14 @@
 
 import click
 
-from .acting import answer, cancel, prune, recover
 from .listing import list_requests, questions
+from .sending import answer, signal, start
 from .show import show
+from .upkeep import cancel, prune, recover
 
 
-@click.group(commands=[list_requests, show, questions, answer, recover, cancel, prune])
+@click.group(
+    commands=[list_requests, show, questions, answer, signal, start, recover, cancel, prune]
+)
 def durable() -> None:
-    """Look at, answer, recover and cancel durable requests."""
+    """Look at, start, answer, recover and cancel durable requests."""

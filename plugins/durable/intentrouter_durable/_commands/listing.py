@@ -1,30 +1,21 @@
 """`intentrouter durable list` and `questions`."""
 
-import json
-from typing import Any
+from datetime import datetime
 
 import click
 
-from .._durable import store_of
+from .._reports import RequestSummary
 from .._storage.records import Question
-from .shared import (
-    GetRouter,
-    as_text,
-    durable_of,
-    json_option,
-    moment,
-    request_data,
-    say,
-    say_json,
-    say_table,
-    status_of,
-    tenant_option,
-    whose,
-)
+from .shared import GetRouter, durable_of, json_option, now_of, tenant_option, whose
+from .terminal import as_text, say, say_json, say_table, time_left, utc
+
+_REQUEST_HEADINGS = ("Request", "Sent (UTC)", "Status", "Due", "Intent", "Tenant", "Key")
+_QUESTION_HEADINGS = ("Question", "Tenant", "User", "Intent", "Answer", "Time left", "Asks")
 
 
 @click.command("list")
-@click.option("--unfinished", is_flag=True, help="Only what pruning spares.")
+@click.option("--unfinished", is_flag=True, help="Only what is owed an ending, or an undo.")
+@tenant_option
 @click.option(
     "--limit",
     type=click.IntRange(1, 10**9),
@@ -34,29 +25,21 @@ from .shared import (
 )
 @json_option
 @click.pass_obj
-def list_requests(get_router: GetRouter, unfinished: bool, limit: int, as_json: bool) -> None:
+def list_requests(
+    get_router: GetRouter, unfinished: bool, tenant: str | None, limit: int, as_json: bool
+) -> None:
     """List durable requests, the newest first."""
-    store = store_of(durable_of(get_router))
-    found, max_runs = store.newest(limit + 1, unfinished=unfinished), store.max_runs
+    durable = durable_of(get_router)
+    found = durable.requests(tenant_id=whose(tenant), unfinished=unfinished, limit=limit + 1)
     if as_json:
-        say_json([request_data(request, max_runs) for request in found[:limit]])
+        say_json(found[:limit])
     elif found:
-        rows = [
-            (
-                request.request_id,
-                f"{moment(request.created_at):%Y-%m-%d %H:%M:%S}",
-                status_of(request, max_runs),
-                request.intent,
-                json.loads(request.tenant) or "-",
-                request.key,
-            )
-            for request in found[:limit]
-        ]
-        say_table(("Request", "Sent (UTC)", "Status", "Intent", "Tenant", "Key"), rows)
+        now = now_of(durable)
+        say_table(_REQUEST_HEADINGS, [_request_row(each, now) for each in found[:limit]])
     else:
         say("There are no such requests.")
     if len(found) > limit:
-        click.echo(f"There are more than these {limit}. Raise --limit to see them.", err=True)
+        say(f"There are more than these {limit}. Raise --limit to see them.", err=True)
 
 
 @click.command()
@@ -65,32 +48,37 @@ def list_requests(get_router: GetRouter, unfinished: bool, limit: int, as_json: 
 @click.pass_obj
 def questions(get_router: GetRouter, tenant: str | None, as_json: bool) -> None:
     """List the open questions, the oldest first."""
-    found = durable_of(get_router).questions(whose(tenant))
+    durable = durable_of(get_router)
+    found = durable.questions(whose(tenant))
     if as_json:
-        say_json([question_data(question) for question in found])
+        say_json(found)
     elif found:
-        rows = [
-            (
-                question.id,
-                f"{question.asked_at:%Y-%m-%d %H:%M:%S}",
-                question.intent,
-                question.tenant_id or "-",
-                as_text(question.payload),  # whole, since somebody will approve what it says
-            )
-            for question in found
-        ]
-        say_table(("Question", "Asked (UTC)", "Intent", "Tenant", "Asks"), rows)
+        now = now_of(durable)
+        say_table(_QUESTION_HEADINGS, [_question_row(each, now) for each in found])
     else:
         say("No question is open.")
 
 
-def question_data(question: Question) -> dict[str, Any]:
-    return {
-        "id": question.id,
-        "payload": question.payload,
-        "intent": question.intent,
-        "key": question.key,
-        "tenantId": question.tenant_id,
-        "askedAt": question.asked_at.isoformat(),
-        "requestId": question.request_id,
-    }
+def _request_row(request: RequestSummary, now: datetime) -> tuple[str, ...]:
+    due = request.due_at
+    return (
+        request.request_id,
+        utc(request.created_at),
+        request.status + (" (undoing)" if request.undoing else ""),
+        "-" if due is None else "now" if due <= now else f"in {time_left(due, now)}",
+        request.intent,
+        request.tenant_id or "-",
+        request.key,
+    )
+
+
+def _question_row(question: Question, now: datetime) -> tuple[str, ...]:
+    return (
+        question.id,
+        question.tenant_id or "-",
+        question.user_id or "-",
+        question.intent,
+        question.answer_type or "any JSON",
+        "no limit" if question.expires_at is None else time_left(question.expires_at, now),
+        as_text(question.payload),  # whole, since somebody will approve what it says
+    )

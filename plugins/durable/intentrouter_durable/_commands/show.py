@@ -1,17 +1,14 @@
 """`intentrouter durable show`."""
 
-import json
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 import click
 
-from .._durable import store_of
-from .._running.history import History
-from .._storage import waits
-from .._storage.records import State, Step, StoredAttempt
-from .listing import question_data
-from .shared import GetRouter, as_text, durable_of, json_option, request_data, say, say_json
+from .._reports import AttemptReport, RequestReport, StepReport, WaitReport
+from .shared import GetRouter, durable_of, json_option, now_of
+from .terminal import as_data, as_text, say, say_json, time_left, utc
 
 _MAX_SHOWN = 80
 
@@ -21,81 +18,92 @@ _MAX_SHOWN = 80
 @json_option
 @click.pass_obj
 def show(get_router: GetRouter, request_id: str, as_json: bool) -> None:
-    """Show how far a request got, step by step."""
-    store = store_of(durable_of(get_router))
-    request = store.named(request_id)
-    history = History(*store.records(request.id))
-    data = request_data(request, store.max_runs) | {
-        "payload": json.loads(request.envelope).get("payload"),
-        "attempts": _attempts(history, history.root) if history.root else [],
-        "questions": [question_data(each) for each in waits.questions(store, of=request.id)],
-    }
+    """Show how far a request got: its steps, waits and undos."""
+    durable = durable_of(get_router)
+    request = durable.get(request_id)
+    asked = [it for it in durable.questions(request.tenant_id) if it.request_id == request_id]
     if as_json:
-        say_json(data)
+        say_json(as_data(request) | {"questions": asked})
         return
-    tenant = f", tenant {data['tenantId']}" if data["tenantId"] else ""
-    say(f"Request {request.request_id}, key {request.key}{tenant}")
-    say(f"{data['intent']} {_brief(data['payload'])}: {_with_code(data)}")
-    for line in _draw(data, "  "):
-        say(line)
-    for question in data["questions"]:
-        say(f"Open question {question['id']}: {as_text(question['payload'])}")
+    say(_heading(request))
+    undoing = ", undoing" if request.undoing else ""
+    say(f"{request.intent} {_brief(request.payload)}: {_with_code(request)}{undoing}")
+    now = now_of(durable)
+    for attempt in request.attempts:
+        for line in _indented(_draw_attempt(attempt, now), 2):
+            say(line)
+    if request.due_at is not None and request.due_at > now:
+        say(f"Due at {utc(request.due_at)} UTC")
+    for question in asked:
+        say(f"Open question {question.id}: {as_text(question.payload)}")
 
 
-def _attempts(history: History, step: Step) -> list[dict[str, Any]]:
-    return [
-        {
-            "agent": attempt.agent,
-            "key": attempt.id,
-            "status": _attempt_status(attempt),
-            "errorCode": attempt.error,
-            "answer": _payload_of(attempt, step),
-            "steps": [_step(history, each) for each in history.steps_of(attempt)],
-        }
-        for attempt in history.attempts_at(step)
-    ]
-
-
-def _step(history: History, step: Step) -> dict[str, Any]:
-    return {
-        "intent": step.intent,
-        "payload": json.loads(step.payload or "null"),
-        "status": "succeeded" if step.succeeded else "failed" if step.error else "unfinished",
-        "errorCode": step.error,
-        "attempts": _attempts(history, step),
+def _heading(request: RequestReport) -> str:
+    facts = {
+        "Request": request.request_id,
+        "key": request.key,
+        "tenant": request.tenant_id,
+        "user": request.user_id,
+        "started by": request.started_by,
     }
+    return ", ".join(f"{name} {value}" for name, value in facts.items() if value)
 
 
-def _attempt_status(attempt: StoredAttempt) -> str:
-    if attempt.late_answer is not None:
-        return "succeeded late"
-    if attempt.state in (State.STARTED, State.REOPENED):
-        return "unfinished"
-    if attempt.in_doubt:
-        return "may have run"
-    return "succeeded" if attempt.error is None else "failed"
+def _draw_step(label: str, step: StepReport, now: datetime) -> Iterator[str]:
+    is_waiting = any(each.wait and each.wait.status == "open" for each in step.attempts)
+    payload = "" if step.payload in (None, {}) else f" {_brief(step.payload)}"
+    yield f"{label} {step.intent}{payload}: {'waiting' if is_waiting else _with_code(step)}"
+    for attempt in step.attempts:
+        yield from _indented(_draw_attempt(attempt, now), 3)
+        yield from _indented(_draw_undo(step, attempt, now), 3)
 
 
-def _payload_of(attempt: StoredAttempt, step: Step) -> Any:
-    answer = attempt.late_answer or attempt.answer
-    if answer is None and attempt.state is State.SUCCEEDED:
-        answer = step.answer
-    return None if answer is None else json.loads(answer).get("payload")
+def _draw_attempt(attempt: AttemptReport, now: datetime) -> Iterator[str]:
+    if attempt.wait is not None:
+        yield _describe_wait(attempt.wait, now)
+        return
+    answer = f" -> {_brief(attempt.answer)}" if attempt.status.startswith("succeeded") else ""
+    yield f"by {attempt.agent}: {_with_code(attempt)}{answer}"
+    for number, step in enumerate(attempt.steps, 1):
+        yield from _indented(_draw_step(f"{number}.", step, now), 2)
 
 
-def _draw(step: dict[str, Any], indent: str) -> Iterator[str]:
-    for attempt in step["attempts"]:
-        succeeded = attempt["status"].startswith("succeeded")
-        answer = f" -> {_brief(attempt['answer'])}" if succeeded else ""
-        yield f"{indent}by {attempt['agent']}: {_with_code(attempt)}{answer}"
-        for number, each in enumerate(attempt["steps"], 1):
-            title = f"{number}. {each['intent']} {_brief(each['payload'])}"
-            yield f"{indent}  {title}: {_with_code(each)}"
-            yield from _draw(each, f"{indent}     ")
+def _draw_undo(step: StepReport, attempt: AttemptReport, now: datetime) -> Iterator[str]:
+    if attempt.undone_by is not None:
+        yield from _draw_step("undo", attempt.undone_by, now)
+    elif attempt.undo_status == "settled":
+        yield f"undo {step.undo}: sent by its emitter"
+    elif attempt.undo_status is not None:
+        yield f"undo {step.undo}: {attempt.undo_status}"
 
 
-def _with_code(data: dict[str, Any]) -> str:
-    return f"{data['status']} ({data['errorCode']})" if data["errorCode"] else data["status"]
+def _describe_wait(wait: WaitReport, now: datetime) -> str:
+    if wait.status == "answered":
+        verb = "signalled" if wait.kind == "signal" else "answered"
+        who = "" if wait.answered_by is None else f" by {as_text(wait.answered_by)}"
+        when = "" if wait.answered_at is None else f" at {utc(wait.answered_at)} UTC"
+        return f"{verb}{who}{when} -> {_brief(wait.answer)}"
+    if wait.status == "expired" and wait.expires_at is not None:
+        verb = "slept until" if wait.kind == "sleep" else "expired at"
+        return f"{verb} {utc(wait.expires_at)} UTC"
+    if wait.status != "open":
+        return wait.status
+    wanted = wait.answer_type or "any JSON"
+    what = {"sleep": "sleeps", "signal": f"waits for a signal ({wanted})"}.get(
+        wait.kind, f"waits for an answer ({wanted})"
+    )
+    if wait.expires_at is None:
+        return what
+    return f"{what} until {utc(wait.expires_at)} UTC, {time_left(wait.expires_at, now)} left"
+
+
+def _indented(lines: Iterator[str], spaces: int) -> Iterator[str]:
+    return (" " * spaces + line for line in lines)
+
+
+def _with_code(report: RequestReport | StepReport | AttemptReport) -> str:
+    adds_nothing = report.error_code is None or report.status == "waiting"
+    return report.status if adds_nothing else f"{report.status} ({report.error_code})"
 
 
 def _brief(payload: Any) -> str:
