@@ -293,17 +293,16 @@ class Attempt:
         follow_ups, error = (*response.follow_ups, *undos), response.error
         is_abandonment = response is self._abandonment
         if error is not None:
-            is_unknown = self._has_begun if is_abandonment else self._in_doubt
-            error = after_undoing(
-                error,
-                [*self.retried, *follow_ups],
-                in_doubt=is_unknown or self.follow_ups.elsewhere,
-            )
+            is_unknown = self._is_in_doubt(as_abandoned=is_abandonment)
+            error = after_undoing(error, [*self.retried, *follow_ups], in_doubt=is_unknown)
         amended = evolve_response(response, error=error, follow_ups=follow_ups)
         if is_abandonment:
             self._abandonment = amended
         else:
             self._answer = amended
+
+    def _is_in_doubt(self, *, as_abandoned: bool) -> bool:
+        return (self._has_begun if as_abandoned else self._in_doubt) or self.follow_ups.elsewhere
 
     def take_recorded(self) -> AgentResponse:
         """End with what a hook has restored."""
@@ -435,6 +434,10 @@ class Attempt:
     @property
     def failed_by_follow_up(self) -> bool:
         return self.outcome is not None and is_from_follow_up(self.outcome)
+
+    @property
+    def in_doubt(self) -> bool:
+        return self._is_in_doubt(as_abandoned=self.abandoned)
 
     @property
     def restored(self) -> bool:

@@ -86,7 +86,7 @@ def run_attempt(attempt: Attempt) -> None:
 def end_attempt(attempt: Attempt) -> AgentResponse:
     """On the caller's side: the outcome takes the attempt's place, and the observers hear."""
     request, response = attempt.request, attempt.cut_off(NOT_AWAITED)
-    if response.error is not None and attempt.abandoned:
+    if response.error is not None and (attempt.abandoned or attempt.restored):
         undo(attempt, response, apart=True)
         response = attempt.cut_off(NOT_AWAITED)
     request.leave(attempt, response)

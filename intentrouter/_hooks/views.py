@@ -177,6 +177,10 @@ class Attempt(Protocol):
         """Was it ended without waiting for the agent? Then a late outcome follows."""
 
     @property
+    def in_doubt(self) -> bool:
+        """Once it has failed: may its agent's own work stand, whatever becomes of its steps?"""
+
+    @property
     def saw_stopping(self) -> bool:
         """Has the agent been told to stop, by `is_stopping()` or `RequestAborted`?"""
 

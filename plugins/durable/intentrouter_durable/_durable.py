@@ -219,9 +219,21 @@ class Durable:
         """Resume on this thread what is due: it crashed, was cut off, or its wait is over."""
         return list(self._wake(self._attached("recover"), self._store.due(), services))
 
-    def cancel(self, request_id: str, *, tenant_id: str | Every | None = Every.TENANT) -> None:
-        """Stop a request for good, wherever it runs."""
-        self._store.cancel(check_type("request_id", request_id, str), tenant_id)
+    def cancel(
+        self,
+        request_id: str,
+        *,
+        tenant_id: str | Every | None = Every.TENANT,
+        services: Services = None,
+    ) -> None:
+        """Stop a request for good, wherever it runs, and undo its steps that have an undo.
+
+        That is done on this thread, or else by the process that is running the request.
+        """
+        found = self._store.cancel(check_type("request_id", request_id, str), tenant_id)
+        for response in self._wake(self._roots, [found.id], services) if self._roots else ():
+            if response.error is not None and response.error.code != "REQUEST_CANCELLED":
+                log.warning("Request %s is not undone yet. %s", found.request_id, response.error)
 
     @hookimpl
     def intentrouter_setup(self, router: Router) -> None:

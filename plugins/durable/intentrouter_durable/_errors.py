@@ -110,6 +110,11 @@ NO_TIMEOUT = ErrorInfo(
 STARTED_BEFORE = ErrorInfo(
     "ALREADY_STARTED", "The request with this key had been started before.", final=True
 )
+UNDONE = ErrorInfo(
+    "UNDONE",
+    "The answer was not used, so the work is undone. Use a new key to start anew.",
+    details={"transient": False},
+)
 NOT_AWAITED = ErrorInfo(ErrorCode.CANCELLED, "Nobody waits for this step any more.")
 ANSWERED_BY_A_PLUGIN = ErrorInfo(
     ErrorCode.PLUGIN_ERROR, "A plugin has answered the request, so it was not stored for later."
@@ -213,15 +218,15 @@ def is_transient(error: ErrorInfo | None) -> bool:
     return error.code is ErrorCode.FOLLOW_UP_FAILED and is_transient(error.cause)
 
 
-def may_pass(error: ErrorInfo | None) -> bool:
+def may_pass(error: ErrorInfo | None, *, exceptions: bool = True) -> bool:
     """Is it an outage, an exception or something missing, and not an agent's considered no?"""
     if error is None or error.details.get("transient") is False:
         return False
     if is_transient(error) or error.code in _FOR_NOW or error.code in UNFINISHED:
         return True
-    if "raised" in error.details or "retry_after" in error.details:
+    if (exceptions and "raised" in error.details) or "retry_after" in error.details:
         return True
-    return error.code is ErrorCode.FOLLOW_UP_FAILED and may_pass(error.cause)
+    return error.code is ErrorCode.FOLLOW_UP_FAILED and may_pass(error.cause, exceptions=exceptions)
 
 
 def for_good(error: ErrorInfo) -> ErrorInfo:

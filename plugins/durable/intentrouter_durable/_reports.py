@@ -191,7 +191,7 @@ def _attempt(
 
 def _attempt_status(attempt: StoredAttempt) -> str:
     if attempt.late_answer is not None:
-        return "succeeded late"
+        return "unused" if attempt.sealed else "succeeded late"
     if attempt.state in (State.STARTED, State.REOPENED):
         return "unfinished"
     if attempt.in_doubt:

@@ -6,7 +6,7 @@ from intentrouter import AgentResponse, ContextScope, Effects, ErrorCode, ErrorI
 from intentrouter.plugin_kit import IDEMPOTENCY_KEY, Attempt, printable
 
 from .. import _errors as errors
-from .._storage.records import Kind, State, StoredAttempt
+from .._storage.records import Kind, State, StoredAttempt, UndoState
 from .emitter import Emitter
 from .keys import digest
 from .steps import LiveStep
@@ -60,6 +60,8 @@ class LiveAttempt:
         """The agent's error, with what the record adds. The router knows nothing of other runs."""
         if self._was_in_doubt and self._is_once and self._is_outage(attempt, error):
             error = attrs.evolve(error, may_have_run=True)
+        if self.record.sealed:
+            error = errors.for_good(error)
         if not self._started or attempt.abandoned:
             return error
         if self.emitter.has_work_to_get_back_to():
@@ -82,23 +84,18 @@ class LiveAttempt:
         if attempt.abandoned:
             run.activity.note_idle([self.record.id])
             if not (attempt.request.aborted or attempt.request.abandoned):  # else it is cut off
+                if not self.step.record.undo:  # which may yet replace those beneath it
+                    self.prepare_to_undo(attempt, response)
                 in_doubt = self._is_once or (error is not None and error.may_have_run)
                 self._commit(State.FAILED, response, in_doubt=in_doubt)
             return
-        if self._was_told_to_stop(attempt, response):
-            self._leave_unfinished(attempt, error)
-        elif error is None or errors.is_unstorable_answer(error):
-            self._succeed(attempt, response)
-        elif error.code in errors.UNFINISHED and not self._passes_up_a_request():
-            run.stop(error, counts=error.code != "REQUEST_WAITING")
-        elif self._was_in_doubt and not _has_run(attempt, error):
-            run.stop(errors.cannot_resume(self.record.agent, error), counts=False)
-        elif run.is_owed_an_ending and errors.lacks_a_service(error):
-            run.stop(errors.stays_due(error), counts=False)  # or its emitter would take it for a no
-        elif run.router.closed:  # which may be all that is wrong
-            run.stop(errors.closing(error), recover=True)
-        elif not attempt.request.aborted:
-            self._commit(State.FAILED, response, in_doubt=self._leaves_doubt(attempt, error))
+        if not (self.record.sealed or self._stops_the_run(attempt, response)):
+            if error is None or errors.is_unstorable_answer(error):
+                self._succeed(attempt, response)
+            elif not attempt.request.aborted:
+                # The router has not seen the steps that a resumed agent did not get back to.
+                self.prepare_to_undo(attempt, response)
+                self._commit(State.FAILED, response, in_doubt=self._leaves_doubt(attempt, error))
         run.attempt_over(self.record.id)
 
     def end_late(self, attempt: Attempt, response: AgentResponse) -> None:
@@ -106,7 +103,8 @@ class LiveAttempt:
         run, record, error = self.run, self.record, response.error
         if not self._started:
             return
-        if not self._was_told_to_stop(attempt, response):
+        self.prepare_to_undo(attempt, response)
+        if not (record.sealed or self._was_told_to_stop(attempt, response)):
             if error is None and self.emitter.skipped() is None:
                 record.late_answer = self.step.dump(self.step.as_restored(response))
             elif error is not None and attempt.ran and record.state is State.FAILED:
@@ -115,9 +113,112 @@ class LiveAttempt:
             run.commit()
         run.attempt_over(record.id)
 
+    def prepare_to_undo(self, attempt: Attempt, response: AgentResponse) -> bool:
+        """Commit that its answer is not used, if it has work to undo. May the router go ahead?"""
+        run, record = self.run, self.record
+        if record.undo_state is not None:
+            unused = []
+        elif response.ok and self.step.record.undo:
+            unused = [record]
+        else:
+            unused = run.history.undoable(record, run.activity.running)
+        if unused and not record.sealed and self._is_to_be_resumed(attempt, response):
+            return False
+        if unused:
+            run.undos.mark_due(unused)
+            self._seal(attempt, response, keeps_success=record in unused)
+        attempts = [record, *(each for _, each in run.history.beneath(record))]
+        return not (run.is_over and any(each.undo_state is UndoState.DUE for each in attempts))
+
+    def _is_to_be_resumed(self, attempt: Attempt, response: AgentResponse) -> bool:
+        request = attempt.request
+        if attempt.abandoned or request.abandoned:
+            return bool(request.aborted) and not self.run.history.is_left_behind(self.record)
+        if request.aborted:
+            return True
+        return self._started and not response.ok and self._stops_the_run(attempt, response)
+
+    def _seal(self, attempt: Attempt, response: AgentResponse, *, keeps_success: bool) -> None:
+        """No later run may be handed an answer whose work is undone."""
+        run, record = self.run, self.record
+        beneath = list(run.history.beneath(record))
+        if keeps_success:  # for its undo
+            record.late_answer = self.step.dump(self.step.as_restored(response))
+        if not record.sealed:
+            # An abandoned attempt keeps the failure that its caller has seen.
+            seen = record.answer if attempt.abandoned and record.state is State.FAILED else None
+            failure = run.load(seen) if seen else response
+            error = errors.for_good(
+                errors.UNDONE if failure is None or failure.error is None else failure.error
+            )
+            record.in_doubt = self._stands_after_undoing(attempt, response, keeps_success)
+            error = attrs.evolve(error, may_have_run=record.in_doubt or seen is not None)
+            steps = () if keeps_success else response.follow_ups
+            failure = attrs.evolve(response, payload=None, error=error, follow_ups=steps)
+            record.state, record.sealed = State.FAILED, True
+            record.answer, record.error = self.step.dump(failure), printable(error.code)
+            record.late_answer = record.late_answer if keeps_success else None
+        run.history.save(record)
+        run.commit_undos()
+        run.withdraw(it.id for step, it in beneath if step.kind is Kind.WAIT and not step.answer)
+
+    def _stands_after_undoing(
+        self, attempt: Attempt, response: AgentResponse, has_own_undo: bool
+    ) -> bool:
+        if has_own_undo:
+            return False
+        history, error = self.run.history, response.error
+        if any(map(history.stands, history.steps_of(self.record))):
+            return True
+        if error is None:
+            return self._is_once
+        was_cut_off = self._was_in_doubt and self._is_once and self._is_outage(attempt, error)
+        return attempt.in_doubt or was_cut_off
+
+    def _stops_the_run(self, attempt: Attempt, response: AgentResponse) -> bool:
+        """Stop the run if this is no end of the attempt, which a later run is to take up."""
+        run, error = self.run, response.error
+        if self._was_told_to_stop(attempt, response):
+            self._leave_unfinished(attempt, error)
+        elif error is None or errors.is_unstorable_answer(error):
+            return False
+        elif error.code in errors.UNFINISHED and not self._passes_up_a_request(error):
+            run.stop(error, counts=error.code != "REQUEST_WAITING")
+        elif self._was_in_doubt and not _has_run(attempt, error):
+            run.stop(errors.cannot_resume(self.record.agent, error), counts=False)
+        elif run.is_owed_an_ending and errors.lacks_a_service(error):
+            run.stop(errors.stays_due(error), counts=False)  # or its emitter would take it for a no
+        elif run.router.closed:  # which may be all that is wrong
+            run.stop(errors.closing(error), recover=True)
+        elif self._is_too_soon_to_undo(attempt, error):
+            run.history.reopen_attempt(self.record)  # so that the step that failed runs again
+            self.record.state = State.STARTED
+            run.stop(errors.stays_due(error), recover=True)
+        else:
+            return False
+        return True
+
+    def _is_too_soon_to_undo(self, attempt: Attempt, error: ErrorInfo) -> bool:
+        run, request = self.run, attempt.request
+        if request.aborted or request.abandoned or request.is_undoing:
+            return False
+        if not run.history.undoable(self.record, run.activity.running):
+            return False
+        if step := self.emitter.passed_up(error):
+            self.record.passed_up = step.id
+            if run.history.failure_stays(self.record, step):
+                return False
+            if step.transient:
+                return True
+        # An exception ends it in any run, unless it came before the agent got back to its work.
+        is_early = self.emitter.has_work_to_get_back_to()
+        return run.is_owed_an_ending and errors.may_pass(error, exceptions=is_early)
+
     def _failure_stands(self, attempt: Attempt) -> bool:
         """Is the attempt to fail as it did before, so that the run takes the same way?"""
         record, strategy = self.record, attempt.request.strategy
+        if record.sealed:
+            return True
         if record.state is not State.FAILED or record.answer is None:
             return False
         is_last = record is self.run.history.attempts_at(self.step.record)[-1]
@@ -131,8 +232,8 @@ class LiveAttempt:
             strategy in _IN_TURN and failure is not None and errors.is_transient(failure.error)
         )
 
-    def _passes_up_a_request(self) -> bool:
-        step = self.run.history.step(self.record.passed_up or "")
+    def _passes_up_a_request(self, error: ErrorInfo) -> bool:
+        step = self.emitter.passed_up(error)
         return step is not None and step.kind is Kind.REQUEST
 
     def _start(self, attempt: Attempt) -> None:
@@ -143,7 +244,7 @@ class LiveAttempt:
         record.state = State.STARTED
         record.effects = attempt.capability.effects or Effects.ONCE
         run.history.save(record)
-        if self._is_once:  # another may run again, whether or not its start is known
+        if self._is_once or step.undo:  # another may run again, whether or not its start is known
             run.commit()
         run.activity.note_start(record.id)
         self._started = True
@@ -190,6 +291,8 @@ class LiveAttempt:
 
     def _commit(self, state: State, response: AgentResponse, *, in_doubt: bool) -> None:
         run, record = self.run, self.record
+        if record.sealed:
+            return
         record.state, record.in_doubt = state, in_doubt
         record.answer = self.step.dump(response)
         record.error = printable(response.error.code) if response.error else None

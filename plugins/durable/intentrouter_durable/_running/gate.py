@@ -27,9 +27,8 @@ from .sameness import is_same
 from .steps import LiveStep
 
 _MAX_ID_LENGTH = 255  # it goes into an index
-DURABLE_ID = (
-    "durable_request_id"  # in a root's `state`, by which the journal links a request's runs
-)
+# In a root's `state`. The journal links a request's runs by it.
+DURABLE_ID = "durable_request_id"
 
 Scope = Callable[[IntentEnvelope], Any]
 Verdict = LiveStep | ErrorInfo | None  # None: the stored response has been restored
@@ -92,25 +91,43 @@ class Gate:
             return errors.invalid(f"The payload does not fit {new.intent!r}: {faults[0]}")
         return None
 
-    def resume(self, id: str, *, only_if_due: bool) -> Verdict:
+    def resume(self, id: str, *, only_if_due: bool) -> Verdict | Run:
+        """A bare run is one that has only to undo."""
+
         def may_resume(found: StoredRequest) -> bool:
             is_due = found.due and not found.backs_off and found.runs < self._store.max_runs
-            return self._may_resume(found) and (is_due or not only_if_due)
+            return self._may_resume(found, resend=False) and (is_due or not only_if_due)
 
         self._is_recovery = only_if_due
-        found, claimed = self._store.claim(id, self._owner, may_resume)
+        found, claimed = self._store.claim(id, self._owner, may_resume, resend=False)
         if found is None:
             return errors.KEY_EXPIRED
-        if claimed:
-            return self._take_up(found, lacks=json.loads(found.dropped or "[]"))
-        return self._without_running(found)
+        if not claimed:
+            return self._without_running(found)
+        lacks = json.loads(found.dropped or "[]")
+        return self._to_undo(found, lacks) if found.undo_only else self._take_up(found, lacks=lacks)
+
+    def ending_of(self, found: StoredRequest) -> ErrorInfo | None:
+        """Answer as a request has ended."""
+        return errors.CANCELLED if found.status is Status.CANCELLED else self._replay(found)
+
+    def _to_undo(self, found: StoredRequest, lacks: list[str]) -> Run:
+        self._request.state[DURABLE_ID] = found.request_id
+        history = History(*self._store.records(found.id))
+        lease = Lease(self._store, found, self._owner, self._is_recovery, undo_only=True)
+        keeper = self._settings.keeper
+        run = Run(self._router, self._request, lease, history, keeper, is_first=False, lacks=lacks)
+        if found.status is Status.CANCELLED:
+            run.undos.mark_due(history.undoable())
+        return run
 
     def _add_or_go_on(self, new: StoredRequest, envelope: IntentEnvelope) -> Verdict:
         def may_resume(found: StoredRequest) -> bool:
-            return self._may_resume(found) and self._conflict(found, new, envelope) is None
+            is_same_request = self._conflict(found, new, envelope) is None
+            return is_same_request and self._may_resume(found, resend=True)
 
         while not self._store.add(new, self._owner):
-            found, claimed = self._store.claim(new.id, self._owner, may_resume)
+            found, claimed = self._store.claim(new.id, self._owner, may_resume, resend=True)
             if found is None:  # another key's request has this request id, or ours was just pruned
                 new = attrs.evolve(new, request_id=uuid.uuid4().hex)
             elif claimed:
@@ -168,19 +185,20 @@ class Gate:
         is_resend = found.intent == new.intent and is_same(then, now, envelope.payload, guess=False)
         return None if is_resend else errors.KEY_CONFLICT
 
-    def _may_resume(self, found: StoredRequest) -> bool:
+    def _may_resume(self, found: StoredRequest, *, resend: bool) -> bool:
         is_open = found.status in (Status.RUNNING, Status.INTERRUPTED, Status.FAILED)
         is_open |= found.status is Status.WAITING and found.due and not found.backs_off
+        is_open |= found.undo_only and not resend
         has_services = not callers.missing_services(found, self._request.services)
         return is_open and has_services and found.crashes < self._store.max_runs
 
     def _without_running(self, found: StoredRequest) -> ErrorInfo | None:
         self._request.state[DURABLE_ID] = found.request_id
-        if found.status is Status.SUCCEEDED:
-            return self._replay(found)
-        if found.status is Status.CANCELLED:
-            return errors.CANCELLED
         missing = callers.missing_services(found, self._request.services)
+        if found.undo_only and missing and self._is_recovery:
+            return errors.without_services(missing)
+        if found.status in (Status.SUCCEEDED, Status.CANCELLED):
+            return self.ending_of(found)
         if found.status is Status.WAITING and not (missing and found.due and not found.backs_off):
             return errors.waiting(found.request_id, waits.questions(self._store, of=found.id))
         if found.leased:

@@ -1,13 +1,13 @@
 """One request's steps and attempts, and the rules for what a new try forgets of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from itertools import count
 
 from intentrouter import Effects
 
 from .._storage.lease import Changes, Record
-from .._storage.records import Kind, State, Step, StoredAttempt
+from .._storage.records import Kind, State, Step, StoredAttempt, UndoState
 
 
 class History:
@@ -69,19 +69,69 @@ class History:
         return (
             record.state in (State.SUCCEEDED, State.STARTED)
             or record.in_doubt
+            or record.sealed
             or any(map(self.has_effect, self.steps_of(record)))
         )
 
     def has_work(self) -> bool:
-        """Has a `once` follow-up succeeded, or may it have? Then the request is owed an ending."""
-        return any(self.stands(step) for step in self._by_id.values() if step.emitter is not None)
+        """Does a follow-up's work stand? Then the request is owed an ending."""
+        return any(self.stands(step) for it in self._at_the_root() for step in self.steps_of(it))
 
     def stands(self, step: Step) -> bool:
-        """Has `once` work in or beneath it succeeded, or may it have?"""
-        return step.kind is Kind.REQUEST or any(
-            _may_stand(each) or any(map(self.stands, self.steps_of(each)))
-            for each in self.attempts_at(step)
+        """May `once` or undoable work in or beneath it have succeeded, and not be undone?"""
+        attempts = self.attempts_at(step)
+        if step.kind is Kind.REQUEST and not attempts:
+            return True
+        return any(
+            _may_stand(step, each) or any(map(self.stands, self.steps_of(each)))
+            for each in attempts
+            if each.undo_state in (None, UndoState.FAILED)
         )
+
+    def beneath(self, attempt: StoredAttempt) -> Iterator[tuple[Step, StoredAttempt]]:
+        for step in self.steps_of(attempt):
+            for each in self.attempts_at(step):
+                yield step, each
+                yield from self.beneath(each)
+
+    def undoable(
+        self, attempt: StoredAttempt | None = None, running: Container[str] = ()
+    ) -> list[StoredAttempt]:
+        """The successes beneath it, or in the whole request, that nobody has begun to undo.
+
+        A step's undo replaces those beneath it, and may yet do so while its attempt is `running`.
+        """
+        found = []
+        for emitter in self._at_the_root() if attempt is None else [attempt]:
+            for step in self.steps_of(emitter):
+                for each in (it for it in self.attempts_at(step) if it.undo_state is None):
+                    has_answer = each.state is State.SUCCEEDED and each.error is None
+                    if step.undo and (has_answer or each.late_answer is not None):
+                        found.append(each)
+                    elif not (step.undo and each.id in running):
+                        found += self.undoable(each, running)
+        return found
+
+    def steps_with_an_undo(self) -> list[Step]:
+        return [step for step in self._by_id.values() if step.undo]
+
+    def undos_due(self) -> list[StoredAttempt]:
+        attempts = (it for step in self.steps_with_an_undo() for it in self.attempts_at(step))
+        return [each for each in attempts if each.undo_state is UndoState.DUE]
+
+    def sealed_at_the_root(self) -> list[StoredAttempt]:
+        return [each for each in self._at_the_root() if each.sealed]
+
+    def is_left_behind(self, attempt: StoredAttempt) -> bool:
+        """Has a step or an attempt above ended without it, so that no run will come back to it?"""
+        step = self._by_id.get(attempt.step)
+        if attempt.sealed or step is None or (step.emitter and step.answer is not None):
+            return True
+        attempts = (each for at in self._attempts.values() for each in at.values())
+        return any(self.is_left_behind(each) for each in attempts if each.id == step.emitter)
+
+    def _at_the_root(self) -> list[StoredAttempt]:
+        return self.attempts_at(self.root) if self.root else []
 
     def must_match(self, step: Step) -> bool:
         """Would it be wrong to run a changed form of it, or to go on without it?"""
@@ -118,7 +168,9 @@ class History:
         return attempt.state is State.STARTED and self._is_irreplaceable(attempt)
 
     def _is_irreplaceable(self, attempt: StoredAttempt) -> bool:
-        return attempt.effects is Effects.ONCE or any(map(self.must_match, self.steps_of(attempt)))
+        if attempt.effects is Effects.ONCE or self._by_id[attempt.step].undo:
+            return True
+        return any(map(self.must_match, self.steps_of(attempt)))
 
     def binds(self, attempt: StoredAttempt) -> bool:
         """Must its step get back to it, even if its agent is gone? Else it only keeps a place."""
@@ -140,7 +192,7 @@ class History:
         for attempt in attempts:
             if not (keeps_order or self.has_effect(attempt)):
                 self.delete(attempt)
-            elif attempt.state is State.FAILED:
+            elif attempt.state is State.FAILED and not attempt.sealed:
                 self.reopen_attempt(attempt)
 
     def reopen_attempt(self, attempt: StoredAttempt) -> None:
@@ -182,9 +234,9 @@ class History:
         self.changes.deleted.add(record)
 
 
-def _may_stand(attempt: StoredAttempt) -> bool:
+def _may_stand(step: Step, attempt: StoredAttempt) -> bool:
     has_begun = attempt.state in (State.SUCCEEDED, State.STARTED) or attempt.in_doubt
-    return has_begun and attempt.effects is Effects.ONCE
+    return has_begun and (attempt.effects is Effects.ONCE or step.undo is not None)
 
 
 def _came_after(step: Step, answered: Step) -> bool:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Generator
 from math import inf
 from time import monotonic
+from typing import cast
 
 import attrs
 
@@ -12,7 +13,7 @@ from intentrouter.plugin_kit import Attempt, Request
 
 from .. import _errors as errors
 from .._errors import StoreError, log
-from .._storage.records import Kind, Status
+from .._storage.records import Kind, Status, StoredAttempt
 from .._terms import START
 from .._watcher import Watcher
 from . import own_keys, waits
@@ -22,9 +23,12 @@ from .codec import Codec
 from .emitter import Asked
 from .gate import Gate, Settings, Verdict
 from .keys import key_headers, read_key
-from .roots import OwnKey, Resumption, Roots, Starting
+from .roots import OwnKey, Resumption, Roots, Starting, Undoing
+from .run import Run
 from .starting import start
 from .steps import LiveStep
+from .undoing import finish_undos, undo_what_is_left
+from .undos import is_routers_undo
 
 Wrapper = Generator[None, AgentResponse, AgentResponse]
 
@@ -67,6 +71,8 @@ class Hooks:
             self._roots.recognise(request)
             self.intentrouter_started()  # this may be a fork, or the plugin have been added late
             return None
+        if is_routers_undo(request):
+            return _admit_undo(request)
         key = own_keys.own_key(request)
         if isinstance(key, ErrorInfo):
             return key
@@ -80,6 +86,9 @@ class Hooks:
             record = live.emitter.step_for(request, asked, position)
             if record is None:
                 return request.aborted or errors.NOT_AWAITED
+            live.run.undos.note_sent(request, record)
+            if request.undoes is not None:
+                request.state[StoredAttempt] = live.run.undos.attempt_of(request.undoes)
             request.state[LiveStep] = LiveStep(live.run, request, record)
         return request.aborted or (None if request.restored else asked.refusal)
 
@@ -110,15 +119,29 @@ class Hooks:
         if not isinstance(verdict, LiveStep):
             return verdict
         request.state[LiveStep] = verdict
+        try:
+            finish_undos(verdict.run, request, self._roots)
+        except BaseException as error:
+            _cut_off(verdict, request, error)
+            raise
         return None
 
+    def _only_undo(self, run: Run, request: Request, gate: Gate) -> ErrorInfo | None:
+        try:
+            finish_undos(run, request, self._roots)
+        finally:
+            run.end(None)
+        return gate.ending_of(run.lease.request)
+
     def _verdict(self, request: Request) -> Verdict:
+        if Undoing in request.state:
+            return None
         if resumption := request.state.get(Resumption):
             gate = Gate(self._settings, self.router, request)
             verdict = gate.resume(resumption.id, only_if_due=resumption.only_if_due)
             is_refused = isinstance(verdict, ErrorInfo) and verdict.code == "REQUEST_INTERRUPTED"
-            resumption.concerns_us = isinstance(verdict, LiveStep) or is_refused
-            return verdict
+            resumption.concerns_us = isinstance(verdict, LiveStep | Run) or is_refused
+            return self._only_undo(verdict, request, gate) if isinstance(verdict, Run) else verdict
         if own := request.state.get(OwnKey):
             return Gate(self._settings, self.router, request).send(own.envelope, own.key)
         key = read_key(request.envelope.metadata.headers)
@@ -168,6 +191,9 @@ class Hooks:
 
     @hookimpl(tryfirst=True)
     def intentrouter_admit_attempt(self, request: Request, attempt: Attempt) -> ErrorInfo | None:
+        if undoing := request.state.get(Undoing):
+            with undoing.run.lock:
+                attempt.restore(undoing.run.undos.unfinished())
         if step := request.state.get(LiveStep):
             with step.run.lock:
                 live = attempt.state[LiveAttempt] = LiveAttempt(step, attempt)
@@ -201,8 +227,13 @@ class Hooks:
         return waits.wait(attempt, attempt.state.get(LiveAttempt))
 
     @hookimpl
-    def intentrouter_before_undo(self, request: Request, attempt: Attempt) -> bool:
-        return LiveAttempt in attempt.state and request.aborted is not None
+    def intentrouter_before_undo(self, attempt: Attempt, response: AgentResponse) -> bool:
+        if (live := attempt.state.get(LiveAttempt)) is None:
+            return False
+        with live.run.lock:
+            may_go_ahead = live.prepare_to_undo(attempt, response)
+        undo_what_is_left(live.run, self._roots, attempt.request.services)
+        return not may_go_ahead
 
     @hookimpl(tryfirst=True)
     def intentrouter_attempted(self, attempt: Attempt, response: AgentResponse) -> None:
@@ -215,6 +246,7 @@ class Hooks:
         if live := attempt.state.get(LiveAttempt):
             with live.run.lock:
                 live.end_late(attempt, response)
+            undo_what_is_left(live.run, self._roots, attempt.request.services)
 
     @hookimpl(tryfirst=True)
     def intentrouter_routed(self, request: Request, response: AgentResponse) -> None:
@@ -222,12 +254,15 @@ class Hooks:
         if step := request.state.get(LiveStep):
             with step.run.lock:
                 step.note_answer(request, response)
+                if undone := request.state.get(StoredAttempt):
+                    step.run.undos.note_outcome(undone, step.record, response.error)
                 step.commit(request, response.error)
                 if emitter := _recorded_emitter(request):
                     emitter.emitter.hand_over(request, step.record, response)
                     step.run.activity.note_step()
                 if is_withdrawn and step.record.kind is Kind.WAIT:
                     step.run.withdraw(it.id for it in step.run.history.attempts_at(step.record))
+            undo_what_is_left(step.run, self._roots, request.services)
         # `router.send` returns an abort's error, where `emit_intent` raises it.
         if (request.abandoned and not is_withdrawn) or (request.aborted and not response.ok):
             _tell_its_emitter(request)
@@ -257,6 +292,25 @@ class Hooks:
         self._settings.store.database.close()
 
 
+def _admit_undo(request: Request) -> ErrorInfo | None:
+    """It is a step of the attempt that it undoes, unless that is inside a transaction."""
+    holder = request.root.state.get(LiveStep) or request.root.state.get(Undoing)
+    if holder is None or request.undoes is None:
+        return None
+    run: Run = holder.run
+    asked = Asked(run.codec, request.envelope, None)
+    with run.lock:
+        undone = run.undos.attempt_of(request.undoes)
+        if undone is None or (request.in_transaction and undone.undo_state is None):
+            return None
+        if refusal := run.admit_undo(request):
+            return refusal
+        record = run.undos.step_for(undone, asked.intent, asked.payload)
+        request.state[StoredAttempt] = undone
+        request.state[LiveStep] = LiveStep(run, request, record)
+    return None
+
+
 def _leaves_a_timer(root: Request) -> bool:
     if starting := root.state.get(Starting):
         return starting.request_id is not None
@@ -268,15 +322,16 @@ def _would_be_recorded(request: Request) -> bool:
     if request.emitter is None:
         return Resumption in request.state or bool(key_headers(request.envelope.metadata.headers))
     # A plugin may tell of an agent's own transaction only after the step was begun.
-    return request.has_own_key or LiveStep in request.state
+    return request.has_own_key or (LiveStep in request.state and not is_routers_undo(request))
 
 
 def _recorded_emitter(request: Request) -> LiveAttempt | None:
     """An agent whose `handle()` was called directly meets no hook, and is part of its caller."""
-    emitter = request.emitter
-    while emitter is not None and LiveAttempt not in emitter.state:
-        emitter = emitter.request.emitter
-    return None if emitter is None else emitter.state[LiveAttempt]
+    while (emitter := request.emitter) is not None and not is_routers_undo(request):
+        if live := emitter.state.get(LiveAttempt):
+            return cast(LiveAttempt, live)
+        request = emitter.request
+    return None
 
 
 def _tell_its_emitter(request: Request) -> None:

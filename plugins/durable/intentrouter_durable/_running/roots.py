@@ -88,6 +88,9 @@ class Roots:
     def resume(self, stored: StoredRequest, why: Resumption, services: Services) -> AgentResponse:
         return self.route(envelope_of(stored), why, services)
 
+    def resume_apart(self, stored: StoredRequest, why: Resumption, services: Services) -> None:
+        self.route_apart(envelope_of(stored), why, services)
+
     def recognise(self, request: Request) -> None:
         """Put why it was sent in its `state`."""
         if why := self._under_way.pop(request.envelope.metadata.trace_id, None):

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+import attrs
+
 from intentrouter import AgentResponse, ErrorCode, ErrorInfo, Router
 from intentrouter.plugin_kit import Lock, Request, printable
 
@@ -16,6 +18,7 @@ from .codec import Codec, Outputs
 from .history import History
 from .keeper import Keeper
 from .links import linked
+from .undos import Undos
 
 
 class Run:
@@ -39,6 +42,7 @@ class Run:
         self.lock = Lock()
         self.changed = self.lock.condition()
         self.activity = Activity(self.changed)
+        self.undos = Undos(self)
         self.has_run = not is_first  # has an agent ever been at work under this key?
         self.lacks = lacks  # the baggage entries whose secrets were not stored
         # Its sender was told that it would go on, or has long gone, and will not try again.
@@ -46,6 +50,9 @@ class Run:
         self.ending: Ending | None = None  # as it was committed
         self._root: Request | None = root  # None once the run has ended
         self._keeper = keeper
+        self._stopped_by: ErrorInfo | None = None
+        self._undos_under_way: list[Request] = []  # an abort of the root does not reach them
+        self._has_handed_on = lease.undo_only
         self._waits = False
         self._open_waits: dict[str, Request] = {}  # by their attempts' ids, as below
         self._withdrawn: set[str] = set()
@@ -60,6 +67,31 @@ class Run:
         with self._stopping_on_failure():
             self.lease.save(self.history.changes, extend=self._root is not None)
             self.history.changes = Changes()
+
+    @property
+    def is_over(self) -> bool:
+        return self._root is None or self._root.aborted is not None
+
+    def commit_undos(self) -> None:
+        if self._root is not None:
+            self.commit()
+            return
+        with self._stopping_on_failure():
+            self.lease.leave_undos(self.history.changes)
+            self.history.changes, self._has_handed_on = Changes(), False
+
+    def admit_undo(self, request: Request) -> ErrorInfo | None:
+        """Nothing starts unrecorded, so it is left for a later run if this one has stopped."""
+        self._undos_under_way.append(request)
+        return self._stopped_by or (errors.lease_lost() if self._root is None else None)
+
+    def hand_on_its_undos(self) -> bool:
+        """True once, if it has ended with undos that it has not tried."""
+        if self.ending is None or self.activity.running or self._has_handed_on:
+            return False
+        is_cancelled = self.ending.status is Status.CANCELLED and self.ending.due
+        self._has_handed_on = is_cancelled or self.undos.has_untried()
+        return self._has_handed_on
 
     def look_at(self, new: waits.NewWait) -> StoredWait | None:
         with self._stopping_on_failure():
@@ -120,6 +152,9 @@ class Run:
         if root is not None and root.aborted is None:
             self._cut_off, self._counts = recover, counts
             root.abort(error)
+        self._stopped_by = self._stopped_by or error
+        for undo in self._undos_under_way:
+            undo.abort(error)
 
     def lose(self, lost: LeaseLost) -> None:
         self._keeper.remove(self)
@@ -155,24 +190,35 @@ class Run:
         if error is not None and not (self.has_run or self._holds_on or self._waits):
             self.lease.free_key()
             return
-        ending = self._ending(error, aborted=root.aborted is not None)
+        ending = attrs.evolve(
+            self._ending(error, aborted=root.aborted is not None),
+            undos_due=bool(self.history.undos_due()),
+            can_undo=bool(self.history.undoable()),
+        )
         self.ending = self.lease.end(self.history.changes, ending, hold_on=self._holds_on)
         self.history.changes = Changes()
+        if self.ending.status is Status.CANCELLED:
+            raise Cancelled
         if ending.due and error is not None and error.code not in errors.SAYS_IT_GOES_ON:
             root.abort(errors.stays_due(error), replace=True)
 
     def _ending(self, error: ErrorInfo | None, *, aborted: bool) -> Ending:
+        if self.lease.undo_only:
+            return Ending(self.lease.request.status, self.lease.request.error)
         if error is None:
             return Ending(Status.SUCCEEDED)
         code = printable(error.code)
         if self._waits:
             return Ending(Status.WAITING, code)
+        sealed = self.history.sealed_at_the_root()
         if aborted:
             # A deadline is the sender's own, who hears of it and decides.
             has_effect = error.code is not ErrorCode.DEADLINE_EXCEEDED and self.history.has_work()
-            due = self._cut_off or self.is_owed_an_ending or has_effect
+            is_owed = self.is_owed_an_ending or bool(sealed or self.history.undoable())
+            due = self._cut_off or is_owed or has_effect
         else:
-            due = self.is_owed_an_ending and errors.may_pass(error)
+            stands_for_good = any(each.error == code for each in sealed)
+            due = self.is_owed_an_ending and errors.may_pass(error) and not stands_for_good
         causes = list(errors.causes(error))
         refusal = next((each for each in causes if each in self._refusals), None)
         lacks_an_agent = any(each.code is ErrorCode.CAPABILITY_NOT_FOUND for each in causes)

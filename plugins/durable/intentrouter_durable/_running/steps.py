@@ -21,14 +21,25 @@ class LiveStep:
         # Work that is begun or done, which this run has yet to get back to.
         self.owed: list[StoredAttempt] = []
         self._was_finished = record.answer is not None
-        if record.answer is None:
+        if record.answer is None and not self._restore_without_its_agent(request):
             for attempt in run.history.attempts_at(record):
                 if run.history.binds(attempt) or attempt.agent in run.router.agents:
                     request.pin(attempt.agent)
                 if run.history.is_owed(attempt):
                     self.owed.append(attempt)
-        elif (recorded := run.load(record.answer)) is not None:
+        elif record.answer is not None and (recorded := run.load(record.answer)) is not None:
             request.restore(recorded)
+
+    def _restore_without_its_agent(self, request: Request) -> bool:
+        """A failure that stands for good needs no code."""
+        run, attempts = self.run, self.run.history.attempts_at(self.record)
+        if self.record.strategy != "direct" or not (attempts and attempts[0].sealed):
+            return False
+        if attempts[0].agent in run.router.agents or not attempts[0].answer:
+            return False
+        if (failure := run.load(attempts[0].answer)) is not None:
+            request.restore(failure)
+        return True
 
     def as_restored(self, response: AgentResponse) -> AgentResponse:
         for each in response.attempts:
@@ -60,6 +71,8 @@ class LiveStep:
             record.error = printable(error.code) if error else None
             record.transient = errors.is_transient(error)
             run.history.save(record)
+            if request.emitter is not None:
+                run.undos.adopt(record, response)
             if error is not None and self._is_worth_waiting_out(request, error):
                 run.history.reopen_step(record)
                 run.stop(error, counts=False)
@@ -71,13 +84,15 @@ class LiveStep:
         lease = self.run.lease
         if request.emitter is None or request.position is not None or not lease.is_recovery:
             return False
+        if request.is_undoing:
+            return False
         is_passing = errors.is_transient(error) or errors.retry_after(error) is not None
         return is_passing and lease.request.setbacks < _PATIENT_RECOVERIES
 
     def commit(self, request: Request, error: ErrorInfo | None) -> None:
         """The step is over, with an answer on record or without. The root's end is the run's."""
         run = self.run
-        if self.winner is not None:
+        if self.winner is not None and not self.winner[0].sealed:
             attempt, response = self.winner
             attempt.state, attempt.in_doubt = State.SUCCEEDED, False
             # Its own answer is needed only if the step will be routed again.

@@ -48,6 +48,7 @@ class Lease:
     request: StoredRequest  # as it was before this run
     owner: str
     is_recovery: bool = False
+    undo_only: bool = False  # the request has its ending, and keeps it
 
     def save(self, changes: Changes, *, extend: bool) -> None:
         with self.store.transaction() as execute:
@@ -78,31 +79,43 @@ class Lease:
             status, _, answers = self._check(execute)
             self._write(execute, changes)
             before = self.request
-            runs = before.runs + ending.counts if ending.due else 0
-            setbacks = before.setbacks + 1 if ending.due and self.is_recovery else 0
+            runs = before.runs + ending.counts if ending.due or self.undo_only else 0
+            is_setback = (ending.due or ending.undos_due) and self.is_recovery
+            setbacks = before.setbacks + 1 if is_setback else 0
             if status == Status.CANCELLED:
-                ending = Ending(Status.CANCELLED)
+                ending = Ending(Status.CANCELLED, undos_due=ending.undos_due or ending.can_undo)
+                runs, setbacks = (runs, setbacks) if self.undo_only else (0, 0)
             elif answers != before.answers and ending.status is not Status.SUCCEEDED:
                 # An answer came during the run, which may have stopped at that very question.
                 ending, runs, setbacks = Ending(Status.INTERRUPTED, ending.error, due=True), 0, 0
             pause = _back_off(setbacks) if ending.retry_after is None else ending.retry_after
             due_at = now(execute) + (min(pause, _LONGEST_BACK_OFF) if setbacks else 0)
-            is_waiting = ending.status is Status.WAITING
+            due, is_waiting = ending.due or ending.undos_due, ending.status is Status.WAITING
+            undo_only = ending.undos_due and not (ending.due or is_waiting)
             if is_waiting and (expiry := waits.next_expiry(execute, before.id)) is not None:
-                due_at = min(due_at, expiry) if ending.due else expiry
-                ending = attrs.evolve(ending, due=True)
+                due, due_at = True, min(due_at, expiry) if due else expiry
             lease_until = f"clock() + {self.store.lease:f}" if hold_on else "0"
-            outcome = [str(ending.status), ending.error, ending.due]
+            outcome = [str(ending.status), ending.error, due, undo_only]
             execute(
-                f"""UPDATE durable_requests SET status = ?, error = ?, due = ?, runs = ?,
-                    setbacks = ?, due_at = ?, crashes = 0, lease_until = {lease_until},
+                f"""UPDATE durable_requests SET status = ?, error = ?, due = ?, undo_only = ?,
+                    runs = ?, setbacks = ?, due_at = ?, crashes = 0, lease_until = {lease_until},
                     updated_at = clock()
                 WHERE id = ?""",
-                [*outcome, runs, setbacks, due_at, before.id],
+                [*outcome, runs if due else 0, setbacks, due_at, before.id],
             )
-        if status == Status.CANCELLED:
-            raise Cancelled
-        return ending
+        return attrs.evolve(ending, due=due)
+
+    def leave_undos(self, changes: Changes) -> None:
+        """After the run's end: commit undos that are due, and have the request taken up again."""
+        with self.store.transaction() as execute:
+            self._check(execute)
+            self._write(execute, changes)
+            execute(
+                """UPDATE durable_requests SET due = TRUE, due_at = 0,
+                    undo_only = undo_only OR (NOT due AND status <> 'waiting')
+                WHERE id = ?""",
+                [self.request.id],
+            )
 
     def release(self) -> None:
         with self.store.transaction() as execute:
@@ -130,7 +143,7 @@ class Lease:
                 "UPDATE durable_requests SET lease_until = clock() + ? WHERE id = ?",
                 [self.store.lease, self.request.id],
             )
-        if status == Status.CANCELLED:
+        if status == Status.CANCELLED and not self.undo_only:
             return Cancelled()
         return LeaseLost() if left <= 0 else None
 
@@ -169,7 +182,8 @@ def renew(store: Store, leases: Sequence[Lease]) -> dict[str, LeaseLost]:
         )
         held = dict(execute(f"SELECT owner, status FROM durable_requests WHERE {ours}", values))
     lost = {each.owner: LeaseLost() for each in leases if each.owner not in held}
-    return lost | {owner: Cancelled() for owner in held if held[owner] == Status.CANCELLED}
+    running = (each.owner for each in leases if not each.undo_only)
+    return lost | {owner: Cancelled() for owner in running if held.get(owner) == Status.CANCELLED}
 
 
 def _back_off(setbacks: int) -> float:

@@ -160,6 +160,8 @@ class Ending:
     due: bool = False
     counts: bool = True  # towards `max_runs`
     retry_after: float | None = None  # seconds, in place of the back-off
+    undos_due: bool = False
+    can_undo: bool = False  # it has steps that cancelling it would undo
 
 
 @attrs.frozen(kw_only=True)

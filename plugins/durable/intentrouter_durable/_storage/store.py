@@ -80,20 +80,30 @@ class Store:
             return _insert(execute, new, waiting, "0")
 
     def claim(
-        self, id: str, owner: str, may_resume: Callable[[StoredRequest], bool]
+        self, id: str, owner: str, may_resume: Callable[[StoredRequest], bool], *, resend: bool
     ) -> tuple[StoredRequest | None, bool]:
-        """The request as it was found, and whether `owner` now holds its lease."""
+        """The request as it was found, and whether `owner` now holds its lease.
+
+        One that is due only for its undos keeps its ending, unless this is a `resend`.
+        """
         with self.transaction() as execute:
             found = next(iter(select_requests(execute, "id = ? FOR UPDATE", [id])), None)
             if found is None or found.leased or not may_resume(found):
                 return found, False
+            undo_only = found.undo_only and not resend
             # A run counts as a crash, and as due, until it says otherwise.
             execute(
                 """UPDATE durable_requests SET owner = ?, lease_until = clock() + ?, due = TRUE,
-                    due_at = 0, status = 'running', runs = runs + 1, crashes = crashes + 1,
+                    due_at = 0, status = ?, undo_only = ?, runs = runs + 1, crashes = crashes + 1,
                     updated_at = clock()
                 WHERE id = ?""",
-                [owner, self.lease, id],
+                [
+                    owner,
+                    self.lease,
+                    str(found.status if undo_only else Status.RUNNING),
+                    undo_only,
+                    id,
+                ],
             )
         return found, True
 
@@ -160,18 +170,23 @@ class Store:
             )
         return dict(rows)
 
-    def cancel(self, request_id: str, tenant_id: str | Every | None) -> None:
+    def cancel(self, request_id: str, tenant_id: str | Every | None) -> StoredRequest:
         with self.transaction() as execute:
             found = _named(execute, request_id, tenant_id)
             if found.status is Status.SUCCEEDED:
                 message = f"Request {request_id!r} has succeeded, so it cannot be undone."
                 raise DurableError(message, "ALREADY_SUCCEEDED")
+            undos = "SELECT 1 FROM durable_steps WHERE request = ? AND undo IS NOT NULL LIMIT 1"
+            # A run that is under way may be about to record one, and says so when it ends.
+            due = found.leased or bool(execute(undos, [found.id]))
             execute(
-                """UPDATE durable_requests
-                SET status = 'cancelled', error = NULL, due = FALSE, updated_at = clock()
+                """UPDATE durable_requests SET status = 'cancelled', error = NULL, due = ?,
+                    undo_only = ?, due_at = 0, runs = 0, crashes = 0, setbacks = 0,
+                    updated_at = clock()
                 WHERE id = ?""",
-                [found.id],
+                [due, due, found.id],
             )
+        return found
 
     def _select(self, where: str, values: Sequence[Any]) -> list[StoredRequest]:
         with self.transaction() as execute:
