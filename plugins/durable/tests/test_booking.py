@@ -5,6 +5,7 @@ import json
 import signal
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from durable_kit import KEY, App, code, exit_code, forked
@@ -82,13 +83,28 @@ def cancel(app, trip, waiting):
     app.durable.cancel(waiting["request_id"])
 
 
+def open_app(store, ledger):
+    return App(store, book, *providers(ledger), keep_days=float("inf"))
+
+
 def see_through(store, ledger, trip, people):
-    app = App(store, book, *providers(ledger), keep_days=float("inf"))
-    with app.router:
+    with (app := open_app(store, ledger)).router:
         app.durable.recover()
         while code(response := app.send(BOOK, trip, key=trip.id)) == "REQUEST_WAITING":
             people(app, trip, response.error.details)
         return response, app.durable.requests(unfinished=True)
+
+
+def die_on_the_way(moment, store, ledger, trip, people):
+    if people is approve_and_pay:
+        die_at_commit(moment, store)
+    app = open_app(store, ledger)
+    waiting = app.send(BOOK, trip, key=trip.id).error.details
+    if people is not approve_and_pay:  # up to the question, all stories have the same commits
+        app.router.close()
+        die_at_commit(moment, store)
+        app = open_app(store, ledger)
+    people(app, trip, waiting)
 
 
 UNDONE = ["seat.hold", "room.reserve", "room.unreserve", "seat.release"]
@@ -108,12 +124,7 @@ def test_a_booking_is_made_or_has_each_hold_released_once(store, tmp_path, peopl
         app.durable.questions()  # so that making the tables is no part of the story
     for moment in itertools.count():
         story = store, tmp_path / str(moment), Trip(str(moment), 1200), people
-
-        def doomed(moment=moment, story=story):
-            die_at_commit(moment, store)
-            see_through(*story)
-
-        status = exit_code(forked(doomed))
+        status = exit_code(forked(partial(die_on_the_way, moment, *story)))
         assert status in (0, -signal.SIGKILL)
         let_leases_end(store)
         response, unfinished = see_through(*story)
@@ -126,4 +137,4 @@ def test_a_booking_is_made_or_has_each_hold_released_once(store, tmp_path, peopl
         assert len(calls) <= len(effects) + bool(status), moment
         if status == 0:
             break
-    assert moment > 30
+    assert moment > 20

@@ -1,6 +1,7 @@
 """Undo, with a store."""
 
 import threading
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -9,7 +10,7 @@ import pytest
 from durable_kit import KEY, CutOff, Gate, Script, code, crash, die, on_every_store, on_sqlite
 from durable_stores import eventually, sql
 
-from intentrouter import ErrorInfo, Intent, hookimpl
+from intentrouter import ErrorInfo, Intent, hookimpl, per_request
 from intentrouter_durable import Durable, ask
 from intentrouter_durable.testing import move_clock
 
@@ -411,3 +412,17 @@ def test_an_expired_wait_undoes_in_the_watcher(start):
 
     eventually(lambda: only_request(app).status == "failed")
     assert shop.released == ["room", "seat"]
+
+
+@on_sqlite
+def test_a_service_that_fails_on_leaving_undoes_and_no_resend_gets_the_success(start):
+    @contextmanager
+    def session():
+        yield
+        raise OSError
+
+    shop = Shop(lambda context: context.service("session"))
+    app = start(*shop.agents, router={"services": {"session": per_request(session)}})
+
+    assert code(app.send()) == code(app.send()) == "SERVICE_ERROR"
+    assert (shop.released, shop.order.calls) == (["room", "seat"], 1)

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 import pytest
 from transactions_timeouts import Hang
 
+import intentrouter_durable
 from intentrouter import Router, Topic, agent, per_request
-from intentrouter_durable import Durable
+from intentrouter_durable import Durable, ask
 
 KEYED = {"headers": {"Idempotency-Key": "delivery-1"}}
 PAID = Topic[None]("order.paid")
@@ -192,3 +193,43 @@ def test_a_step_inside_a_transaction_is_undone_with_each_rollback(host, start):
     assert not router.send("trip", **KEYED).ok
     assert router.send("trip", **KEYED).ok
     assert (ran, host.rows()) == (["hold", "release", "hold"], ["hold"])
+
+
+@pytest.mark.parametrize("ending", ["a no", "cancel"])
+def test_a_step_inside_a_committed_transaction_is_undone_once_by_a_later_run(host, start, ending):
+    @agent("hold", "release", name="rooms", effects="once")
+    def rooms(env):
+        ran.append(host.write(env.intent.name).name)
+
+    @agent("reserve", effects="once")
+    def reserve(env, context):
+        context.call("hold", undo="release")
+
+    @agent("trip", effects="repeatable")
+    def trip(env, context):
+        context.call("reserve")
+        return ask(context, "Book it?") or context.error("Declined.")
+
+    ran = []
+    router, durable = start(trip, reserve, rooms, exclude="trip")
+    router.send("trip", **KEYED)
+    [question] = durable.questions()
+    assert ran == ["hold"]
+    durable.answer(question.id, False) if ending == "a no" else durable.cancel(question.request_id)
+
+    assert not router.send("trip", **KEYED).ok
+    assert ran == host.rows() == ["hold", "release"]
+
+
+@pytest.mark.parametrize("exclude", [(), "webhook"])
+def test_an_agent_starts_a_request_only_from_outside_a_transaction(host, start, exclude):
+    @agent("webhook")
+    def webhook(env, context):
+        return intentrouter_durable.start(context, "record", key="later")
+
+    router, durable = start(webhook, recorder(host, []), exclude=exclude)
+    error = router.send("webhook", **KEYED).error
+    durable.recover()
+
+    expected = (None, ["payment"]) if exclude else ("IN_TRANSACTION", [])
+    assert (error and error.cause.code, host.rows()) == expected
