@@ -231,9 +231,15 @@ class Durable:
         That is done on this thread, or else by the process that is running the request.
         """
         found = self._store.cancel(check_type("request_id", request_id, str), tenant_id)
-        for response in self._wake(self._roots, [found.id], services) if self._roots else ():
-            if response.error is not None and response.error.code != "REQUEST_CANCELLED":
-                log.warning("Request %s is not undone yet. %s", found.request_id, response.error)
+        if self._roots is None or self._roots.router.closed:
+            return
+        try:  # even with nothing to undo, so that plugins such as the journal see it end
+            response = self._roots.resume(found, Resumption(found.id, only_if_due=True), services)
+        except StoreError as error:
+            log.error("%s", error)
+            return
+        if response.error is not None and response.error.code != errors.CANCELLED.code:
+            log.warning("Request %s is not undone yet. %s", found.request_id, response.error)
 
     @hookimpl
     def intentrouter_setup(self, router: Router) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
+import durable_far
 import pytest
 from durable_kit import KEY, CutOff, Gate, Script, code, crash, die, on_every_store, on_sqlite
 from durable_stores import eventually, sql
@@ -426,3 +427,17 @@ def test_a_service_that_fails_on_leaving_undoes_and_no_resend_gets_the_success(s
 
     assert code(app.send()) == code(app.send()) == "SERVICE_ERROR"
     assert (shop.released, shop.order.calls) == (["room", "seat"], 1)
+
+
+@on_sqlite
+@pytest.mark.parametrize("where", ["a coroutine", "a child process"])
+def test_an_agent_elsewhere_has_its_steps_undone_only_when_it_fails(start, desk, where):
+    if where == "a child process":
+        emitter = pytest.importorskip("intentrouter_remote").ProcessAgent("durable_far:trip")
+    else:
+        emitter = durable_far.trip
+    app = start(emitter, *(shop := Shop()).others)
+
+    assert (code(app.send("trip")), shop.released) == (WAITING, [])
+    assert code(app.answer(False)) == code(app.send("trip")) == "DECLINED"
+    assert shop.released == ["seat"]

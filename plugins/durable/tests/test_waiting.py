@@ -342,6 +342,21 @@ def test_a_wait_that_its_agent_cancels_is_withdrawn(start):
 
 
 @on_sqlite
+def test_an_agent_may_end_right_after_it_has_withdrawn_a_wait(start):
+    async def steps(context):
+        question = asyncio.create_task(ask(context, "Pay?"))
+        await wait_for(context, "paid", Payment)
+        question.cancel()
+        return "paid"
+
+    app = start(async_flow(steps))
+    app.send()
+
+    assert app.durable.signal("paid", {"amount": "5"})[0].unwrap() == "paid"
+    assert sorted(waits_of(app)) == [("question", "withdrawn"), ("signal", "answered")]
+
+
+@on_sqlite
 def test_an_async_host_awaits_the_methods(start):
     async def steps(context):
         return [await ask(context, "Pay?"), await wait_for(context, "paid", int)]

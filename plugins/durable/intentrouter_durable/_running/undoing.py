@@ -26,6 +26,8 @@ def finish_undos(run: Run, request: Request, roots: Roots) -> None:
 
 def undo_what_is_left(run: Run, roots: Roots, services: Services) -> None:
     """After a run's end, if it was cancelled or an answer came late. There may be no watcher."""
+    if run.ending is None:  # without the lock, which would let a later answer overtake this one
+        return
     with run.lock:
         if not run.hand_on_its_undos():
             return
