@@ -54,6 +54,8 @@ class Agenda:
             if is_heard:
                 self._confirmed.forget(started)
                 self._note_call(started.task, outcome)
+        if ended:  # an "ok" may now be meant for the report
+            self._session.end(self._session.reply, shown_at=None)
         return bool(ended)
 
     def add(self, tasks: list[Task], *, after_the_first: bool = False) -> None:

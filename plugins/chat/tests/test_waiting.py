@@ -66,6 +66,15 @@ def test_any_message_reports_first_and_a_failure_is_not_run_again(say, durable, 
     assert runs == []
 
 
+def test_an_ok_to_a_report_confirms_no_open_question(say, durable, done):
+    say("refund order 12", "yes", "cancel order 13")
+    decide(durable, True)
+
+    assert say("", "ok thanks").status == "confirming"
+    assert done == [Order(12)]
+    assert say("yes").text == "Cancelled 13."
+
+
 def test_an_equal_one_is_not_started_again(say, durable):
     assert say("refund order 12", "yes", "refund order 12").status == "waiting"
     assert say("yes").status == "idle"
