@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 import attrs
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from intentrouter_durable import Durable
 
 _GOES_ON = {"REQUEST_WAITING", "REQUEST_IN_PROGRESS", "REQUEST_INTERRUPTED", "STORE_ERROR"}
+# A message resumes what no watcher has. A resend has no back-off, so polls would use up its runs.
+_OVERDUE = timedelta(minutes=1)
 
 
 def durable_of(router: Router) -> "Durable | None":
@@ -95,7 +98,8 @@ class Confirmed:
 
         try:
             report = durable.get(request_id)
-            if report.status in ("crashed", "interrupted"):  # there may be no watcher
+            is_overdue = report.due_at is not None and report.due_at + _OVERDUE < datetime.now(UTC)
+            if report.status == "crashed" or (report.status == "interrupted" and is_overdue):
                 self._sender.send_confirmed(started.task, started.key)
                 report = durable.get(request_id)
         except DurableError as error:

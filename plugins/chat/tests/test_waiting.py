@@ -1,5 +1,7 @@
 """Beside a `Durable`, a confirmed request may wait."""
 
+from datetime import timedelta
+
 import pytest
 from chat_shop import Order, Person
 
@@ -73,6 +75,25 @@ def test_an_ok_to_a_report_confirms_no_open_question(say, durable, done):
     assert say("", "ok thanks").status == "confirming"
     assert done == [Order(12)]
     assert say("yes").text == "Cancelled 13."
+
+
+def test_polls_resume_one_that_met_an_outage_only_after_a_pause(start, durable, runs, monkeypatch):
+    @REFUND.handler()
+    def refund(order: Order, context: AgentContext) -> Order:
+        context.call("human.ask", "May I?")
+        runs.append(order)
+        if len(runs) == 1:
+            raise ConnectionError
+        return order
+
+    say = start(refund, plugins=[durable])
+    say("refund order 12", "yes")
+    decide(durable, True)
+    say(*[""] * 12)
+    assert len(runs) == 1
+
+    monkeypatch.setattr("intentrouter_chat._confirmed._OVERDUE", timedelta(0))
+    assert say("") == Reply(f"{ABOUT}Order 12 is refunded.", "done")
 
 
 def test_an_equal_one_is_not_started_again(say, durable):
