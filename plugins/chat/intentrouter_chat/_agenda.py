@@ -91,6 +91,8 @@ class Agenda:
         self._session.tasks.pop(0)
         response = self._confirmed.start(task)
         self._session.tasks.insert(0, task)
+        if response is None or response.ok:
+            task.note_standing()
         if response is None:
             return self._end(task, Outcome(self._phrases.say("waiting"), "waiting"))
         self._owes_the_assistant = task.is_assistants

@@ -37,6 +37,7 @@ SAID = {
     "unsure": "I cannot tell whether that went through. Please check before you ask again.",
     "waiting": "That is under way. I will tell you here when it has ended.",
     "still_waiting": "That is under way already, so I have not started it again.",
+    "stands": "Your earlier request stands, so this would be another one.",
     "ended": 'About "{request}": {outcome}',
     "take_back": 'Take back "{request}"?',
     "taken_back": "That has been taken back.",

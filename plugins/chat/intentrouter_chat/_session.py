@@ -28,18 +28,22 @@ class Task:
     is_doubted: bool = False  # it was said with a negation or a condition, or as a question
     is_assistants: bool = False
     takes_back: str | None = None  # the key of the request that it would stop
+    stands: bool = False  # it was confirmed, and is done or goes on
 
     def change(self, values: dict[str, Any], without: list[str]) -> None:
         merged = {**self.payload, **values}
         self.payload = {name: merged[name] for name in merged if name not in without}
         self.asked = self.question = None
-        self.is_doubted = False
+        self.is_doubted = self.stands = False
 
     def ask_for(self, field: str) -> None:
         self.asked, self.question = field, None
 
     def confirm_with(self, question: str) -> None:
         self.asked, self.question = None, question
+
+    def note_standing(self) -> None:
+        self.stands = True
 
     def trust(self) -> None:
         self.is_doubted = False

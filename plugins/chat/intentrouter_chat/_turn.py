@@ -78,6 +78,8 @@ class Turn:
         return agenda.fall_back(text)
 
     def _once_more(self, task: Task, change: Change) -> None:
+        if task.stands:  # "actually, make it 5" comes too late to correct it
+            self._agenda.say("stands")
         task.change(*change)
         self._agenda.add([task])
         self._agenda.go_on()

@@ -96,6 +96,15 @@ def test_polls_resume_one_that_met_an_outage_only_after_a_pause(start, durable, 
     assert say("") == Reply(f"{ABOUT}Order 12 is refunded.", "done")
 
 
+@pytest.mark.parametrize("verb", ["refund", "cancel"])
+@pytest.mark.parametrize(("answer", "stands"), [("yes", True), ("no", False)])
+def test_a_correction_after_the_yes_is_called_another_request(say, verb, answer, stands):
+    reply = say(f"{verb} order 12", answer, "actually make it 13")
+
+    assert reply.text.endswith("(order: 13)")
+    assert reply.text.startswith("Your earlier request stands") is stands
+
+
 def test_an_equal_one_is_not_started_again(say, durable):
     assert say("refund order 12", "yes", "refund order 12").status == "waiting"
     assert say("yes").status == "idle"
