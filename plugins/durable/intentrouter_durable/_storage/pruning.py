@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from time import monotonic, sleep
 
-from .store import FINISHED, Store, now
+from .store import FINISHED, Store
 
 _BATCH = 500
 _LONGEST_TRANSACTION = 0.02  # seconds, and then one more request
@@ -16,7 +16,8 @@ def prune(store: Store, keep_days: float, *, urgent: bool = False) -> Iterator[i
     while deleted := _prune_some(store, min(keep_days, _FOR_EVER) * 86400, urgent):
         yield deleted
         sleep(_PAUSE)
-    while _prune_signals(store, min(keep_days, _FOR_EVER) * 86400, urgent):
+    sent_before = _oldest_under_way(store, urgent) - min(keep_days, _FOR_EVER) * 86400
+    while _prune_signals(store, sent_before, urgent):
         yield 0
         sleep(_PAUSE)
 
@@ -59,13 +60,23 @@ def _prune_some(store: Store, seconds: float, urgent: bool) -> int:
     return deleted
 
 
-def _prune_signals(store: Store, seconds: float, urgent: bool) -> bool:
+def _oldest_under_way(store: Store, urgent: bool) -> float:
+    """When it began, or else now. It may yet come to wait for any signal that was kept then."""
+    with store.database.transaction(urgent=urgent) as execute:
+        [(began,)] = execute(
+            """SELECT coalesce(min(created_at), clock()) FROM durable_requests
+            WHERE status IN ('running', 'waiting', 'interrupted')"""
+        )
+    return float(began)
+
+
+def _prune_signals(store: Store, sent_before: float, urgent: bool) -> bool:
     with store.database.transaction(urgent=urgent) as execute:
         deleted = execute(
             f"""DELETE FROM durable_signals WHERE (tenant, name) IN (
                 SELECT tenant, name FROM durable_signals WHERE sent_at <= ?
                 LIMIT {_BATCH} FOR UPDATE SKIP LOCKED
             ) RETURNING name""",
-            [now(execute) - seconds],
+            [sent_before],
         )
     return bool(deleted)

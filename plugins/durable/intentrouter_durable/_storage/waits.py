@@ -33,19 +33,25 @@ class NewWait:
     terms: Terms
 
 
-def lock_signal(execute: Execute, store: Store, tenant: str, name: str) -> str | None:
-    """Its value, if it has one that is still kept. A row with none serves as the lock."""
-    [(value, age)] = execute(
+@attrs.frozen
+class Signal:
+    value: str
+    kept_until: float  # a request that has begun by then gets it, however late it comes to its wait
+
+
+def lock_signal(execute: Execute, store: Store, tenant: str, name: str) -> Signal | None:
+    """None if it has not been given. A row with no value serves as the lock."""
+    [(value, sent_at)] = execute(
         """INSERT INTO durable_signals (tenant, name, sent_at) VALUES (?, ?, clock())
         ON CONFLICT (tenant, name) DO UPDATE SET name = excluded.name
-        RETURNING value, clock() - sent_at""",
+        RETURNING value, sent_at""",
         [tenant, name],
     )
-    return str(value) if value is not None and age < store.keep_days * 86400 else None
+    return None if value is None else Signal(value, sent_at + store.keep_days * 86400)
 
 
 def look(
-    execute: Execute, asker: StoredRequest, new: NewWait, signalled: str | None, misfit: Misfit
+    execute: Execute, asker: StoredRequest, new: NewWait, signalled: Signal | None, misfit: Misfit
 ) -> StoredWait:
     """Open the wait, unless an earlier run has, and say how it stands."""
     time, ids = now(execute), [asker.id, new.attempt]
@@ -58,7 +64,9 @@ def look(
     )
     [wait] = _select(execute, "request = ? AND attempt = ?", ids)
     if signalled is not None and (is_new or wait.is_open(time)):
-        _take_early_signal(execute, asker, wait, signalled, misfit)
+        [(began,)] = execute("SELECT created_at FROM durable_requests WHERE id = ?", [asker.id])
+        if began < signalled.kept_until:
+            _take_early_signal(execute, asker, wait, signalled.value, misfit)
     _expire(execute, "id = ?", wait.id)
     return _select(execute, "id = ?", [wait.id])[0]
 
@@ -142,7 +150,8 @@ def answer(
 def signal(store: Store, tenant: str, name: str, value: str, misfit: Misfit) -> list[StoredRequest]:
     """Commit a signal. Returns the requests that have waited for it."""
     with store.transaction() as execute:
-        given = lock_signal(execute, store, tenant, name)
+        before = lock_signal(execute, store, tenant, name)
+        given = before.value if before and now(execute) < before.kept_until else None
         if given is not None and not _is_same(given, value):
             message = f"Signal {name!r} has another value already, and that one stands."
             raise DurableError(message, "ALREADY_ANSWERED")
@@ -164,7 +173,8 @@ def _deliver(
     time = now(execute)
     waits = [each for each in _select(execute, "signal = ?", [name]) if each.request in askers]
     open_waits = [each for each in waits if not _why_over(each, askers[each.request], time)]
-    if waits and not open_waits:
+    is_a_repeat = any(each.answer and _is_same(each.answer, value) for each in waits)
+    if waits and not (open_waits or is_a_repeat):
         why = _why_over(waits[-1], askers[waits[-1].request], time)
         raise DurableError(f"Nothing waits for signal {name!r} any more: {why}.", "WAIT_OVER")
     for wait in open_waits:
