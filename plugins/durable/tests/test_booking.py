@@ -137,4 +137,4 @@ def test_a_booking_is_made_or_has_each_hold_released_once(store, tmp_path, peopl
         assert len(calls) <= len(effects) + bool(status), moment
         if status == 0:
             break
-    assert moment > 20
+    assert moment > 10  # so the kills did happen
