@@ -1,9 +1,10 @@
-"""Durable requests: `python tests/benchmarks/durable.py [cost] [size] [scale] [load]`, or all.
+"""Durable requests: `python tests/benchmarks/durable.py [PART]...`, or all of these.
 
 cost   five steps beside LangGraph and DBOS, all on SQLite in WAL mode with synchronous=NORMAL.
        Needs langgraph==1.3.6 and langgraph-checkpoint-sqlite==3.1.2. With dbos==3.9.0, that too.
 size   the bytes that an answer takes when it is passed up through many agents.
 scale  the cost with many requests stored. Needs about 2 GB in the temporary folder.
+timers a watcher beside 100,000 sleeping requests, on each store. Needs what `load` does.
 load   up to 512 threads on each store, with default settings, while another process recovers.
        Needs the extra [postgres] and the PostgreSQL server's programs.
 """
@@ -303,7 +304,14 @@ def load(folder):
         load_on("PostgreSQL", store, folder, lambda: sql(server.url, ours_now)[0][0])
 
 
-PARTS = {part.__name__: part for part in (cost, size, scale, load)}
+def timers(folder):
+    sys.path.insert(0, str(SUPPORT))
+    import durable_timers
+
+    durable_timers.measure(folder)
+
+
+PARTS = {part.__name__: part for part in (cost, size, scale, timers, load)}
 
 
 def main(*parts):
