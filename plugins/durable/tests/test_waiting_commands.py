@@ -123,6 +123,54 @@ def test_show_draws_each_wait_and_who_answered(agency):
     assert shown(app, "show", id)[-1] == '       signalled at TIME UTC -> {"cents": 5}'
 
 
+def test_a_request_is_unfinished_until_its_undo_is_done_and_show_draws_that(agency):
+    app = agency("DOWN", None)
+    id, _ = booked(app)
+    move_clock(app.durable, timedelta(days=3))
+    assert run(app, "recover").exit_code == 1
+
+    assert cells(shown(app, "list", "--unfinished"))[1][2] == "failed (undoing)"
+    assert shown(app, "show", id)[1:9] == [
+        'book "Lisbon": failed (DECLINED), undoing',
+        "  by book: failed (DECLINED)",
+        '    1. hold "Lisbon": succeeded',
+        "       by hold: succeeded -> 17",
+        "       undo release 17: failed (DOWN)",
+        "          by release: failed (DOWN)",
+        '    2. human.ask "Lisbon": failed (WAIT_EXPIRED)',
+        "       expired at TIME UTC",
+    ]
+    app.recover_later()
+    assert data(app, "list", "--unfinished") == []
+    assert shown(app, "show", id)[5] == "       undo release 17: succeeded"
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("release", "status", "said"),
+    [
+        (None, 0, "Cancelled ID."),
+        ("DOWN", 1, "Cancelled ID, but it is not undone yet. `durable recover` goes on."),
+        ("REFUSED", 1, "Cancelled ID, but an undo has failed. `durable show` says which."),
+    ],
+)
+def test_cancel_says_whether_all_is_undone(agency, release, status, said):
+    app = agency(release)
+    id, _ = booked(app)
+    cancelled = run(app, "cancel", id)
+
+    assert (cancelled.exit_code, cancelled.stdout) == (status, said.replace("ID", id) + "\n")
+    assert shown(app, "show", id)[-1] == "       withdrawn"
+
+
+@on_sqlite
+def test_cancel_keeps_an_undos_print_out_of_its_json(agency):
+    app = agency(lambda context: print("Releasing..."))
+    id, _ = booked(app)
+
+    assert data(app, "cancel", id) == {"requestId": id, "status": "cancelled", "undone": True}
+
+
 @on_sqlite
 def test_show_draws_a_sleep(agency):
     app = agency()
@@ -242,6 +290,8 @@ def test_the_journal_agrees_on_what_still_waits(agency, tmp_path, rows_between):
     app.durable.answer(ids["no"][1], False)
     app.durable.answer(ids["taken up"][1], False, resume=False)
     assert code(app.send("book", "taken up", key="taken up")) == "DECLINED"
+    app.durable.cancel(booked(app, "cancelled", None)[0])
+    app.durable.cancel(app.send("remind", key="nothing to undo").metadata.request_id)
     app.durable.start("remind", "later", key="later", at=timedelta(days=1))
     for _ in range(rows_between):
         app.router.send("hold")
@@ -251,4 +301,4 @@ def test_the_journal_agrees_on_what_still_waits(agency, tmp_path, rows_between):
     waiting = [journal("show", f"@{row['number']}")["envelope"]["payload"] for row in rows]
     assert sorted(waiting) == ["later", "next", "open", "resent"]
     assert sorted(waiting) == sorted(each["key"] for each in data(app, "list", "--unfinished"))
-    assert [each["status"] for each in journal("list", "--outcome", "waited")] == ["waited"] * 4
+    assert [each["status"] for each in journal("list", "--outcome", "waited")] == ["waited"] * 6

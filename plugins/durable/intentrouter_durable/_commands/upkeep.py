@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 import click
@@ -11,6 +12,7 @@ from intentrouter import AgentResponse, Router
 
 from .._durable import Durable, store_of
 from .._errors import StoreError
+from .._reports import AttemptReport
 from .._storage import pruning
 from .._watcher import ROUND
 from .shared import GetRouter, durable_of, json_option
@@ -48,12 +50,20 @@ def recover(get_router: GetRouter, watch: bool, every: float | None, as_json: bo
 @json_option
 @click.pass_obj
 def cancel(get_router: GetRouter, request_id: str, as_json: bool) -> None:
-    """Stop a request for good. What it has done is not undone."""
-    durable_of(get_router).cancel(request_id)
+    """Stop a request for good. Its steps that have an undo are undone here."""
+    durable = durable_of(get_router)
+    with redirect_stdout(sys.stderr):  # agents may print
+        durable.cancel(request_id)
+    request, but = durable.get(request_id), ""
+    if request.undoing:
+        but = ", but it is not undone yet. `durable recover` goes on"
+    elif _has_a_failed_undo(request.attempts):
+        but = ", but an undo has failed. `durable show` says which"
     if as_json:
-        say_json({"requestId": request_id, "status": "cancelled"})
+        say_json({"requestId": request_id, "status": "cancelled", "undone": not but})
     else:
-        say(f"Cancelled {request_id}.")
+        say(f"Cancelled {request_id}{but}.")
+    sys.exit(1 if but else 0)
 
 
 @click.command()
@@ -80,6 +90,13 @@ def prune(get_router: GetRouter, keep_days: float | None, forget: bool, as_json:
     say(f"Deleted {deleted:,} request{'' if deleted == 1 else 's'}.")
     if forget:
         say(f"Forgot {forgotten:,} key{'' if forgotten == 1 else 's'}.")
+
+
+def _has_a_failed_undo(attempts: Sequence[AttemptReport]) -> bool:
+    return any(
+        each.undo_status == "failed" or any(_has_a_failed_undo(it.attempts) for it in each.steps)
+        for each in attempts
+    )
 
 
 def _keep_recovering(durable: Durable, router: Router, every: float, as_json: bool) -> None:
