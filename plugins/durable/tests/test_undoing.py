@@ -12,7 +12,7 @@ from durable_kit import KEY, CutOff, Gate, Script, code, crash, die, on_every_st
 from durable_stores import eventually, sql
 
 from intentrouter import ErrorInfo, Intent, hookimpl, per_request
-from intentrouter_durable import Durable, ask
+from intentrouter_durable import Durable, DurableError, ask, wait_for
 from intentrouter_durable.testing import move_clock
 
 WAITING, INTERRUPTED = "REQUEST_WAITING", "REQUEST_INTERRUPTED"
@@ -441,3 +441,41 @@ def test_an_agent_elsewhere_has_its_steps_undone_only_when_it_fails(start, desk,
     assert (code(app.send("trip")), shop.released) == (WAITING, [])
     assert code(app.answer(False)) == code(app.send("trip")) == "DECLINED"
     assert shop.released == ["seat"]
+
+
+@on_sqlite
+@pytest.mark.parametrize(("failure", "may_have_run"), [(declines, False), (raises, True)])
+def test_a_resend_hears_whether_a_once_emitters_own_work_may_stand(start, failure, may_have_run):
+    app = start(*Shop(failure, effects="once").agents)
+
+    assert [app.send().error.may_have_run for _ in range(2)] == [may_have_run] * 2
+
+
+@on_sqlite
+def test_a_deadline_leaves_no_hold_behind(start):
+    shop = Shop(lambda context: eventually(context.is_stopping) and pays(context), pays)
+    app = start(*shop.agents)
+    first = app.send(deadline=1)
+
+    def has_ended():
+        app.recover_later()
+        return not app.durable.requests(unfinished=True)
+
+    eventually(has_ended)
+
+    is_booked = only_request(app).status == "succeeded"
+    assert (code(first), shop.released) == (
+        (INTERRUPTED, []) if is_booked else ("DEADLINE_EXCEEDED", ["room", "seat"])
+    )
+
+
+@on_sqlite
+def test_a_failure_that_is_undone_withdraws_the_waits_that_it_leaves(start):
+    shop = Shop(lambda context: wait_for(context, "paid", int), declines)
+    app = start(*shop.agents)
+    app.send()
+    sql(app.store, "UPDATE durable_requests SET due = TRUE")  # as another branch's timer would
+
+    assert [code(each) for each in app.recover_later()] == ["DECLINED"]
+    with pytest.raises(DurableError, match="withdrawn"):
+        app.durable.signal("paid", 5)

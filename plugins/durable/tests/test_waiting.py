@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Literal
 
 import pytest
-from durable_kit import KEY, CutOff, Script, code, on_every_store, on_sqlite
+from durable_kit import KEY, CutOff, Gate, Script, code, on_every_store, on_sqlite
 from durable_stores import eventually, sql
 
 from intentrouter import IntentContext, Router, agent, aio
@@ -306,6 +306,18 @@ def test_a_wait_never_raises_in_its_own_branch_alone(start):
     move_clock(app.durable, DAY)
     assert app.durable.recover()[0].ok
     assert (went_on, look.calls) == ([[False, None, "seen"]], 1)
+
+
+@on_sqlite
+def test_a_wait_gives_other_steps_no_longer_than_the_lease(start):
+    async def steps(context):
+        await asyncio.gather(context.call("look"), ask(context, "Pay?"))
+
+    app = start(async_flow(steps), Script("look", gate := Gate()), lease=2)
+
+    assert code(app.send()) == WAITING
+    assert gate.reached.is_set()
+    gate.open()
 
 
 @on_sqlite
