@@ -17,7 +17,7 @@ from ._phrases import Phrases
 from ._reading.values import field_as_words
 from ._sending import Outcome, Sender, Unfit, faulty_paths
 from ._session import MAX_STARTED, MAX_TASKS, Session, Task
-from ._wording import Wording
+from ._wording import Wording, log
 
 _MAX_CALL = 8000  # characters of JSON, which a person must be able to read
 _ENDS_IN_A_QUESTION = re.compile(r"[?\uff1f\u061f]\W*$")
@@ -35,6 +35,7 @@ class Agenda:
     _wording: Wording
     _phrases: Phrases
     _fallback: str | None
+    _handover: str | None
     _lines: list[str] = attrs.field(factory=list, init=False)
     _status: Status = attrs.field(default="idle", init=False)
     _owes_the_assistant: bool = attrs.field(default=False, init=False)
@@ -83,6 +84,9 @@ class Agenda:
     def drop(self) -> None:
         self._end(self._session.tasks[0], Outcome(self._phrases.say("dropped"), "dropped"))
 
+    def let_the_offer_lapse(self) -> None:
+        self._session.tasks.pop(0)
+
     def carry_out(self) -> None:
         """The person has said yes to the first task."""
         task = self._session.tasks[0]
@@ -101,6 +105,8 @@ class Agenda:
     def fall_back(self, text: str) -> None:
         """With no text, the fallback goes on from the outcomes of its calls."""
         interrupted = next(iter(self._session.tasks), None)
+        if self._fallback is None and self._handover is not None:
+            return self._offer(self._handover, text, interrupted)
         if self._fallback is None:
             self.say("unmatched", "unmatched")
             return self.go_on(interrupted)
@@ -116,9 +122,17 @@ class Agenda:
             self._tell(outcome)
         elif error.code == "NEEDS_CONFIRMATION" and self._sender.is_from_an_assistant(response):
             self._take_up(error)
+        elif text and self._handover is not None and not error.may_have_run:
+            log.info("%r failed with %s, so a handover is offered", task.intent, str(error.code))
+            return self._offer(self._handover, text, interrupted)
         elif text:  # else the person has just been told how their request ended
             self._tell(self._sender.failure(task, error))
         return self.go_on(interrupted)
+
+    def _offer(self, intent: str, text: str, interrupted: Task | None) -> None:
+        self.say("handover")
+        self.add([Task(intent, {"text": text}, is_offer=True)])
+        self.go_on(interrupted)
 
     def _take_up(self, error: ErrorInfo) -> None:
         for entry in error.details.get("done", ()):
@@ -141,7 +155,7 @@ class Agenda:
             self._ask(task, task.asked)
         elif is_record and (missing := form.missing(task.payload)):
             self._ask(task, missing[0])
-        elif self._sender.effects(task) <= {Effects.NONE} and not task.is_assistants:
+        elif self._sender.effects(task) <= {Effects.NONE} and task.is_the_persons:
             self._take(task, self._sender.emit(Why.GUESSED, task.intent, task.payload))
         elif self._confirmed.equal_to(task):
             self._end(task, Outcome(self._phrases.say("still_waiting"), "waiting"))
@@ -190,7 +204,7 @@ class Agenda:
 
     def _end(self, task: Task, outcome: Outcome) -> None:
         self._session.tasks.pop(0)
-        self._session.set_recent(None if task.takes_back or task.is_assistants else task)
+        self._session.set_recent(task if task.is_the_persons and not task.takes_back else None)
         self._tell(outcome)
         self._note_call(task, outcome)
 

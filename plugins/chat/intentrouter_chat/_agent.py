@@ -51,6 +51,7 @@ _BUSY = ErrorInfo(
 class Settings:
     store: Store
     fallback: str | None
+    handover: str | None
     phrases: Phrases
     expires: float
 
@@ -155,8 +156,9 @@ class ConversationAgent(BaseAgent):
         confirmed = Confirmed(
             session, lambda: self._save(session, lease), sender, self._durable, phrases
         )
+        fallback, handover = self._settings.fallback, self._settings.handover
         return Agenda(
-            session, self._reader, sender, confirmed, wording, phrases, self._settings.fallback
+            session, self._reader, sender, confirmed, wording, phrases, fallback, handover
         )
 
     def _save(self, session: Session, lease: Lease) -> None:

@@ -1,6 +1,6 @@
 """The faults in a router's wiring that a person would otherwise be the first to meet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from intentrouter import Capability, PluginError, Router
@@ -11,10 +11,11 @@ from ._agent import NO_TEXT_ROUTER
 from ._phrases import placeholders
 
 
-def faults(router: Router, fallback: str | None) -> Iterator[str]:
-    if fallback is not None and not (plan := router.explain(fallback)).candidates:
-        hint = did_you_mean(fallback, plan.suggestions)
-        yield f"No agent serves {fallback!r}, the conversation's fallback.{hint}"
+def faults(router: Router, named: Mapping[str, str | None]) -> Iterator[str]:
+    for role, intent in named.items():
+        if intent is not None and not (plan := router.explain(intent)).candidates:
+            hint = did_you_mean(intent, plan.suggestions)
+            yield f"No agent serves {intent!r}, the conversation's {role}.{hint}"
     try:
         reader = router.find_plugin(TextReader)
     except PluginError:

@@ -30,6 +30,7 @@ SAID = {
     "welcome": "You're welcome.",
     "goodbye": "Goodbye!",
     "unmatched": "Sorry, I did not understand that. Could you say it another way?",
+    "handover": "I cannot answer that myself.",
     "too_long": "That message is too long for me. Could you shorten it?",
     "too_many": "That is more than I can keep track of. Let us finish the earlier requests first.",
     "refused": "Sorry, I cannot do that for you.",
@@ -60,6 +61,8 @@ HEARD = {
     "don't do it, don't do that, do not do that",
     "stop": "stop, stop it, stop that, cancel, cancel that, abort, quit, don't, do not, undo, "
     "undo that",
+    "withdrawals": "cancel, withdraw, take back, stop, call off, undo, revoke, retract, drop, "
+    "forget, scrap, no longer want, no longer need",
     "please": "please, pls, plz",
     "thanks": "thanks, thank you, thx, ty, cheers, many thanks, thanks a lot, thanks so much, "
     "thank you very much, thank you so much",

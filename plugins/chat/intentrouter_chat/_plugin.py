@@ -35,8 +35,9 @@ class Conversation:
     """Serves `chat.message`, beside a `TextRouter`.
 
     `store` is None for memory, the path of a SQLite file, or PostgreSQL's URL. `fallback` is the
-    intent for what matches nothing. `phrases` replace ours, by name. A session is forgotten
-    `expires` seconds after its last message.
+    intent for what matches nothing, and `handover` the one to offer when that gives no answer.
+    `phrases` replace ours, by name. A session is forgotten `expires` seconds after its last
+    message.
     """
 
     def __init__(
@@ -44,11 +45,13 @@ class Conversation:
         store: str | os.PathLike[str] | None = None,
         fallback: Intent[Any, Any] | IntentRef | str | None = None,
         *,
+        handover: Intent[Any, Any] | IntentRef | str | None = None,
         phrases: GivenPhrases | None = None,
         expires: float = 86400,
     ) -> None:
         self._phrases = Phrases(phrases)
-        self._fallback = _fallback(fallback)
+        self._fallback = _named("fallback", fallback)
+        self._handover = _named("handover", handover)
         self._expires = check_seconds("expires", expires)
         self._store = store
         _database(store)  # so that a wrong one is refused here
@@ -56,7 +59,7 @@ class Conversation:
     @hookimpl
     def intentrouter_agents(self, router: Router) -> list[BaseAgent]:
         store = Store(_database(self._store))
-        settings = Settings(store, self._fallback, self._phrases, self._expires)
+        settings = Settings(store, self._fallback, self._handover, self._phrases, self._expires)
         agent = ConversationAgent(router, settings)
         router.add_plugin(Gates(), name="chat-gates")
         router.add_plugin(Keys(router, agent.note_replay), name="chat-keys")
@@ -64,18 +67,19 @@ class Conversation:
 
     @hookimpl
     def intentrouter_check(self, router: Router) -> list[Problem]:
-        return [Problem(kind="chat", message=each) for each in faults(router, self._fallback)]
+        named = {"fallback": self._fallback, "handover": self._handover}
+        return [Problem(kind="chat", message=each) for each in faults(router, named)]
 
 
-def _fallback(given: object) -> str | None:
+def _named(role: str, given: object) -> str | None:
     if given is None:
         return None
     if not isinstance(given, Intent | IntentRef | str):
-        raise TypeError(f"fallback must be an intent or its name, not {type(given).__name__}.")
+        raise TypeError(f"{role} must be an intent or its name, not {type(given).__name__}.")
     ref = given.ref if isinstance(given, Intent) else given
     ref = IntentRef(ref) if isinstance(ref, str) else ref
     if ref.name == "chat.message":
-        raise ValueError("The fallback cannot be chat.message itself. Name another intent.")
+        raise ValueError(f"The {role} cannot be chat.message itself. Name another intent.")
     return str(ref)
 
 

@@ -27,8 +27,14 @@ class Task:
     question: str | None = None  # the confirmation, as it was last worded
     is_doubted: bool = False  # it was said with a negation or a condition, or as a question
     is_assistants: bool = False
+    is_offer: bool = False  # the person did not ask for it, so it lapses if they pass over it
     takes_back: str | None = None  # the key of the request that it would stop
     stands: bool = False  # it was confirmed, and is done or goes on
+
+    @property
+    def is_the_persons(self) -> bool:
+        """They asked for it in their own words."""
+        return not (self.is_assistants or self.is_offer)
 
     def change(self, values: dict[str, Any], without: list[str]) -> None:
         merged = {**self.payload, **values}

@@ -44,12 +44,20 @@ class Turn:
         session.set_recent(None)
         session.set_fallback_asked(False)
         session.remember("user", text)
+        if session.tasks and session.tasks[0].is_offer and not self._answers_an_offer(text):
+            self._agenda.let_the_offer_lapse()
         if fallback_asked and self._answers_the_fallback(text):
             self._agenda.fall_back(text)
         elif session.tasks:
             self._reply_to(session.tasks[0], text)
         else:
             self._open(text, recent)
+
+    def _answers_an_offer(self, text: str) -> bool:
+        if self._ear.is_yes(text) or self._only_refuses(text):
+            return True
+        is_an_answer = self._ear.begins_with(text, "yes", *_REFUSALS) and "?" not in text
+        return is_an_answer and not self._requests.within(text)
 
     def _answers_the_fallback(self, text: str) -> bool:
         if len(plain_words(text)) <= _SHORT:
@@ -59,7 +67,7 @@ class Turn:
     def _open(self, text: str, recent: Task | None) -> None:
         """Nothing is being asked."""
         ear, agenda = self._ear, self._agenda
-        if self._small_talk(text) or self._takes_back(text):
+        if self._small_talk(text) or self._takes_back(text, recent):
             return None
         if ear.is_only(text, "yes", *_POLITE) or self._only_refuses(text):
             if asked := self._exact_examples(text):
@@ -263,15 +271,18 @@ class Turn:
             payload.setdefault("text", asked.text)  # as `text.route` would send it
         return Task(asked.intent, payload, is_doubted=is_doubted)
 
-    def _takes_back(self, text: str) -> bool:
+    def _takes_back(self, text: str, recent: Task | None) -> bool:
         """A "never mind" with nothing being asked is about a request that goes on."""
         ear, started = self._ear, self._session.started
         if not started:
             return False
         start = ear.after(text, "no", *_POLITE)
-        if not (ear.is_only(start, "stop", *_POLITE) or ear.begins_with(start, "never_mind")):
+        is_regretted = recent == started[-1].task and self._only_refuses(text)  # "no, wait"
+        asked = self._requests.withdrawn(text)
+        if ear.is_only(start, "stop", *_POLITE) or ear.begins_with(start, "never_mind"):
+            asked = self._requests.within(ear.after(start, "never_mind", "stop", *_POLITE))
+        elif not (asked or is_regretted):
             return False
-        asked = self._requests.within(ear.after(start, "never_mind", "stop", *_POLITE))
         task = self._task(asked[0], None, is_doubted=False) if asked else started[-1].task
         if not self._offer_to_take_back(task):
             return False

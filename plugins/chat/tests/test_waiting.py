@@ -114,7 +114,14 @@ def test_an_equal_one_is_not_started_again(say, durable):
 
 
 @pytest.mark.parametrize(
-    "text", ["never mind", "cancel that", "don't refund order 12", "take back the refund"]
+    "text",
+    [
+        "never mind",
+        "cancel that",
+        "don't refund order 12",
+        "take back the refund",
+        "I would like to call off the refund",
+    ],
 )
 def test_taking_one_back_is_confirmed_too(say, durable, text):
     assert say("refund order 12", "yes", text) == Reply(
@@ -126,6 +133,16 @@ def test_taking_one_back_is_confirmed_too(say, durable, text):
     assert say(text, "yes") == Reply("That has been taken back.", "dropped")
     assert durable.questions() == []
     assert say("").text == ""
+
+
+def test_a_no_takes_back_only_what_has_just_been_started(say):
+    assert say("refund order 12", "yes", "no, wait").text.startswith("Take back")
+    assert say("no", "when are you open", "no").status == "idle"
+
+
+@pytest.mark.parametrize("text", ["cancel order 12", "do not call off the refund"])
+def test_another_use_of_the_same_words_takes_nothing_back(say, text):
+    assert "Take back" not in say("refund order 12", "yes", text).text
 
 
 def test_one_that_has_ended_meanwhile_is_not_called_taken_back(say, durable):

@@ -39,6 +39,16 @@ class Requests:
         """None, one, or several in the order in which they were said."""
         return self._parts(text, self._reader.classify(text), _MAX_REQUESTS)
 
+    def withdrawn(self, text: str) -> list[Asked]:
+        """What "please cancel my refund" calls off, unless cancelling is a request of its own."""
+        start, end = next(self._ear.find(text, "withdrawals"), (0, 0))
+        if not end or self._ear.has(text[:start], "negations"):
+            return []
+        examples = (each for asked in self.within(text) for each in self._examples(asked))
+        if any(self._ear.has(each, "withdrawals") for each in examples):
+            return []
+        return self.within(text[end:])
+
     def is_only_asking(self, asked: Asked) -> bool:
         """As in "did you cancel it?" or "cancel it if it is late", unless an example is alike."""
         start = self._ear.after(asked.text, "hesitations", "greetings", "conjunctions")
@@ -101,6 +111,8 @@ class Requests:
     def _denied(self, text: str) -> Iterator[str]:
         for _, end in self._ear.find(text, "negations"):
             clause = _SENTENCE_END.split(text[end:])[0]
+            if withdrawal := next(self._ear.find(clause, "withdrawals"), None):
+                clause = clause[: withdrawal[1]]  # "don't cancel the refund" denies no refund
             stop = next(self._ear.find(clause, "conjunctions", "please", "hesitations"), None)
             yield from plain_words(clause[: stop[0]] if stop else clause)[:_REACH_OF_A_NEGATION]
 
