@@ -1,11 +1,15 @@
 """`intentrouter helpdesk`. Even `intentrouter --help` imports this, so heavy imports wait."""
 
 from collections.abc import Callable
+from importlib.metadata import entry_points
 
 import click
 
 from intentrouter import Router
-from intentrouter.plugin_kit import HttpAccess
+from intentrouter.plugin_kit import HttpAccess, read_token
+
+DEMO_TENANT = "demo"
+SESSION = "desk"  # each customer has one conversation, so any visit hears how a wait has ended
 
 
 @click.group()
@@ -14,14 +18,13 @@ def helpdesk() -> None:
 
 
 @helpdesk.command()
-@click.pass_obj
-def chat(get_router: Callable[[], Router]) -> None:
+@click.pass_context
+def chat(ctx: click.Context) -> None:
     """Talk to the desk in the terminal."""
-    from .chat import converse
-    from .messages import DEMO_TENANT
-
-    with _desk(get_router()) as router:
-        converse(router, DEMO_TENANT)
+    _desk(ctx.obj())
+    click.echo("Ask about order 15, 16 or 17. An empty line shows what has ended. Ctrl-D quits.")
+    command = entry_points(group="intentrouter.commands")["chat"].load()
+    ctx.invoke(command, tenant=DEMO_TENANT, session=SESSION)
 
 
 @helpdesk.command()
@@ -32,30 +35,25 @@ def serve(get_router: Callable[[], Router], host: str, port: int) -> None:
     """Serve the desk over HTTP."""
     import uvicorn
 
-    from . import settings
-    from .messages import DEMO_TENANT
     from .web import create_app
 
     router = _desk(get_router())
-    variables = settings.read(router.plugin_config["helpdesk"]).tokens
-    tokens = {tenant: settings.secret(variable) for tenant, variable in variables.items()}
+    variables = router.plugin_config["helpdesk"].get("tokens", {})
+    tokens = {tenant: read_token(variable) for tenant, variable in variables.items()}
+    if unset := [variables[tenant] for tenant in tokens if tokens[tenant] is None]:
+        raise click.ClickException(f"Set the environment variable {unset[0]!r} to a token.")
     if len(set(tokens.values())) < len(tokens):
         raise click.ClickException("Two tenants have the same token. Give each its own.")
     if not tokens and host != "127.0.0.1":
         raise click.ClickException(f"To serve on {host!r}, fill in [plugins.helpdesk.tokens].")
     tenants = {tenant: HttpAccess(token) for tenant, token in tokens.items()}
     tenants = tenants or {DEMO_TENANT: HttpAccess(None)}  # which admits this machine alone
-    uvicorn.run(create_app(router, tenants), host=host, port=port, proxy_headers=False)
+    uvicorn.run(create_app(router, tenants, SESSION), host=host, port=port, proxy_headers=False)
 
 
 def _desk(router: Router) -> Router:
-    from . import settings
-
-    if "reception" not in router.agents or "durable" not in router.plugin_config:
+    if not {"helpdesk", "chat", "durable"} <= router.plugin_config.keys():
         raise click.ClickException(
             "The desk is not set up. Give --config a file like plugins/helpdesk/desk.toml."
         )
-    for provider in settings.read(router.plugin_config["helpdesk"]).providers:
-        if provider.key_env:  # fail now, and not at a customer's first question
-            settings.secret(provider.key_env)
     return router

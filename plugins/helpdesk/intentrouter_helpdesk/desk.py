@@ -1,58 +1,78 @@
-"""Where each message goes: to an order's agents, to an LLM, or to a person."""
+"""The desk's agents.
 
-import re
+They reach the shop only through follow-ups. A request that is resumed after a wait then finds each
+order as it was, and takes the same branch as before.
+"""
 
-from intentrouter import AgentContext, AgentResponse, IntentEnvelope, agent
+from datetime import timedelta
 
-from .messages import Message, Pending, Reply
-from .staff import ask_staff
+from intentrouter import AgentContext, ErrorInfo
+from intentrouter_durable import ask
+from intentrouter_llm import COMPLETE, Assistant, Prompt
 
-_NUMBER = r"([0-9]{1,9})(?![.,-]?\w)"  # not the start of 15,000 or 15-2
-_ORDER_IN_TEXT = re.compile(rf"(?:order(?: number| no\.?)?:?|#)\s*{_NUMBER}", re.IGNORECASE)
-_FILLER = r"(?:no|wait|sorry|actually|i meant|it\W?s|it is|order|number)\W+"
-_ORDER_ALONE = re.compile(rf"(?:{_FILLER})*#?{_NUMBER}(?:,? please)?")
-_YES = {"y", "yes", "yes please", "yes, please"}
-_NO = {"n", "no", "no thanks", "no, thanks", "nope", "never mind"}
-
-
-@agent(
-    "desk.message",
-    input=Message,
-    output=Reply,
-    emits=["text.route", "order.*", "refund.confirmed", "answer.write"],
-    effects="repeatable",
+from .contracts import (
+    ASK_STAFF,
+    MENU,
+    OFFER,
+    REFUND,
+    STATUS,
+    OrderNumber,
+    Question,
 )
-def reception(env: IntentEnvelope[Message], context: AgentContext) -> Reply | AgentResponse:
-    """Takes a message as the answer to the desk's last question, or else by what it means."""
-    text, pending = env.payload.text, env.payload.pending
-    words = text.casefold().strip(" .!\n")
-    match pending:
-        case Pending() if number := _ORDER_ALONE.fullmatch(words):
-            return context.emit_intent(pending.intent, {"order": int(number[1])})
-        case Pending(intent="order.refund", order=int(order)) if words in _YES:
-            return context.emit_intent("refund.confirmed", {"order": order})
-        case Pending(intent="order.refund") if words in _NO:
-            return Reply(text="All right, nothing is refunded.")
+from .shop import FIND, HOLD, PAY, RELEASE
 
-    number = _ORDER_IN_TEXT.search(text)
-    routed = context.emit_intent("text.route", {"text": text, "order": number and int(number[1])})
-    if routed.error and routed.error.code == "NEEDS_INPUT":
-        asked = Pending(intent=routed.error.details["intent"])
-        return Reply(text="What is the order's number?", pending=asked)
-    if routed.error and routed.error.code == "NO_MATCH":
-        if pending and pending.order is not None:  # to "ok", a model might say that it has paid
-            return context.emit_intent(pending.intent, {"order": pending.order})
-        return context.emit_intent("answer.write", text)
-    return routed
+APPROVAL_ABOVE_CENTS = 100_00
+PATIENCE = timedelta(days=3)
+TOO_LATE = "Sorry, nobody answered in time. Please ask again."
+INSTRUCTIONS = (
+    "You answer the customers of a shop for tea and coffee ware, briefly. Promise nothing, and say "
+    "of an order only what a tool has told you. Pass on to a person what you do not know."
+)
 
 
-@agent("answer.write", input=str, emits=["llm.chat", "human.ask"], effects="repeatable")
-def answer_writer(env: IntentEnvelope[str], context: AgentContext) -> Reply:
-    """Has an LLM answer, and a person if none can."""
-    written = context.emit_intent("llm.chat", env.payload)
-    if written.error is None:
-        return Reply(text=written.payload)
-    unset = written.error.code == "NO_PROVIDER"
-    reason = "No language model is set up" if unset else "I cannot answer that just now"
-    question = f"Answer with a string. The customer wrote: {env.payload}"
-    return Reply(text=ask_staff(context, question, str, told=f"{reason}, so a person will answer."))
+@STATUS.handler(emits=[FIND])
+def status(number: OrderNumber, context: AgentContext) -> str:
+    order = context.call(FIND, number)
+    refund = " Its refund waits for approval." if order.hold else ""
+    return f"Order {order.number} ({order.item}) is {order.status}.{refund}"
+
+
+@OFFER.handler(emits=[FIND])
+def offer(number: OrderNumber, context: AgentContext) -> str:
+    order = context.call(FIND, number)
+    order.check_refundable()
+    return f"Shall I refund {order.amount}?"
+
+
+@REFUND.handler(emits=[HOLD, RELEASE, PAY, "human.ask"])
+def refund(number: OrderNumber, context: AgentContext) -> str:
+    # The hold keeps a second refund out. Its undo runs if this one fails or is taken back.
+    order = context.call(HOLD, number, undo=RELEASE)
+    if order.cents > APPROVAL_ABOVE_CENTS:
+        approved = ask(context, f"Refund {order.amount}?", bool, expires=PATIENCE, default=None)
+        if not approved:
+            context.call(RELEASE, order)
+            return TOO_LATE if approved is None else "Sorry, the refund was declined."
+    context.call(PAY, order)
+    return f"I have refunded {order.amount}."
+
+
+@ASK_STAFF.handler(emits=["human.ask"])
+def ask_staff(question: Question, context: AgentContext) -> str:
+    return ask(context, f"A customer: {question.text}", str, expires=PATIENCE, default=TOO_LATE)
+
+
+@MENU.handler()
+def menu() -> str:
+    return "I can tell you where an order is, refund one, or pass a message on to a person."
+
+
+@COMPLETE.handler()
+def no_model(prompt: Prompt) -> ErrorInfo:
+    return ErrorInfo("NO_MODEL", "Add a [[plugins.llm.model]] table to the config.")
+
+
+def agents(*, has_a_model: bool) -> list[object]:
+    tools = [STATUS, REFUND, ASK_STAFF]  # it can only propose those that change something
+    assistant = Assistant("desk.answer", instructions=INSTRUCTIONS, tools=tools)
+    return [status, offer, refund, ask_staff, menu, assistant, *([] if has_a_model else [no_model])]

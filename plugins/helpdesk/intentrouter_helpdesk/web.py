@@ -4,19 +4,19 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, Header, HTTPException, Request
+import attrs
+from fastapi import Body, Depends, FastAPI, Header, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from intentrouter import Router, aio
+from intentrouter import IntentContext, IntentEnvelope, Router, aio
 from intentrouter.plugin_kit import HttpAccess
+from intentrouter_chat import MESSAGE, Message
 
-from .messages import Message, envelope_for, reply_from
 
-
-def create_app(router: Router, tenants: Mapping[str, HttpAccess]) -> FastAPI:
+def create_app(router: Router, tenants: Mapping[str, HttpAccess], session: str) -> FastAPI:
     desk = aio.AsyncRouter(router)
 
     @asynccontextmanager
@@ -24,12 +24,12 @@ def create_app(router: Router, tenants: Mapping[str, HttpAccess]) -> FastAPI:
         async with desk:
             yield
 
-    async def signed_in(request: Request) -> str:
+    async def signed_in(request: Request) -> IntentContext:
         """The tenant comes from the token, and from nothing that a client could choose."""
         for tenant, access in tenants.items():
             refusal = access.refusal(request.client and request.client.host, request.headers)
             if refusal is None:
-                return tenant
+                return IntentContext(tenant_id=tenant, session_id=session)
         assert refusal is not None
         raise HTTPException(refusal.status, refusal.reason, dict(refusal.headers))
 
@@ -44,17 +44,20 @@ def create_app(router: Router, tenants: Mapping[str, HttpAccess]) -> FastAPI:
 
     @app.post("/messages", response_class=EventSourceResponse)
     async def messages(
-        message: Message,
-        tenant: Annotated[str, Depends(signed_in)],
+        text: Annotated[str, Body(embed=True, max_length=1000)],
+        customer: Annotated[IntentContext, Depends(signed_in)],
         idempotency_key: Annotated[str, Header(pattern="^[!-~]{1,255}$")],
     ) -> AsyncIterator[ServerSentEvent]:
-        writer = None
-        async with desk.stream(envelope_for(message, tenant=tenant, key=idempotency_key)) as stream:
+        headers = {"Idempotency-Key": idempotency_key}
+        envelope = IntentEnvelope.create(MESSAGE, Message(text), context=customer, headers=headers)
+        async with desk.stream(envelope) as stream:
             async for event in stream:
-                if writer not in (None, event.attempt):  # a retry, or the next provider
+                if event.replaces:  # a retry, or the next model
                     yield ServerSentEvent(event="restart", data={})
-                writer = event.attempt
                 yield ServerSentEvent(event="text", data=event.data)
-        yield ServerSentEvent(event="reply", data=reply_from(stream.response))
+        if error := stream.response.error:  # its words are for the log, and not for a customer
+            yield ServerSentEvent(event="error", data={"code": error.code})
+        else:
+            yield ServerSentEvent(event="reply", data=attrs.asdict(stream.response.unwrap()))
 
     return app

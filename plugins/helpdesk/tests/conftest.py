@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -7,12 +8,20 @@ import threading
 from contextlib import ExitStack, closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest import mock
 from uuid import uuid4
 
 import httpx2
 import pytest
+from click.testing import CliRunner
+from starlette.testclient import TestClient
 
-SHIPPED = Path(__file__).parents[1] / "desk.toml"
+from intentrouter import IntentContext, Router
+from intentrouter_chat import MESSAGE, Message
+from intentrouter_durable import Durable
+from intentrouter_helpdesk.commands import helpdesk
+
+SHIPPED = Path(__file__).parents[1]
 
 
 class Provider(BaseHTTPRequestHandler):
@@ -24,32 +33,24 @@ class Provider(BaseHTTPRequestHandler):
         mode = self.server.mode
         self.send_response(mode if isinstance(mode, int) else 200)
         self.send_header("Content-Type", "text/event-stream")
-        if mode == 429:
-            self.send_header("Retry-After", "50")
-        if mode == "dies":
-            self.send_header("Content-Length", "100000")
         self.end_headers()
         if isinstance(mode, int):
             return
+        if self.server.tool and body["messages"][-1]["role"] == "user":
+            name, arguments = self.server.tool
+            function = {"name": name, "arguments": json.dumps(arguments)}
+            call = {"index": 0, "id": "c1", "type": "function", "function": function}
+            self.send({"tool_calls": [call]}, finish_reason="tool_calls")
+            return
         for word in self.server.words:
-            self.send(choices=[{"index": 0, "delta": {"content": word}}])
-        if mode == "hangs":
-            self.rfile.read(1)
-            self.server.hung_up.set()
-        elif mode == "reports an error":
-            self.send(error={"message": "overloaded"})
-        elif mode in ("length", "content_filter"):
-            self.send(choices=[{"index": 0, "delta": {}, "finish_reason": mode}])
-        elif mode == "leaves out fields":
-            self.send(choices=[{"index": 0, "finish_reason": "stop"}])
-            self.send(usage={"prompt_tokens": 40, "completion_tokens": 20})
-        elif mode == "works":
-            self.send(choices=[{"index": 0, "delta": {}, "finish_reason": "stop"}])
-            self.send(choices=[], usage={"prompt_tokens": 40, "completion_tokens": 20})
-            self.wfile.write(b"data: [DONE]\n\n")
+            self.send({"content": word})
+        if mode == "works":
+            self.send({}, finish_reason="stop")
 
-    def send(self, **chunk):
-        self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+    def send(self, delta, finish_reason=None):
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        chunk = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+        self.wfile.write(f"data: {json.dumps({**chunk, 'choices': [choice]})}\n\n".encode())
 
     def log_message(self, *arguments):
         pass
@@ -61,20 +62,35 @@ class Desk:
     def __init__(self, folder, cleanup):
         self.folder, self.cleanup = folder, cleanup
         self.config = folder / "desk.toml"
-        self.config.write_text(SHIPPED.read_text())
+        for name in ("desk.toml", "examples.toml"):
+            shutil.copy(SHIPPED / name, folder)
 
     def configure(self, more="", replace=("", "")):
         self.config.write_text(f"{self.config.read_text().replace(*replace)}\n{more}\n")
 
-    def add_provider(self, name, *words, mode="works", more=""):
+    def add_model(self, name, *words, mode="works", tool=None):
         server = self.cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Provider))
-        server.words, server.mode, server.calls, server.hung_up = words, mode, [], threading.Event()
+        server.words, server.mode, server.calls, server.tool = words, mode, [], tool
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         self.cleanup.callback(server.shutdown)
         url = f"http://127.0.0.1:{server.server_port}/v1"
-        table = f'[[plugins.helpdesk.providers]]\nname = "{name}"\nurl = "{url}"\nmodel = "m"'
-        self.configure(f"{table}\n{more}")
+        self.configure(f'[[plugins.llm.model]]\nmodel = "{name}"\nbase_url = "{url}"')
         return server
+
+    def open(self, **arguments):
+        """In this process."""
+        self.router = self.cleanup.enter_context(Router.from_config(self.config, **arguments))
+        self.staff = self.router.find_plugin(Durable)
+        return self
+
+    def say(self, *texts, tenant="demo", session="desk"):
+        """The reply to the last."""
+        who = IntentContext(tenant_id=tenant, session_id=session)
+        return [self.router.call(MESSAGE, Message(each), context=who).text for each in texts][-1]
+
+    def decide(self, answer):
+        [question] = self.staff.questions()
+        self.staff.answer(question.id, answer)
 
     def command(self, *arguments):
         return [sys.executable, "-m", "intentrouter", *arguments, "--config", self.config]
@@ -103,20 +119,26 @@ class Desk:
         client = httpx2.Client(base_url=url[1], timeout=60, trust_env=False)
         self.client = self.cleanup.enter_context(client)
 
+    def serve_here(self):
+        """The same command, but with no process and no socket."""
+        with mock.patch("uvicorn.run") as run:
+            CliRunner().invoke(helpdesk, ["serve"], obj=lambda: self.open().router)
+        self.client = self.cleanup.enter_context(TestClient(run.call_args.args[0]))
+
     def post(self, body, key=None, **headers):
         headers["Idempotency-Key"] = key or uuid4().hex
         return self.client.post("/messages", json=body, headers=headers)
 
-    def events(self, text, pending=None, key=None, **headers):
-        response = self.post({"text": text, "pending": pending}, key, **headers)
+    def events(self, text, key=None, **headers):
+        response = self.post({"text": text}, key, **headers)
         assert response.headers["Content-Type"].startswith("text/event-stream"), response.text
         found = re.findall(r"^event: (.*)\ndata: (.*)$", response.text, re.MULTILINE)
         return [(name, json.loads(data)) for name, data in found]
 
-    def say(self, *arguments, **keywords):
+    def reply(self, *arguments, **keywords):
         name, reply = self.events(*arguments, **keywords)[-1]
-        assert name == "reply"
-        return reply
+        assert name == "reply", reply
+        return reply["text"]
 
     def ledger(self):
         with closing(sqlite3.connect(self.folder / "shop.db")) as database:

@@ -1,248 +1,192 @@
 import sqlite3
-from uuid import uuid4
+import time
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
 
-import pytest
-
-from intentrouter import Router, hookimpl
-from intentrouter_durable import Durable
-from intentrouter_helpdesk.messages import Message, envelope_for, reply_from
+from intentrouter import hookimpl
+from intentrouter_durable.testing import move_clock
 
 QUESTION = "Do you sell green tea?"
+PASS_IT_ON = f'I cannot answer that myself.\nShall I pass "{QUESTION}" on to a person?'
+OFFER_15 = "Shall I refund 24.50 for order 15 (teapot)?"
+OFFER_17 = "Shall I refund 500.00 for order 17 (espresso machine)?"
+WAITS = "A person has to look at that. I will tell you the answer here."
+LEFT = "All right, I will leave things as they are."
 
 
-class Customer:
-    def __init__(self, desk, **arguments):
-        self.router = desk.cleanup.enter_context(Router.from_config(desk.config, **arguments))
-        self.staff = self.router.find_plugin(Durable)
-        self.pending = None
+def test_a_missing_number_is_asked_for_and_can_be_corrected(desk):
+    say = desk.open().say
 
-    def say(self, text, tenant="demo"):
-        message = Message(text=text, pending=self.pending)
-        self.last = envelope_for(message, tenant=tenant, key=uuid4().hex)
-        return self.send_again()
-
-    def send_again(self):
-        reply = reply_from(self.router.route(self.last))
-        self.pending = reply.pending
-        return reply.text
-
-    def staff_answer(self, value):
-        self.staff.answer(self.staff.questions()[0].id, value)
-
-
-@pytest.mark.parametrize(
-    "number", ["15", "#15", "It's order 15.", "It\u2019s 15", "order number 15", "15 please"]
-)
-def test_a_missing_number_is_asked_for(desk, number):
-    customer = Customer(desk)
-
-    assert (
-        customer.say("I ordered 2 days ago, where is my parcel?") == "What is the order's number?"
-    )
-    assert customer.say(number) == "Order 15 (teapot) is on its way."
-    assert customer.say("I want a refund") == "What is the order's number?"
-    assert customer.say(number).startswith("Shall I refund 24.50 for order 15")
-    assert desk.ledger() == []
-
-
-@pytest.mark.parametrize(
-    ("text", "reply"),
-    [
-        ("where is order no. 15?", "Order 15"),
-        ("where is order: 15", "Order 15"),
-        ("my phone number is 555, or number 556. Where is my order 15?", "Order 15"),
-        ("refund order 15,000", "What is the order's number?"),
-        ("where is order 15-2", "What is the order's number?"),
-    ],
-)
-def test_only_a_whole_order_number_is_taken_from_a_sentence(desk, text, reply):
-    assert Customer(desk).say(text).startswith(reply)
-
-
-def test_a_customer_can_correct_the_number(desk):
-    customer = Customer(desk)
-
-    assert "cannot find" in customer.say("where is order 51")
-    assert customer.say("sorry, 15") == "Order 15 (teapot) is on its way."
-    assert "cannot find" in customer.say("refund order 51")
-    assert customer.say("15").startswith("Shall I refund 24.50 for order 15")
-    assert customer.say("no wait, 16").startswith("Shall I refund 100.00 for order 16")
-    customer.say("yes")
+    assert desk.router.check() == []
+    assert say("I ordered 2 days ago, where is my parcel?") == "What is the order's number?"
+    assert say("51") == "I cannot find order 51 among yours."
+    assert say("sorry, 15") == "Order 15 (teapot) is on its way."
+    assert say("refund order 15,000") == "What is the number of the order to refund?"
+    assert say("#15") == OFFER_15
+    assert say("no wait, 16").startswith("Shall I refund 100.00 for order 16")
+    assert say("sure") == "I have refunded 100.00 for order 16 (grinder)."
+    assert say("where is order 16") == "Order 16 (grinder) is refunded."
+    assert say("refund order 16") == "Order 16 has already been refunded."
     assert desk.ledger() == [(16, 100_00)]
 
 
-@pytest.mark.parametrize("unclear", ["yeah", "ok", "yes but only half"])
-def test_an_unclear_confirmation_is_asked_again_and_not_left_to_a_model(desk, unclear):
-    desk.add_provider("primary", "Done, your money is on its way!")
-    customer = Customer(desk)
-    offer = customer.say("refund order 15")
+def test_a_customer_reaches_only_their_own_orders(desk):
+    say = desk.open().say
 
-    assert customer.say(unclear) == offer
-    assert customer.say("never mind") == "All right, nothing is refunded."
-    assert desk.ledger() == []
+    for number in (18, 10**30):
+        assert say(f"refund order {number}") == f"I cannot find order {number} among yours."
+    assert say("where is order 15", tenant="acme") == "I cannot find order 15 among yours."
 
 
-@pytest.mark.parametrize("text", ["cancel order 15", "I'd like to cancel my order"])
-def test_a_cancellation_is_not_taken_for_tracking(desk, text):
-    assert "a person will answer" in Customer(desk).say(text)
+def test_nothing_is_paid_without_a_plain_yes_to_the_question(desk):
+    say = desk.open().say
+
+    for texts in (
+        ["yes"],
+        ["don't refund order 15", "yes"],
+        ["refund order 15", "no", "yes"],
+        ["refund order 15", "yes but only half"],
+        ["refund order 15", "sure, later"],
+        ["refund order 15", "where is order 16", "yes"],
+        ["I want a refund", "yes"],
+    ):
+        say(*texts, session=str(texts))
+        assert desk.ledger() == [], texts
 
 
-@pytest.mark.parametrize(
-    "then", ["no", "yes, I said don't", "refund order 15", "15", "where is order 16", "not yes"]
-)
-def test_a_misread_sentence_pays_nothing_without_a_plain_yes(desk, then):
-    customer = Customer(desk)
+def test_small_talk_opens_no_ticket(desk):
+    desk.open().say("hi", "thanks", "how are you", "ok", "lol", "bye", "yes")
 
-    assert customer.say("don't refund order 15").startswith("Shall I refund")
-    customer.say(then)
-
-    assert desk.ledger() == []
+    assert desk.staff.questions() == []
 
 
-def test_a_yes_out_of_turn_pays_nothing(desk):
-    customer = Customer(desk)
-    for text in ["yes", "refund order 15", "where is order 16", "yes", "I want a refund", "yes"]:
-        customer.say(text)
+def test_a_person_answers_what_the_desk_cannot(desk):
+    assert desk.open().say(QUESTION) == PASS_IT_ON
+    assert desk.say("yes") == WAITS
 
-    assert desk.ledger() == []
+    desk.decide("Yes, sencha.")
 
-
-def test_a_refund_of_exactly_100_needs_no_approval(desk):
-    customer = Customer(desk)
-    customer.say("refund order 16")
-
-    assert customer.say("Yes!") == "I have refunded 100.00 for order 16 (grinder)."
-    assert customer.say("where is order 16") == "Order 16 (grinder) is refunded."
-    assert customer.say("refund order 16") == "Order 16 has already been refunded."
-    assert desk.ledger() == [(16, 100_00)]
+    assert desk.say("").endswith(": Yes, sencha.")
 
 
-def test_only_true_approves_and_an_unclear_answer_is_asked_again(desk):
-    customer = Customer(desk)
-    customer.say("refund order 17")
-    customer.say("yes")
+def test_asking_twice_opens_one_question_and_pays_once(desk):
+    say = desk.open().say
+    assert say("refund order 17", session="phone") == OFFER_17
+    assert say("refund order 17", "yes") == WAITS
 
-    customer.staff_answer("no")
-    assert customer.send_again() == "A person has to approve this refund."
-    customer.staff_answer(False)
-    assert customer.send_again() == "Sorry, the refund of order 17 was declined."
-    assert desk.ledger() == []
+    under_way = "A refund of order 17 is under way already."
+    assert say("refund order 17") == "A person is looking at that already."
+    assert say("yes", session="phone") == under_way
+    assert say("refund order 17", session="phone") == under_way
+    assert say("where is order 17").endswith("is delivered. Its refund waits for approval.")
+    desk.decide(True)
 
-
-def test_two_approvals_of_one_order_pay_once(desk):
-    customer = Customer(desk)
-    for text in ["refund order 17", "yes"] * 2:
-        customer.say(text)
-
-    customer.staff_answer(True)
-    customer.staff_answer(True)
-
-    assert customer.send_again() == "Order 17 has already been refunded."
+    assert say("").endswith("I have refunded 500.00 for order 17 (espresso machine).")
     assert desk.ledger() == [(17, 500_00)]
 
 
-def test_a_payment_whose_answer_was_lost_is_owned_and_not_repeated(desk):
+def test_a_refund_that_waits_can_be_withdrawn_and_asked_for_again(desk):
+    say = desk.open().say
+
+    for text in ("never mind", "no", "don't refund order 17", "please cancel my refund"):
+        assert say("refund order 17") == OFFER_17
+        assert say("yes", text) == 'Take back "Refund a whole order (order: 17)"?'
+        assert say("yes") == "That has been taken back."
+        assert desk.staff.questions() == []
+    assert say("where is order 17") == "Order 17 (espresso machine) is delivered."
+    assert desk.ledger() == []
+
+
+def test_it_does_not_deny_a_refund_that_may_still_be_paid(desk):
+    say = desk.open().say
+    say("refund order 17", "yes")
+
+    assert say("I want a refund", "no") == LEFT
+    assert say("never mind", "no") == LEFT
+    say("never mind")
+    desk.decide(True)
+
+    assert say("yes").endswith("(espresso machine).\nThat can no longer be taken back.")
+    assert desk.ledger() == [(17, 500_00)]
+
+
+def test_a_declined_refund_releases_the_order(desk):
+    desk.open().say("refund order 17", "yes")
+
+    desk.decide(False)
+
+    assert desk.say("").endswith("Sorry, the refund was declined.")
+    assert desk.say("refund order 17") == OFFER_17
+    assert desk.ledger() == []
+
+
+def test_an_approval_that_nobody_gives_expires_and_releases_the_order(desk):
+    heard = desk.open().say("refund order 17", "yes")
+
+    move_clock(desk.staff, timedelta(days=3, minutes=1))
+    give_up = time.monotonic() + 60  # for the watcher
+    while "in time" not in heard and time.monotonic() < give_up:
+        time.sleep(1.1)  # within the rate limit
+        heard = desk.say("")
+
+    assert heard.endswith("Sorry, nobody answered in time. Please ask again.")
+    assert desk.say("refund order 17") == OFFER_17
+    assert (desk.staff.questions(), desk.ledger()) == ([], [])
+
+
+def test_a_payment_whose_answer_was_lost_is_neither_denied_nor_repeated(desk):
     class LoseTheAnswer:
         failures = iter([sqlite3.OperationalError("secret detail")])
 
         @hookimpl(wrapper=True)
         def intentrouter_handle(self, envelope):
             response = yield
-            if envelope.intent == "shop.refund" and (failure := next(self.failures, None)):
+            if envelope.intent == "shop.pay" and (failure := next(self.failures, None)):
                 raise failure
             return response
 
-    customer = Customer(desk, plugins=[LoseTheAnswer()])
-    customer.say("refund order 15")
+    say = desk.open(plugins=[LoseTheAnswer()]).say
 
-    assert customer.say("yes") == "Something went wrong on our side. Please send that again."
-    assert desk.ledger() == [(15, 24_50)]
-    assert customer.send_again() == "I have refunded 24.50 for order 15 (teapot)."
+    assert say("refund order 15", "yes").startswith("I cannot tell whether that went through.")
+    assert say("refund order 15") == "Order 15 has already been refunded."
     assert desk.ledger() == [(15, 24_50)]
 
 
-def test_with_no_provider_the_desk_says_so_and_a_person_answers(desk):
-    customer = Customer(desk)
+def test_a_model_can_only_propose_a_refund(desk):
+    desk.add_model("m", "Anything else.", tool=("order_refund", {"order": 15}))
 
-    assert customer.router.check() == []
-    assert customer.say(QUESTION) == "No language model is set up, so a person will answer."
-    customer.staff_answer("Yes, sencha.")
-    assert customer.send_again() == "Yes, sencha."
-
-
-@pytest.mark.parametrize(
-    ("mode", "calls"),
-    [
-        (500, 5),
-        ("dies", 5),
-        ("ends early", 5),
-        ("reports an error", 5),
-        (401, 5),
-        (429, 1),
-        (400, 7),
-        ("length", 7),
-        ("content_filter", 7),
-    ],
-)
-def test_the_backup_answers_and_a_failing_provider_is_left_alone(desk, mode, calls):
-    primary = desk.add_provider("primary", "We d", mode=mode)
-    desk.add_provider("backup", "We do.")
-    customer = Customer(desk)
-
-    assert [customer.say(QUESTION) for _ in range(7)] == ["We do."] * 7
-    assert len(primary.calls) == calls
+    assert desk.open().say(QUESTION) == OFFER_15
+    assert desk.ledger() == []
+    assert desk.say("yes").startswith("I have refunded 24.50")
+    assert desk.router.check() == []
 
 
-def test_a_chunk_may_leave_out_its_delta_or_its_choices(desk):
-    desk.add_provider("primary", "We do.", mode="leaves out fields")
-
-    assert Customer(desk).say(QUESTION) == "We do."
-
-
-def test_a_person_answers_when_both_providers_fail_and_neither_is_asked_again(desk):
-    providers = [desk.add_provider(name, mode=503) for name in ("primary", "backup")]
-    customer = Customer(desk)
-
-    assert customer.say(QUESTION) == "I cannot answer that just now, so a person will answer."
-    customer.staff_answer("Yes, sencha.")
-    assert customer.send_again() == "Yes, sencha."
-    assert [len(each.calls) for each in providers] == [3, 3]
-
-
-def test_a_tenant_past_its_budget_gets_a_person_and_others_still_get_answers(desk):
-    desk.add_provider("primary", "We do.")
+def test_the_backup_answers_until_the_budget_is_spent_and_then_a_person_is_offered(desk):
+    desk.add_model("primary", mode=400)
+    backup = desk.add_model("backup", "We do.")
     desk.configure(replace=("100000/day", "100/day"))
-    customer = Customer(desk)
+    say = desk.open().say
 
-    assert [customer.say(QUESTION) for _ in range(2)] == ["We do."] * 2
-    assert "a person will answer" in customer.say(QUESTION)
-    assert customer.say(QUESTION, tenant="acme") == "We do."
-
-
-def test_a_provider_gets_its_own_key_and_no_other(desk, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
-    monkeypatch.setenv("OPENAI_ORG_ID", "for-openai")
-    monkeypatch.setenv("OPENAI_PROJECT_ID", "for-openai")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer for-openai")
-    monkeypatch.setenv("BACKUP_KEY", "for-backup")
-    primary = desk.add_provider("primary", mode=400)
-    backup = desk.add_provider("backup", "We do.", more='key_env = "BACKUP_KEY"')
-
-    Customer(desk).say(QUESTION)
-
-    sent = [primary.calls[0][0], backup.calls[0][0]]
-    assert [each["Authorization"] for each in sent] == ["Bearer none", "Bearer for-backup"]
-    assert not any("for-openai" in str(each) for each in sent)
+    assert [say(QUESTION), say(QUESTION)] == ["We do.", PASS_IT_ON]
+    assert say(QUESTION, tenant="acme") == "We do."
+    assert len(backup.calls) == 2
 
 
-def test_staff_need_no_provider_key_to_approve_a_refund(desk, monkeypatch):
-    desk.add_provider("primary", more='key_env = "PRIMARY_KEY"')
-    monkeypatch.setenv("PRIMARY_KEY", "secret")
-    customer = Customer(desk)
-    customer.say("refund order 17")
-    customer.say("yes")
-    monkeypatch.delenv("PRIMARY_KEY")
+def test_the_files_of_release_1_1_open_whole(desk):
+    for name in ("shop", "requests"):
+        with closing(sqlite3.connect(desk.folder / f"{name}.db")) as database:
+            dump = Path(__file__).with_name("fixtures") / f"{name}-1.1.sql"
+            database.executescript(dump.read_text())
+    say = desk.open().say
 
-    desk.run("durable", "answer", customer.staff.questions()[0].id, "true")
+    approval, question = desk.staff.questions()
+    assert "Refund 500.00 for order 17" in approval.payload["question"]
+    assert QUESTION in question.payload["question"]
+    assert say("refund order 15") == "Order 15 has already been refunded."
 
-    assert desk.ledger() == [(17, 500_00)]
+    desk.staff.cancel(approval.request_id)
+    desk.staff.cancel(question.request_id)
+    say("refund order 17", "yes")
+    desk.decide(True)
+    assert desk.ledger() == [(15, 24_50), (17, 500_00)]
