@@ -54,6 +54,7 @@ class Agenda:
             self.say("ended", outcome.status, request=request, outcome=outcome.text)
             if is_heard:
                 self._confirmed.forget(started)
+                self._session.set_recent(None)  # it may no longer stand
                 self._note_call(started.task, outcome)
         if ended:  # an "ok" may now be meant for the report
             self._session.end(self._session.reply, shown_at=None)

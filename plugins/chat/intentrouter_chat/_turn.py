@@ -277,7 +277,9 @@ class Turn:
         if not started:
             return False
         start = ear.after(text, "no", *_POLITE)
-        is_regretted = recent == started[-1].task and self._only_refuses(text)  # "no, wait"
+        is_regretted = _is_the_same(recent, started[-1].task) and self._only_refuses(
+            text
+        )  # "no, wait"
         asked = self._requests.withdrawn(text)
         if ear.is_only(start, "stop", *_POLITE) or ear.begins_with(start, "never_mind"):
             asked = self._requests.within(ear.after(start, "never_mind", "stop", *_POLITE))
@@ -318,7 +320,18 @@ class Turn:
     def _bare(self, task: Task, text: str) -> Change:
         if task.takes_back is not None or not isinstance(task.payload, Mapping):
             return NO_CHANGE
-        return self._values(task).bare(text, task.asked)
+        change = self._values(task).bare(text, task.asked)
+        if change and _fits(change.values, task.payload) and self._only_repeats(task, text, change):
+            return NO_CHANGE
+        return change
+
+    def _only_repeats(self, task: Task, text: str, change: Change) -> bool:
+        """The words before a value may make a request, as in "don't refund order 17"."""
+        return any(
+            each.intent == task.intent
+            and (not change.without or self._requests.stance(each) == "denied")
+            for each in self._requests.within(text)
+        )
 
     def _values(self, task: Task) -> Values:
         return Values(self._reader.form(task.intent), task.payload, self._ear, self._timezone)
@@ -326,6 +339,10 @@ class Turn:
 
 def _asks_for_text(capability: Capability | None) -> bool:
     return bool(capability and capability.contract and "text" in capability.contract.prompts)
+
+
+def _is_the_same(one: Task | None, other: Task) -> bool:
+    return one is not None and (one.intent, one.payload) == (other.intent, other.payload)
 
 
 def _fits(said: Any, payload: Any) -> bool:

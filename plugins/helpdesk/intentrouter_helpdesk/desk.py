@@ -73,6 +73,8 @@ def no_model(prompt: Prompt) -> ErrorInfo:
 
 
 def agents(*, has_a_model: bool) -> list[object]:
-    tools = [STATUS, REFUND, ASK_STAFF]  # it can only propose those that change something
-    assistant = Assistant("desk.answer", instructions=INSTRUCTIONS, tools=tools)
+    # Of these tools it runs only the first. The others change something, so it can only propose.
+    assistant = Assistant(
+        "desk.answer", instructions=INSTRUCTIONS, tools=[STATUS, REFUND, ASK_STAFF]
+    )
     return [status, offer, refund, ask_staff, menu, assistant, *([] if has_a_model else [no_model])]
