@@ -144,9 +144,9 @@ def test_check_finds_each_kind_of_problem_with_the_nearest_right_name(make_route
         "unserved_emit: Agent 'primary' emits 'billing.pay', which no agent serves. "
         "Did you mean 'billing.pay@2.0'?",
         "unserved_emit: Agent 'primary' emits 'zzz.*', which no agent serves.",
-        "unknown_setting: The plugin 'absent' is configured, but not loaded. Install it and load "
-        "it (with Router.from_config or load_plugins, and in [router] plugins if there is such a "
-        "list), or remove its settings.",
+        "unknown_setting: The plugin 'absent' is configured, but not loaded. Remove its settings, "
+        "or have it installed and loaded by name before the router starts: with Router.from_config "
+        "or load_plugins(), and in any [router] plugins.",
         "unknown_setting: [agents] has 'primery', which is no agent. Did you mean 'primary'?",
         "unknown_setting: The route 'lml.chat' matches nothing that is served. "
         "Did you mean 'llm.chat'?",
