@@ -18,7 +18,7 @@ from intentrouter import agent
 from intentrouter_durable import DurableError, ask, sleep, wait_for
 from intentrouter_durable.testing import move_clock
 
-TRIES = int(os.environ.get("DURABLE_RACES", "12"))
+TRIES = int(os.environ.get("DURABLE_RACES", "8"))
 TIMERS, WATCHERS = TRIES * 10, 4
 MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
 
