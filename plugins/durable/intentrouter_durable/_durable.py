@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from math import inf
 from pathlib import Path
+from types import EllipsisType
 from typing import Any, Literal, overload
 
 from intentrouter import (
@@ -153,7 +154,7 @@ class Durable:
         name: str,
         value: Any,
         *,
-        tenant_id: str | None = None,
+        tenant_id: str | EllipsisType | None = ...,
         resume: bool = True,
         services: Services = None,
     ) -> list[AgentResponse]:
@@ -161,13 +162,17 @@ class Durable:
 
         It returns the responses of the requests that it resumes on this thread. `resume` is as in
         `answer`. The same value again is harmless. Raises `DurableError` for another value, for
-        one that is not of a waiter's type, and if every wait for it is over.
+        one that is not of a waiter's type, and if every wait for it is over. `tenant_id` left out
+        means no tenant, and is refused while only a tenant's request waits for that name.
         """
         check_signal(name)
-        if tenant_id is not None:
+        if tenant_id is not None and tenant_id is not ...:
             check_type("tenant_id", tenant_id, str)
         roots = self._to_resume_with("signal", resume, services)
         codec, text = self._as_json(value)
+        if tenant_id is ...:
+            waits.check_needs_no_tenant(self._store, name)
+            tenant_id = None
         waiters = waits.signal(self._store, json.dumps(tenant_id), name, text, codec.misfit)
         if roots is None:
             return []
@@ -240,6 +245,8 @@ class Durable:
             return
         if response.error is not None and response.error.code != errors.CANCELLED.code:
             log.warning("Request %s is not undone yet. %s", found.request_id, response.error)
+        elif self._store.could_not_undo(found.request_id):
+            log.warning("Request %s has a step that could not be undone.", found.request_id)
 
     @hookimpl
     def intentrouter_setup(self, router: Router) -> None:

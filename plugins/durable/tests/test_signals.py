@@ -2,10 +2,12 @@
 
 from datetime import timedelta
 
+import pytest
 from durable_kit import Script, code, on_every_store, on_sqlite
 from durable_stores import sql
 
-from intentrouter_durable import ask, wait_for
+from intentrouter import IntentContext
+from intentrouter_durable import DurableError, ask, wait_for
 from intentrouter_durable._durable import store_of
 from intentrouter_durable._storage.pruning import prune
 from intentrouter_durable.testing import move_clock
@@ -50,3 +52,17 @@ def test_a_signal_that_a_request_has_taken_may_come_again_after_keep_days(start)
 
     assert app.durable.signal("paid", "r-1") == []
     assert app.answer(True).unwrap() == ["r-1", True]
+
+
+@on_every_store
+def test_a_signal_whose_tenant_was_forgotten_is_refused(start):
+    app = start(order(paid))
+    app.send(context=IntentContext(tenant_id="acme"))
+
+    with pytest.raises(DurableError, match="has a tenant"):
+        app.durable.signal("paid", "r-1")
+
+    assert app.durable.signal("paid", "r-2", tenant_id=None) == []
+    assert app.send().unwrap() == ["r-2"]
+    assert app.durable.signal("paid", "r-2") == []
+    assert app.durable.signal("paid", "r-1", tenant_id="acme")[0].unwrap() == ["r-1"]

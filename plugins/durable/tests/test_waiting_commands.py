@@ -151,7 +151,7 @@ def test_a_request_is_unfinished_until_its_undo_is_done_and_show_draws_that(agen
     [
         (None, 0, "Cancelled ID."),
         ("DOWN", 1, "Cancelled ID, but it is not undone yet. `durable recover` goes on."),
-        ("REFUSED", 1, "Cancelled ID, but an undo has failed. `durable show` says which."),
+        ("REFUSED", 1, "Cancelled ID, but a step could not be undone. `durable show` says which."),
     ],
 )
 def test_cancel_says_whether_all_is_undone(agency, release, status, said):

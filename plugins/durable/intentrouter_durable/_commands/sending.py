@@ -87,7 +87,9 @@ def signal(
     durable = durable_of(get_router)
     try:
         with redirect_stdout(sys.stderr):
-            responses = durable.signal(name, value, tenant_id=tenant, resume=not no_resume)
+            responses = durable.signal(
+                name, value, tenant_id=... if tenant is None else tenant, resume=not no_resume
+            )
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     for_whom = "requests with no tenant" if tenant is None else f"tenant {tenant!r}"

@@ -3,7 +3,6 @@
 import signal
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 import click
@@ -12,7 +11,6 @@ from intentrouter import AgentResponse, Router
 
 from .._durable import Durable, store_of
 from .._errors import StoreError
-from .._reports import AttemptReport
 from .._storage import pruning
 from .._watcher import ROUND
 from .shared import GetRouter, durable_of, json_option
@@ -57,8 +55,8 @@ def cancel(get_router: GetRouter, request_id: str, as_json: bool) -> None:
     request, but = durable.get(request_id), ""
     if request.undoing:
         but = ", but it is not undone yet. `durable recover` goes on"
-    elif _has_a_failed_undo(request.attempts):
-        but = ", but an undo has failed. `durable show` says which"
+    elif store_of(durable).could_not_undo(request.request_id):
+        but = ", but a step could not be undone. `durable show` says which"
     if as_json:
         say_json({"requestId": request_id, "status": "cancelled", "undone": not but})
     else:
@@ -90,13 +88,6 @@ def prune(get_router: GetRouter, keep_days: float | None, forget: bool, as_json:
     say(f"Deleted {deleted:,} request{'' if deleted == 1 else 's'}.")
     if forget:
         say(f"Forgot {forgotten:,} key{'' if forgotten == 1 else 's'}.")
-
-
-def _has_a_failed_undo(attempts: Sequence[AttemptReport]) -> bool:
-    return any(
-        each.undo_status == "failed" or any(_has_a_failed_undo(it.attempts) for it in each.steps)
-        for each in attempts
-    )
 
 
 def _keep_recovering(durable: Durable, router: Router, every: float, as_json: bool) -> None:

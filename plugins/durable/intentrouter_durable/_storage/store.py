@@ -18,6 +18,18 @@ from .database import Database, Execute
 from .records import Status, Step, StoredAttempt, StoredRequest
 
 FINISHED = "status IN ('succeeded', 'failed', 'cancelled') AND NOT due"
+# An undo was refused, or a step that has one was cut off and left no answer to send it with.
+_NOT_UNDONE = """status IN ('failed', 'cancelled') AND EXISTS (
+    SELECT 1 FROM durable_attempts AS attempt
+    JOIN durable_steps AS step ON step.request = attempt.request AND step.id = attempt.step
+    WHERE attempt.request = durable_requests.id AND step.undo IS NOT NULL AND (
+        undo_state = 'failed' OR undo_state IS NULL AND (in_doubt OR state = 'started'
+            AND NOT EXISTS (
+                SELECT 1 FROM durable_steps WHERE request = attempt.request AND emitter = attempt.id
+            )
+        )
+    )
+)"""
 
 _VISIT_EVERY = 10  # seconds; a watcher's other rounds write nothing
 _LATELY = 600  # seconds, which leaves room for a `recover` that cron runs
@@ -117,11 +129,15 @@ class Store:
     def newest(
         self, limit: int, *, unfinished: bool, tenant_id: str | Every | None = Every.TENANT
     ) -> list[StoredRequest]:
-        where = f"NOT ({FINISHED})" if unfinished else "TRUE"
+        where = f"(NOT ({FINISHED}) OR {_NOT_UNDONE})" if unfinished else "TRUE"
         values: list[Any] = []
         if tenant_id is not Every.TENANT:
             where, values = f"{where} AND tenant = ?", [json.dumps(tenant_id)]
         return self._select(f"{where} ORDER BY created_at DESC LIMIT ?", [*values, limit])
+
+    def could_not_undo(self, request_id: str) -> bool:
+        """Has it ended with a step that has an undo, and is left for a person to settle?"""
+        return bool(self._select(f"request_id = ? AND NOT due AND {_NOT_UNDONE}", [request_id]))
 
     def due(self, *, without_services: bool = False) -> list[str]:
         """The ids of the requests that are to be recovered, troubled ones last. It is a visit."""
@@ -186,6 +202,12 @@ class Store:
                 WHERE id = ?""",
                 [due, due, found.id],
             )
+            if not found.leased:  # whoever cancels may have removed why an undo was refused
+                execute(
+                    """UPDATE durable_attempts SET undo_state = 'due'
+                    WHERE request = ? AND undo_state = 'failed'""",
+                    [found.id],
+                )
         return found
 
     def _select(self, where: str, values: Sequence[Any]) -> list[StoredRequest]:

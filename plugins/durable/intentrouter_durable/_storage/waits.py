@@ -167,6 +167,21 @@ def signal(store: Store, tenant: str, name: str, value: str, misfit: Misfit) -> 
     return found
 
 
+def check_needs_no_tenant(store: Store, name: str) -> None:
+    """A forgotten `tenant_id` would store the signal for nobody, and let its wait expire."""
+    with store.transaction() as execute:
+        rows = execute(
+            f"""SELECT DISTINCT tenant
+            FROM durable_questions JOIN durable_requests AS asker ON asker.id = request
+            WHERE signal = ?
+                AND (tenant = 'null' OR {_OPEN} AND status NOT IN ('succeeded', 'cancelled'))""",
+            [name],
+        )
+    if rows and all(json.loads(tenant) is not None for (tenant,) in rows):
+        message = f"Signal {name!r} was not stored. What waits for it has a tenant, so say which."
+        raise DurableError(message, "NOT_FOUND")
+
+
 def _deliver(
     execute: Execute, askers: dict[str, StoredRequest], name: str, value: str, misfit: Misfit
 ) -> None:
