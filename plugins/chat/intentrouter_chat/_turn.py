@@ -302,9 +302,10 @@ class Turn:
     def _small_talk(self, text: str) -> bool:
         """An example of the host's own comes before our answer."""
         idle = () if self._session.tasks else ("yes", "no")
+        words = " ".join(plain_words(text))  # without a smiley
         for heard, said in _SMALL_TALK.items():
             others = ("greetings", "thanks", "hesitations", *idle)
-            if self._ear.is_only(text, heard, *others) and not self._exact_examples(text):
+            if self._ear.is_only(words, heard, *others) and not self._exact_examples(text):
                 self._agenda.say(said, "idle")
                 self._agenda.go_on()
                 return True

@@ -277,3 +277,11 @@ def test_a_bare_value_asks_the_last_thing_once_more(say):
 def test_a_part_that_scores_far_below_the_whole_is_no_second_request(say):
     assert say("some password").status == "done"
     assert say("please cancel order 2041 and some password", "yes").text == "Cancelled 2041."
+
+
+def test_two_swapped_letters_hide_no_request(say):
+    assert say("cnacel odrer").text == say("no", "cancel order").text
+
+
+def test_a_smiley_hides_no_thanks(say):
+    assert say("thanks ;-)").text == "You're welcome."

@@ -7,11 +7,13 @@ from typing import Literal, NamedTuple
 
 from intentrouter_text import Classification, TextReader
 
-from .words import Ear, plain_words, respelled
+from .words import Ear, plain_words, respelled, unswapped
 
 _SHARE_OF_THE_WHOLE = 0.8
 _MAX_CUTS = 4  # each costs two classifications
 _MAX_REQUESTS = 3
+_EXAMPLES_TO_SPELL_BY = 50
+_CLEAR_AS_TYPED = 0.5  # a score
 _LONGEST_NAME = 3  # words
 _REACH_OF_A_NEGATION = 4  # words, as in "not want you to cancel"
 _SENTENCE_END = re.compile(r"[.?!;,]\s+|[\n\u3002\uff0c\uff1f]")
@@ -37,7 +39,19 @@ class Requests:
 
     def within(self, text: str) -> list[Asked]:
         """None, one, or several in the order in which they were said."""
-        return self._parts(text, self._reader.classify(text), _MAX_REQUESTS)
+        return self._parts(text, self._despite_slips(text), _MAX_REQUESTS)
+
+    def _despite_slips(self, text: str) -> Classification:
+        """A word with two letters swapped shares little wording with the right one."""
+        as_typed = self._reader.classify(text)
+        if as_typed.intent is not None and as_typed.candidates[0].score >= _CLEAR_AS_TYPED:
+            return as_typed
+        examples = self._reader.nearest(text, _EXAMPLES_TO_SPELL_BY)
+        known = {word for example, _, _ in examples for word in plain_words(example)}
+        if (mended := unswapped(text, known)) == text:
+            return as_typed
+        result = self._reader.classify(mended)
+        return result if all(each in text for each in result.arguments.values()) else as_typed
 
     def withdrawn(self, text: str) -> list[Asked]:
         """What "please cancel my refund" calls off, unless cancelling is a request of its own."""

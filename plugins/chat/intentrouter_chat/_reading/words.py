@@ -45,6 +45,17 @@ def respelled(text: str, known: Iterable[str]) -> str:
     return text
 
 
+def unswapped(text: str, known: set[str]) -> str:
+    """With each long word put right that is a known one but for two letters in the wrong order."""
+    for word in reversed(words_in(text)):
+        it = word.folded
+        if len(it) >= 5 and it.isalpha() and it not in known:
+            swaps = (f"{it[:n]}{it[n + 1]}{it[n]}{it[n + 2 :]}" for n in range(len(it) - 1))
+            if meant := next((each for each in swaps if each in known), None):
+                text = f"{text[: word.start]}{meant}{text[word.end :]}"
+    return text
+
+
 def _folded(word: str) -> str:
     return str(_IGNORED.sub("", unicodedata.normalize("NFKC", word).casefold()))
 
