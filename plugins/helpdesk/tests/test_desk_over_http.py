@@ -17,7 +17,7 @@ def test_a_refund_of_500_waits_outlives_a_sigkill_and_is_paid_once(desk):
     [question] = desk.open().staff.questions()
     assert "Refund 500.00 for order 17" in json.dumps(question.payload)
     assert desk.ledger() == []
-    desk.run("durable", "answer", question.id, "true")
+    desk.decide(True)
 
     assert desk.say("").endswith("I have refunded 500.00 for order 17 (espresso machine).")
     assert desk.ledger() == [(17, 500_00)]
