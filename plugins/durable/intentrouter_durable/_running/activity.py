@@ -7,6 +7,7 @@ from time import monotonic
 from intentrouter.plugin_kit import Request
 
 _QUIET = 0.1  # seconds
+_GLANCE = 0.01  # seconds; every lone wait costs this
 
 
 class Activity:
@@ -39,6 +40,12 @@ class Activity:
 
     def note_step(self) -> None:
         self._last_at = monotonic()
+
+    def stays_quiet(self) -> bool:
+        """Let go of the lock for a moment, since a thread's first step may be waiting for it."""
+        last_at = self._last_at
+        self._changed.wait(_GLANCE)
+        return self._last_at == last_at
 
     def let_others_settle(self, request: Request, longest: float) -> None:
         """Wait until no other step has run for a moment, and never into a timeout."""

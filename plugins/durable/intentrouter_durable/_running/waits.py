@@ -114,10 +114,11 @@ def _see_through(attempt: Attempt, live: LiveAttempt, new: NewWait) -> StoredWai
     path = _path_to(attempt)
     held_up = [it.state[LiveAttempt].record.id for it in path if LiveAttempt in it.state]
     run.activity.note_idle(held_up)
-    in_a_branch = any(_is_a_branch(each.request) for each in path)
+    # An async agent may have made a task that has not come to its first step yet.
+    in_a_branch = any(each.is_async or _is_a_branch(each.request) for each in path)
     # An agent that withdrew it in an earlier run is about to do so again.
     is_alone = not (in_a_branch or run.activity.is_busy or found.outcome is Outcome.WITHDRAWN)
-    if not is_alone:
+    if not (is_alone and run.activity.stays_quiet()):
         run.activity.let_others_settle(request, run.lease.store.lease)
         if request.aborted or request.abandoned:
             return None
