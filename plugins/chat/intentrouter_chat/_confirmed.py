@@ -108,9 +108,8 @@ class Confirmed:
             return self._sender.stored_result(started.task, report.result)
         if report.status == "cancelled":
             return self._said("taken_back", "dropped")
-        if report.status == "failed" and report.due_at is None:
-            is_in_doubt = any(each.status == "may have run" for each in report.attempts)
-            return self._said("unsure" if is_in_doubt else "failed", "failed")
+        if report.error is not None and report.due_at is None:
+            return self._sender.failure(started.task, report.error)
         return None
 
     def _send(self, started: Started) -> AgentResponse | None:

@@ -64,7 +64,7 @@ def test_any_message_reports_first_and_a_failure_is_not_run_again(say, durable, 
     decide(durable, False)
     runs.clear()
 
-    assert say("when are you open").text == f"{ABOUT}Sorry, that did not work.\nFrom nine to five."
+    assert say("when are you open").text == f"{ABOUT}The manager has declined.\nFrom nine to five."
     assert runs == []
 
 

@@ -1,10 +1,13 @@
 """What `Durable.requests` and `Durable.get` tell of a stored request. Payloads are JSON data."""
 
 import json
+import sys
 from datetime import datetime
 from typing import Any
 
 import attrs
+
+from intentrouter import ErrorInfo, wire
 
 from ._running.history import History
 from ._storage import waits
@@ -87,9 +90,10 @@ class StepReport:
 
 @attrs.frozen(kw_only=True)
 class RequestReport(RequestSummary):
-    """`result` is its answer, once it has succeeded."""
+    """`result` is its answer, once it has succeeded, and `error` says why it has failed."""
 
     result: Any
+    error: ErrorInfo | None
     attempts: tuple[AttemptReport, ...]
     waits: tuple[WaitReport, ...]
 
@@ -123,9 +127,21 @@ def report(store: Store, request: StoredRequest) -> RequestReport:
     return RequestReport(
         **attrs.asdict(summary(request, store.max_runs), recurse=False),
         result=_payload_in(root.answer) if root and root.succeeded else None,
+        error=_error(request, history),
         attempts=_step(history, root, by_attempt).attempts if root else (),
         waits=tuple(by_attempt.values()),
     )
+
+
+def _error(request: StoredRequest, history: History) -> ErrorInfo | None:
+    """The last agent's, or only the code if the request failed outside its agents."""
+    if request.status is not Status.FAILED or request.error is None:
+        return None
+    attempts = list(history.attempts_at(history.root)) if history.root else []
+    if attempts and attempts[-1].error == request.error and attempts[-1].answer:
+        return wire.load_response(attempts[-1].answer, max_bytes=sys.maxsize).error
+    may_have_run = any(each.in_doubt for each in attempts)
+    return ErrorInfo(request.error, "The request has failed.", may_have_run=may_have_run)
 
 
 def _status(request: StoredRequest, max_runs: int) -> str:
