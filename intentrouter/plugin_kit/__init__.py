@@ -16,7 +16,8 @@ from .._values.checks import integer as check_integer
 from .._values.checks import number as check_number
 from .._values.checks import seconds as check_seconds
 from .._values.contracts import Name
-from .._values.errors import ConfigError
+from .._values.enums import ErrorCode
+from .._values.errors import ConfigError, ErrorInfo
 from .._values.intents import ANY, Pattern, as_intent, likely_meant, policy_text
 from .._values.mappings import HARMLESS_NAMES, IDEMPOTENCY_KEY, SENSITIVE_WORDS, is_sensitive
 from .._values.text import did_you_mean, fold_key, printable, type_name
@@ -46,12 +47,31 @@ __all__ = [
     "read_path",
     "read_table",
     "read_token",
+    "refuse_for_asker",
 ]
 
 
 def is_async(agent: BaseAgent) -> bool:
     """Does this one of `router.agents` run on the event loop?"""
     return agent._runs_on_loop
+
+
+def refuse_for_asker(request: Request) -> ErrorInfo | None:
+    """For a follow-up that a text has chosen: may the agent that sent the text not emit it?
+
+    Otherwise that agent could reach by text what its `emits` keeps it from naming.
+    """
+    asker = request.emitter.request.emitter if request.emitter else None
+    if asker is None or asker.definition.emits is None:
+        return None
+    intent = request.envelope.intent
+    if any(map(IntentPattern(f"{intent.name}@{intent.version}").overlaps, asker.definition.emits)):
+        return None
+    return ErrorInfo(
+        ErrorCode.UNAUTHORIZED,
+        f"The text means {str(intent)!r}, which agent {asker.definition.name!r} may not emit. "
+        "Add it to the agent's `emits`.",
+    )
 
 
 def read_path(where: str, value: object, base_dir: Path) -> Path:

@@ -7,8 +7,13 @@ from enum import Enum, auto
 
 import attrs
 
-from intentrouter import AgentResponse, Effects, ErrorCode, ErrorInfo, IntentEnvelope, hookimpl
-from intentrouter.plugin_kit import IDEMPOTENCY_KEY, Attempt, IntentPattern, Request
+from intentrouter import AgentResponse, Effects, ErrorCode, ErrorInfo, hookimpl
+from intentrouter.plugin_kit import (
+    IDEMPOTENCY_KEY,
+    Attempt,
+    Request,
+    refuse_for_asker,
+)
 
 AGENT = "conversation"
 KEY_PREFIX = "chat-"
@@ -64,21 +69,9 @@ class Gates:
                 request.admit_as_root()
 
     @hookimpl
-    def intentrouter_admit(self, envelope: IntentEnvelope, request: Request) -> ErrorInfo | None:
-        """An agent may not reach by chat what its `emits` keeps it from naming."""
-        if request.state.get(Why, Why.CONFIGURED) is Why.CONFIGURED or request.emitter is None:
-            return None
-        asker = request.emitter.request.emitter
-        if asker is None or asker.definition.emits is None:
-            return None
-        chosen = IntentPattern(f"{envelope.intent.name}@{envelope.intent.version}")
-        if any(map(chosen.overlaps, asker.definition.emits)):
-            return None
-        return ErrorInfo(
-            ErrorCode.UNAUTHORIZED,
-            f"The message means {str(envelope.intent)!r}, which agent {asker.definition.name!r} "
-            "may not emit. Add it to the agent's `emits`.",
-        )
+    def intentrouter_admit(self, request: Request) -> ErrorInfo | None:
+        is_chosen = request.state.get(Why, Why.CONFIGURED) is not Why.CONFIGURED
+        return refuse_for_asker(request) if is_chosen else None
 
     @hookimpl(tryfirst=True)  # before a rate limit counts it
     def intentrouter_after_admit(self, request: Request) -> ErrorInfo | None:

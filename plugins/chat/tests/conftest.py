@@ -11,8 +11,9 @@ from intentrouter_chat import Conversation
 from intentrouter_text import TextRouter
 
 sys.path.insert(0, str(Path(__file__).with_name("support")))
+sys.path.insert(0, str(Path(__file__).parents[3] / "tests" / "support"))
 
-import chat_postgres
+import postgres_server
 from chat_shop import Person, shop
 
 
@@ -41,9 +42,9 @@ def say(start):
 
 @pytest.fixture(scope="session")
 def postgres_port():
-    if chat_postgres.programs() is None and os.environ.get("CI") != "true":
+    if postgres_server.programs() is None and os.environ.get("CI") != "true":
         pytest.skip("PostgreSQL is not installed.")
-    with chat_postgres.server() as port:
+    with postgres_server.server() as port:
         yield port
 
 

@@ -3,13 +3,12 @@
 from intentrouter import (
     Capability,
     Effects,
-    ErrorCode,
     ErrorInfo,
     IntentEnvelope,
     Router,
     hookimpl,
 )
-from intentrouter.plugin_kit import Attempt, IntentPattern, Request
+from intentrouter.plugin_kit import Attempt, Request, refuse_for_asker
 
 ROUTING_AGENT = "text_router"
 NEEDS_CONFIRMATION = "NEEDS_CONFIRMATION"
@@ -28,20 +27,8 @@ class Gates:
             request.admit_as_root()
 
     @hookimpl
-    def intentrouter_admit(self, envelope: IntentEnvelope, request: Request) -> ErrorInfo | None:
-        """An agent may not reach by text what its `emits` keeps it from naming."""
-        ours = _guesser(request)
-        asker = ours.request.emitter if ours else None
-        if asker is None or asker.definition.emits is None:
-            return None
-        chosen = IntentPattern(f"{envelope.intent.name}@{envelope.intent.version}")
-        if any(map(chosen.overlaps, asker.definition.emits)):
-            return None
-        return ErrorInfo(
-            ErrorCode.UNAUTHORIZED,
-            f"The text means {str(envelope.intent)!r}, which agent {asker.definition.name!r} may "
-            "not emit. Add it to the agent's `emits`.",
-        )
+    def intentrouter_admit(self, request: Request) -> ErrorInfo | None:
+        return refuse_for_asker(request) if _guesser(request) else None
 
     @hookimpl(tryfirst=True)  # before a rate limit counts it
     def intentrouter_after_admit(

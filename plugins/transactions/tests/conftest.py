@@ -6,19 +6,20 @@ from pathlib import Path
 import pytest
 
 sys.path.insert(0, str(Path(__file__).parent / "support"))
+sys.path.insert(0, str(Path(__file__).parents[3] / "tests" / "support"))
 
-import transactions_postgres
+import postgres_server
 from transactions_hosts import Database, DjangoHost, SQLAlchemyHost
 
 
 @pytest.fixture(scope="session")
 def postgres_port():
     lacking = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    if transactions_postgres.programs() is None:
+    if postgres_server.programs() is None:
         lacking("The PostgreSQL server is not installed. On Debian: apt-get install postgresql")
     if find_spec("psycopg") is None:
         lacking("psycopg is not installed: pip install './plugins/transactions[test]'")
-    with transactions_postgres.server() as port:
+    with postgres_server.server() as port:
         yield port
 
 

@@ -25,7 +25,7 @@ def server():
         port = probe.getsockname()[1]
     # The server refuses to run as root, and another user cannot enter pytest's folders.
     user = "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory(prefix="transactions-postgres-") as folder:
+    with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
         if user:
             shutil.chown(folder, user)
 
