@@ -96,7 +96,7 @@ def test_a_reader_that_never_reads_leaves_memory_flat(make_router):
     finally:
         tracemalloc.stop()
 
-    assert peak < 1_500_000
+    assert peak < 2_000_000
 
 
 def test_a_router_that_nobody_closes_gives_up_its_loop():

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, nullcontext
@@ -525,6 +526,10 @@ def test_an_async_agent_is_told_to_await_a_service_that_is_not_yet_open(make_rou
     assert make_router(early, services={Db: ledger.awaited(Db)}).call("early") is True
 
 
+@pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="A free-threaded build may leave what another thread has let go to the collector.",
+)
 def test_a_request_with_a_service_leaves_nothing_for_the_collector(make_router, kind):
     router = make_router(kind.pair(), kind.inner, services={Db: kind.service(Db)})
     router.call(OUTER)
