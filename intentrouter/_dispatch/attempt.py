@@ -230,12 +230,13 @@ class Attempt:
 
     def abandon(self, error: ErrorInfo) -> AgentResponse:
         """End without waiting for the agent. The first reason stands."""
-        if self.state.setdefault(_FATE, error) is None:
+        first: ErrorInfo | None = self.state.setdefault(_FATE, error)
+        if first is None:
             assert self._answer is not None  # it has been settled
             return self._answer
         if self._abandonment is None:
             self.follow_ups.shut()
-            error = in_doubt(error) if self._has_begun else error
+            error = in_doubt(first) if self._has_begun else first
             response = self._respond(None, error, lingers=True)
             with self.registration.lock:  # its own request and an emitter above may both be here
                 if self._abandonment is None:

@@ -1,3 +1,4 @@
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -178,3 +179,14 @@ def test_what_passes_through_route_passes_from_a_worker_too(kind):
         with pytest.raises(kind):
             router.send("raise", timeout=60)
         assert router.send("job", timeout=60).ok
+
+
+def test_a_timeout_that_runs_out_as_the_worker_starts_is_no_cancellation(make_router):
+    router, interval = make_router(agent("job")(lambda env: None)), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        errors = [router.send("job", timeout=1e-6 * (1 + n % 50)).error for n in range(1500)]
+    finally:
+        sys.setswitchinterval(interval)
+
+    assert {error.code for error in errors if error} - {"AGENT_BUSY"} == {"AGENT_TIMEOUT"}
