@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,13 @@ from durable_stores import PgBouncer, Postgres, pgbouncer_program, postgres_prog
 
 def lacking(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _collect_forgotten_tasks():
+    """A task logs its exception when it is freed, and Python 3.11 breaks if that is in a parse."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture(scope="session")
