@@ -11,6 +11,7 @@ from intentrouter_durable import Durable
 
 REFUND = Intent[Order, Order](
     "order.refund",
+    effects="repeatable",  # its code runs again each time that it is woken
     description="Refund an order",
     examples=["refund order [17](order)", "refund order [3](order) please", "I want a refund"],
     reply=lambda result: f"Order {result.order} is refunded.",
