@@ -144,6 +144,18 @@ def test_recovery_backs_off_until_max_runs_leaves_it_for_a_person(start, store):
     assert app.send().payload == SHIPPED
 
 
+@on_sqlite
+def test_resends_during_an_outage_neither_use_up_max_runs_nor_shorten_the_back_off(start, store):
+    ship = Script("ship", *["DOWN"] * 12, "sent")
+    app = start(ORDER, paid_and_cut_off(start), ship, max_runs=4)
+    assert [len(app.recover_later()) for _ in range(2)] == [1, 1]
+
+    assert {code(app.send()) for _ in range(10)} == {"REQUEST_INTERRUPTED"}
+
+    assert pause(store) == 1
+    assert payloads(app.recover_later()) == [SHIPPED]
+
+
 @on_every_store
 def test_recovery_waits_for_as_long_as_a_limit_says(start, store):
     app = start(ORDER, paid_and_cut_off(start), Script("ship", "sent"), plugins=[Limit()])

@@ -79,9 +79,10 @@ class Lease:
             status, _, answers = self._check(execute)
             self._write(execute, changes)
             before = self.request
-            runs = before.runs + ending.counts if ending.due or self.undo_only else 0
-            is_setback = (ending.due or ending.undos_due) and self.is_recovery
-            setbacks = before.setbacks + 1 if is_setback else 0
+            # An impatient sender must not use up the tries that the back-off spreads out.
+            counts = ending.counts and (self.is_recovery or before.runs == 0)
+            runs = before.runs + counts if ending.due or self.undo_only else 0
+            setbacks = before.setbacks + self.is_recovery if ending.due or ending.undos_due else 0
             if status == Status.CANCELLED:
                 ending = Ending(Status.CANCELLED, undos_due=ending.undos_due or ending.can_undo)
                 runs, setbacks = (runs, setbacks) if self.undo_only else (0, 0)
