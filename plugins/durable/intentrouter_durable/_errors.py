@@ -130,6 +130,15 @@ def expired(signal: str | None) -> ErrorInfo:
     return ErrorInfo(WAIT_EXPIRED, f"{what} has expired. Give a default to go on.", final=True)
 
 
+def waits_beneath_once(agent: str) -> ErrorInfo:
+    return ErrorInfo(
+        ErrorCode.UNAUTHORIZED,
+        f"Agent {agent!r} would run again from the top after this wait, and repeat its own side "
+        'effects. Move those into follow-ups, and give it effects="repeatable".',
+        final=True,
+    )
+
+
 def not_served(intent: str) -> ErrorInfo:
     return ErrorInfo(
         ErrorCode.CAPABILITY_NOT_FOUND,

@@ -47,7 +47,7 @@ def test_cancel_tells_of_a_step_that_gave_no_answer_to_undo_it_with(start, caplo
 
 @on_sqlite
 def test_a_step_that_only_waited_leaves_nothing_to_settle(start):
-    hold = Script("hold", lambda context: ask(context, "Which seat?", str))
+    hold = Script("hold", lambda context: ask(context, "Which seat?", str), effects="repeatable")
     app = start(order(declines), hold, Script("release", None))
 
     app.durable.cancel(app.send().error.details["request_id"])

@@ -133,8 +133,10 @@ def test_checking_makes_no_store(start, store):
 
 @on_every_store
 def test_a_host_sees_a_tenants_requests_and_how_far_each_has_got(start):
-    order = Script("order", lambda context: [context.call("look", 1), ask(context, "Pay?")])
-    app = start(order, Script("look", "seen"))
+    def order(context):
+        return [context.call("look", 1), ask(context, "Pay?")]
+
+    app = start(Script("order", order, effects="repeatable"), Script("look", "seen"))
     id = app.send(context=ACME).error.details["request_id"]
     app.send("look", key="other")
 

@@ -219,8 +219,12 @@ def test_an_undo_gets_the_steps_answer_as_its_type_from_the_record(start):
         price: Decimal
 
     hold = Intent[None, Seat]("hold").handler()(lambda: Seat(Decimal("1.5")))
-    order = Script("order", lambda context: [context.call("hold", undo="release"), asks(context)])
-    app = start(order, hold, release := Script("release", None))
+
+    def order(context):
+        return [context.call("hold", undo="release"), asks(context)]
+
+    release = Script("release", None)
+    app = start(Script("order", order, effects="repeatable"), hold, release)
 
     app.durable.cancel(app.send().error.details["request_id"])
 
@@ -333,10 +337,12 @@ def test_a_resumed_agent_that_says_no_before_its_steps_has_them_undone(start):
 @on_sqlite
 def test_a_step_of_schema_1_takes_the_undo_that_a_resumed_agent_gives_it(start, store):
     undos = iter([None, "release"])
-    order = Script(
-        "order", lambda context: context.call("hold", undo=next(undos)) and asks(context)
-    )
-    app = start(order, Script("hold", "seat"), release := Script("release", "DOWN", None))
+
+    def order(context):
+        return context.call("hold", undo=next(undos)) and asks(context)
+
+    release = Script("release", "DOWN", None)
+    app = start(Script("order", order, effects="repeatable"), Script("hold", "seat"), release)
     app.send()
     sql(store, "UPDATE durable_steps SET kind = NULL")
 
@@ -388,7 +394,7 @@ def test_the_loser_of_a_race_is_undone_once_and_the_winner_with_its_request(star
 
     gate, release = Gate("9F"), Script("release", None)
     holds = Script("hold", quick, name="quick"), Script("hold", gate, name="slow")
-    app = start(Script("order", order), release, *holds)
+    app = start(Script("order", order, effects="repeatable"), release, *holds)
     app.send()
 
     assert release.payloads == ["9F"]

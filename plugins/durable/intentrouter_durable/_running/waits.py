@@ -7,6 +7,7 @@ from intentrouter import (
     AgentResponse,
     BaseAgent,
     Capability,
+    Effects,
     ErrorInfo,
     IntentEnvelope,
     RoutingStrategy,
@@ -65,6 +66,9 @@ def wait(attempt: Attempt, live: LiveAttempt | None) -> AgentResponse:
         name = request.envelope.intent.name
         message = f"Send {name!r} with the function that intentrouter_durable has for it."
         return AgentResponse.failure(errors.invalid(message))
+    is_new = live.step.record.kind is Kind.CALL  # for one on record, the code has run again already
+    if is_new and (agent := _must_not_run_again(attempt, new)):
+        return AgentResponse.failure(errors.waits_beneath_once(agent))
     with live.run.lock:
         found = None if request.aborted else _see_through(attempt, live, new)
     if found is None:
@@ -99,6 +103,16 @@ def _new_wait(request: Request, live: LiveAttempt) -> NewWait:
         raise ValueError
     signal = check_signal(data["signal"]) if kind is WaitKind.SIGNAL else None
     return NewWait(live.record.id, kind, text, signal, terms)
+
+
+def _must_not_run_again(attempt: Attempt, new: NewWait) -> str | None:
+    """The nearest agent above the wait whose own code would run twice, against its `effects`."""
+    is_a_plain_question = new.kind is WaitKind.QUESTION and new.terms.answer_type is None
+    for above in reversed(_path_to(attempt.request.emitter)):
+        effects = above.capability.effects
+        if effects is Effects.ONCE or (effects is None and not is_a_plain_question):
+            return above.definition.name
+    return None
 
 
 def _see_through(attempt: Attempt, live: LiveAttempt, new: NewWait) -> StoredWait | None:
