@@ -136,7 +136,8 @@ class Durable:
 
         `by` says who answered. With `resume=False` a watcher resumes it, and None is returned.
         Raises `DurableError` if the question is unknown, is not `tenant_id`'s, is over, or has
-        another answer already, or if the value is not of its type.
+        another answer already, or if the value is not of its type. If a watcher is quicker to
+        resume the request, the response is `REQUEST_IN_PROGRESS`.
         """
         check_type("id", id, str)
         if by is not None:
@@ -164,6 +165,9 @@ class Durable:
         `answer`. The same value again is harmless. Raises `DurableError` for another value, for
         one that is not of a waiter's type, and if every wait for it is over. `tenant_id` left out
         means no tenant, and is refused while only a tenant's request waits for that name.
+
+        A signal is kept for `keep_days`, and longer for requests that are under way by then. One
+        that comes before its wait, and is not of that wait's type, is discarded.
         """
         check_signal(name)
         if tenant_id is not None and tenant_id is not ...:
@@ -221,7 +225,10 @@ class Durable:
         return report(self._store, self._store.named(check_type("id", id, str), tenant_id))
 
     def recover(self, *, services: Services = None) -> list[AgentResponse]:
-        """Resume on this thread what is due: it crashed, was cut off, or its wait is over."""
+        """Resume on this thread what is due: it crashed, was cut off, or its wait is over.
+
+        A request that came with services is resumed only with them, and so never by a watcher.
+        """
         return list(self._wake(self._attached("recover"), self._store.due(), services))
 
     def cancel(

@@ -81,6 +81,8 @@ def ask(
     """A person's answer, of the type `answer`. It is the follow-up `human.ask`.
 
     After `expires` it gives `default`, or else raises an `IntentError` with `WAIT_EXPIRED`.
+    Cancelling the task that awaits it withdraws the question. A plain `emit_intent("human.ask",
+    question)` takes any JSON as its answer, except the texts "true" and "false".
     """
     _refuse("ask", unknown)
     return _wait(context, ASK, question, answer, expires, default)
@@ -169,7 +171,8 @@ def start(
 def start(context: Any, intent: Any, payload: Any = None, *, key: str, at: Any = None) -> Any:
     """Store a request of its own under this one's context, and return its id.
 
-    A watcher runs it, no sooner than `at`. It is the follow-up `durable.start`.
+    A watcher runs it, no sooner than `at`. It is the follow-up `durable.start`, and an agent's
+    `emits` must allow both that and `intent`.
     """
     wanted = IntentEnvelope.create(intent, payload)
     order = {
