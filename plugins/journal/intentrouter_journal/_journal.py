@@ -31,7 +31,18 @@ _journals: WeakKeyDictionary[Router, list["Journal"]] = WeakKeyDictionary()
 class Journal:
     """Records a router's requests in a SQLite file, and keeps its agents' checkpoints there.
 
-    The file is made when a router starts. One that is no journal raises `JournalError` here.
+    The file is made when a router starts, in a folder that exists. One that is no journal, or of a
+    later version, raises `JournalError` here. If it is deleted or moved, recording goes on in a
+    new file, without the old checkpoints. A value that JSON cannot hold becomes "[not recorded]".
+
+    :param payloads: False leaves out payloads, history, and the values in error details and
+        `extra`. Ids, the rest of the context, error messages, times and tokens stay.
+    :param redact: Also redact each key that contains one of these words.
+    :param keep: Record these whole keys though they look secret, except in headers and baggage.
+    :param keep_days: Delete older requests. The file reuses their space, and does not shrink.
+    :param keep_requests: Delete all but this many of the newest.
+    :param lock_timeout: The seconds to wait for another writer, which can take a request past its
+        deadline. The write is then lost, and later ones do not wait until one succeeds.
     """
 
     def __init__(
@@ -80,7 +91,7 @@ class Journal:
         return state
 
     def save(self, name: str, state: dict[str, Any], /) -> None:
-        """Replace the agent's checkpoint. It is never redacted, and a failure raises."""
+        """Replace the agent's checkpoint. It is never redacted. A failure raises `JournalError`."""
         if not isinstance(state, Mapping):
             raise TypeError(f"A checkpoint must be a dict, not {type(state).__name__}.")
         text = encode(wire.to_dict(state))

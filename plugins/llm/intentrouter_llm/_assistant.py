@@ -33,10 +33,27 @@ Name = str | IntentRef | Intent[Any, Any] | Topic[Any]
 
 
 class Assistant(BaseAgent):
-    """Takes `{"text": ...}` and answers a string, with the intents that match `tools` at hand.
+    """Takes `{"text": ..., "history": [...]}` and answers a string, with intents as its tools.
 
     A tool whose effects are not "none" runs only if it matches `trusted`. Otherwise the answer is
-    `NEEDS_CONFIRMATION`, with the calls in its details. `max_turns` bounds the calls of the model.
+    `NEEDS_CONFIRMATION`, with `calls`, `done` and `text` in its details. What a "none" tool emits
+    must be "none" or trusted too, except `llm.complete`. Another assistant of this router needs no
+    yes as a tool, though its own calls do.
+
+    A text may have 32,000 characters. The model gets the newest 40 entries of the history, up to
+    as many characters. An entry or a tool's answer is cut at 8,000 characters, and a tool's
+    description at 1,000. One turn runs at most 16 calls.
+
+    :param intent: A name, or a contract with `effects="repeatable"` that gives a str, and takes a
+        str, a dict, or a class with `text` and perhaps `history`.
+    :param instructions: The model's system prompt.
+    :param tools: The intents, contracts or patterns of this router to offer, with their
+        descriptions and schemas. One whose payload has no JSON form is left out.
+    :param trusted: The tools that may run on the model's word alone. Trusting one does not offer
+        it. The same call runs once in a turn, but a later turn may make it again.
+    :param max_turns: The calls of the model, after which the error is `TOO_MANY_TURNS`.
+    :param name: The agent's, by default the intent.
+    :param description: The agent's. Give one to an assistant that is another's tool.
     """
 
     def __init__(

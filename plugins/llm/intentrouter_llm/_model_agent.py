@@ -47,8 +47,21 @@ KIND = "model"
 class ModelAgent(aio.BaseAgent):
     """Serves `llm.complete`. Several fall back in the order in which the router gets them.
 
-    `model` is a name such as "anthropic:claude-haiku-4-5", the name of a model at `base_url`, or
-    a pydantic-ai `Model`. `settings` are its `ModelSettings`, such as `max_tokens`.
+    Tokens are counted for failed and cancelled answers too. Without the provider's final counts
+    they are estimated at four bytes a token, and `metadata.extra` has `usage_estimated`.
+
+    :param model: A name such as "anthropic:claude-haiku-4-5", the name of a model at `base_url`,
+        or a pydantic-ai `Model`. In a host that forks, use a name, so that each child has its own
+        connections.
+    :param name: The agent's, by default the model's.
+    :param node_priority: Its place in the fallback, by default after the models before it.
+    :param timeout: The seconds for one whole answer.
+    :param base_url: A server with OpenAI's chat protocol, or with Anthropic's if `model` starts
+        with "anthropic:".
+    :param api_key: By default the provider's variable. What the `OPENAI_*` and `ANTHROPIC_*`
+        variables hold goes only to that maker's host, or to the one in its `*_BASE_URL`.
+    :param settings: pydantic-ai's `ModelSettings`, such as `max_tokens`. A server's own fields go
+        under "extra_body".
     """
 
     def __init__(

@@ -92,12 +92,29 @@ def mcp_agents(
 ) -> list[BaseAgent]:
     """One agent for each tool of an MCP server. Its name and its intent are `<prefix>.<tool>`.
 
-    Unless `tools` names them, the server is asked for its tools now, and then hung up on.
-    The agents share one connection, open from the router's start to its close.
+    Unless `tools` names them, the server is asked for its tools now, and then hung up on. Tools
+    that it adds later are not picked up. The agents share one connection, open from the router's
+    start to its close, which does not survive a fork. If it is lost, the next call opens another,
+    but a call that may have run is never sent again.
+
+    A payload must be a JSON object, at most 100 deep, or the call is a `VALIDATION_ERROR`. The
+    server is told to cancel a call that times out or is cancelled. Its progress becomes events
+    with `progress`, `total` and `message`, of which the newest 10,000 wait for a slow reader.
 
     White space, control characters, `@` and `*` in a tool's name become `_`, and a name that then
     clashes or is too long ends in a hash. `definition.metadata` has the original as `tool`, and its
     `input_schema`.
+
+    :param command: A server on stdio, run in `cwd`. It gets `env`, and inherits only a few
+        variables, such as `PATH`.
+    :param url: A server on Streamable HTTP, but not the older `/sse`. Put secrets in `headers`,
+        since URLs get logged. Only a 307 or 308 within the server is followed. An `https` URL
+        uses `HTTPS_PROXY` or `ALL_PROXY`, and `SSL_CERT_FILE`. `HTTP_PROXY` is ignored.
+    :param tools: The tools to take. They then have no descriptions or effects, and
+        `intentrouter check` does not test the server.
+    :param timeout: As in an `AgentDefinition`, and so is `node_priority`.
+    :param connect_timeout: The seconds for the server to start and list its tools.
+    :param converter: For payload types of your own.
     """
     from ._connection import Connection  # the SDK is slow to import
     from ._effects import effects_of

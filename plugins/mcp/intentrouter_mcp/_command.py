@@ -60,8 +60,21 @@ def mcp(
 ) -> None:
     """Serve the intents as MCP tools, over stdio or HTTP.
 
+    The list is fixed at the start. An intent that only a pattern serves must be exposed by its
+    full name, and human.ask is never a tool. A payload that is no object is the argument "input",
+    and such an answer is under "result". To set the numbers of a progress message, publish
+    {"progress": 3, "total": 10, "message": "Page 3"}.
+
+    A repeatable agent is offered as idempotent only if it has emits=[], or the router serves
+    nothing that is once, since a client that calls again repeats the follow-ups too.
+
+    Up to 64 calls run at once, with "mcp" as their source, and a client may cancel them. On stdio,
+    what agents print goes to stderr. Running calls get 30 seconds after a hang-up, and one second
+    after SIGINT or SIGTERM.
+
     Over HTTP, clients must send the token in $INTENTROUTER_TOKEN. Without one, only programs on
-    this machine are served.
+    this machine are served. A request may have 16 MiB, and running calls get 30 seconds after
+    SIGTERM. Clients of protocols before 2026-07-28 get a session, which ends after 30 idle minutes.
     """
     for pattern in expose:
         try:

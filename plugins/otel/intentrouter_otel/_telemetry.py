@@ -27,6 +27,13 @@ class Telemetry:
 
     `record_users` puts `user.id` and `session.id` on spans. The one may be an email address and
     the other a login's cookie, so they stay off unless asked for.
+
+    A trace crosses to a peer in the envelope's W3C headers, `traceparent` and `tracestate`. Ids
+    are cut to 200 characters, and metrics keep the first 100 of your own error codes.
+
+    A refusal or a cached answer counts as one attempt with no agent, and restored work is not
+    counted again. A remote call's tokens are counted once, at the peer if it has this plugin too.
+    An attempt that times out is exported at once, and its later tokens are added when it returns.
     """
 
     def __init__(

@@ -59,6 +59,15 @@ class CircuitBreaker(Policy):
     It does so too once half of the last 20 calls have failed, or of twice `failures` if that is
     more. Each agent has a circuit for each of its capabilities. An agent's own `retry_after` opens
     it for that long, up to `reset_after`. Then one attempt is let through, and a success closes it.
+
+    Exceptions, retryable errors, `TRANSPORT_ERROR` and the agent's own timeouts count as failures.
+    Bad input, an exception that the contract lists, a busy or paused agent, a follow-up's failure
+    and a cancellation do not.
+
+    Tenants share a circuit, but one cannot keep it open for the others. They get the next test,
+    and once they have closed it, that tenant can open it only for itself.
+
+    `router.find_plugin(CircuitBreaker)` gives a router's first breaker.
     """
 
     _group_type = Breakers

@@ -15,9 +15,21 @@ from ._redis import Away, Redis
 class RateLimit(Limit[MovingWindows]):
     """Refuses requests, follow-ups too, beyond a rate such as "60/minute" in a moving window.
 
-    `per` is "tenant", "user", "all" or a function of the envelope. A request waits up to `wait`
-    seconds for a place. A Redis URL as `storage` shares the count between processes. While that is
-    down, each process counts by itself, or refuses all requests if `fail_closed` is true.
+    A refusal is final. It is not counted, and neither is what a durable request restores.
+
+    :param rate: Such as "100/5 seconds", in seconds, minutes, hours, days, months of 30 days or
+        years of 360.
+    :param per: Who shares an allowance: a "tenant", a "user" of a tenant, "all", or the requests
+        for which a function of the envelope gives the same text. Requests that lack the id share
+        one. Redis knows a function by its name, and a lambda or `partial` also by the texts and
+        numbers that it holds, so keep those the same in every process.
+    :param wait: The seconds that a request may wait for a place, within its deadline. It holds its
+        thread, and places are given in no fixed order.
+    :param storage: A `redis://`, `rediss://` or `redis+unix://` URL shares the count between
+        processes. A request waits for a stalled Redis once, for a second or the URL's
+        `socket_timeout`. A wrong password or database raises `PluginError` as the router is built.
+    :param fail_closed: Refuse all requests while Redis is down. Otherwise each process counts by
+        itself meanwhile.
     """
 
     _code = RATE_LIMITED

@@ -56,13 +56,19 @@ class Retries(Group["Retry"]):
 class Retry(Policy):
     """Tries an agent up to `attempts` times in all, before a fallback moves on.
 
-    It does so after a retryable error or an exception of a type in `on`. A call that timed out
-    or was lost is retried if the agent's effects are "none" or "repeatable", or with
-    `timeouts=True`. No agent is retried while the work of a "once" follow-up may stand.
+    It does so after a retryable error, and after a timeout or a lost call if the agent's effects
+    are "none" or "repeatable". No agent is retried while the work of a "once" follow-up may stand,
+    or for passing up a follow-up's failure. Neither is a breaker's or a limit's refusal.
 
-    With `throttle`, each agent has 20 points. A failure that could be retried costs one, and a
-    success gives back a half. A request is retried while over 10 are left, not counting its own
-    failures. After 10 seconds without a failure the points are full again.
+    :param delay: The first wait in seconds, which doubles each time. Each wait is shortened at
+        random by up to half, but lasts at least the error's `retry_after`.
+    :param max_delay: The longest wait. So that a fallback still has time, it gives up at once if a
+        wait would exceed this or the time left, or if a second timeout would not fit.
+    :param timeouts: Also retry a "once" agent after a timeout or a lost call. This is only for one
+        that drops duplicates by its `Idempotency-Key`.
+    :param on: Exception types to retry. For a "once" agent, list only those after which nothing
+        was done. A remote agent's exceptions cannot be seen.
+    :param throttle: Stop retrying an agent while over about a third of its calls fail.
     """
 
     _group_type = Retries

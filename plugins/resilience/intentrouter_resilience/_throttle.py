@@ -14,7 +14,10 @@ _QUIET = 10.0  # seconds without a failure, after which the earlier ones are for
 
 
 class Throttle:
-    """One agent's points, as in gRPC. But only other requests' failures hold a request back."""
+    """One agent's points, as in gRPC. A request is retried while over half of them are left.
+
+    Only other requests' failures hold a request back.
+    """
 
     def __init__(self) -> None:
         self._points = _ALL_POINTS

@@ -29,9 +29,26 @@ _TABLE = "[plugins.text]"
 class TextRouter:
     """Serves `text.classify` and `text.route`, from the capabilities' `examples` and these.
 
-    `examples` is a mapping of intents to texts, or a file. `intents` are the patterns that text
-    may reach; a peer's examples count only if they are given. `language` is that of the dates and
-    numbers in a text. The rest is as for `Classifier`.
+    Both rank before your own agents. `text.route` fills the payload's missing fields, and gives
+    the chosen intent's answer without its `output=` type, with the `intent` and `score` in
+    `metadata.extra`. That intent meets a root's admit hooks, and the sender's `emits`.
+
+    `NEEDS_INPUT` means that `input=` refused the payload, or that the agent answered
+    `VALIDATION_ERROR` with `details["errors"]` before emitting. A fallback goes on only after that
+    and `NO_MATCH`.
+
+    Examples are learnt at the start, which fails beyond the limit of a `Classifier`. When agents
+    come or go, a thread learns again. Requests wait for it at most half a second, and then use the
+    earlier examples, which also stay if the new ones are too many.
+
+    :param model: As for a `Classifier`, and so are `out_of_scope` and `threshold`. In a config,
+        write None as `false`.
+    :param examples: More examples: a mapping of intents to texts, or a CSV, JSON, TOML or YAML
+        file.
+    :param intents: The patterns that text may reach, by default all local intents. A peer's
+        examples count only if they are listed.
+    :param language: That of the dates and numbers in a text. Numbers in words are read in several
+        European languages.
     """
 
     def __init__(

@@ -23,7 +23,18 @@ _IN_ERROR = 3  # libpq's PQTRANS_INERROR
 
 
 class DjangoTransactions(Transactions[BaseDatabaseWrapper]):
-    """Runs each attempt that has effects in `transaction.atomic(using)`."""
+    """Runs each attempt that has effects in `transaction.atomic(using)`.
+
+    `intents` and `exclude` are each a pattern or a contract, or a list of them. An agent that they
+    leave out shares a transaction that is open above it on its thread, and otherwise has Django's
+    autocommit. If it opens one by itself, its follow-ups get savepoints in that.
+
+    The outermost agent may have a `timeout`. If it is late, it holds its locks until it returns,
+    and is then undone and rolled back. Once the commit has begun, the caller waits for it.
+
+    In a transaction of the plugin's, an `on_commit` callback that raises is only logged. On the
+    router's own threads, the connection is closed as after a web request, by `CONN_MAX_AGE`.
+    """
 
     def __init__(
         self, intents: Names = "*", *, using: str = "default", exclude: Names = ()

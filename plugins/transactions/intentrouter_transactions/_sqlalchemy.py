@@ -22,7 +22,18 @@ _REMEDY = "To go on after a database error, put the work in `with session.begin_
 class SQLAlchemyTransactions(Transactions[Session]):
     """Provides the `Session`, and runs each attempt that has effects in a transaction on it.
 
-    A session that a request brings in its `services` is the host's, which commits it.
+    Inside that, the session's `begin()` gives a savepoint and its `commit()` only flushes. Its
+    `close()` and its connection's `commit()` do nothing. The driver's own `commit()` and
+    `session.get_transaction().commit()` cannot be stopped. A session that a request brings in its
+    `services` is the host's, which commits it.
+
+    `intents` and `exclude` are each a pattern or a contract, or a list of them. An agent that they
+    leave out shares a transaction that is open above it on its thread. Otherwise its session is
+    committed before each follow-up with effects, and when the request succeeds. If it calls
+    `session.begin()` by itself, its follow-ups get savepoints in that.
+
+    The outermost agent may have a `timeout`. If it is late, it holds its locks until it returns,
+    and is then undone and rolled back. Once the commit has begun, the caller waits for it.
     """
 
     def __init__(

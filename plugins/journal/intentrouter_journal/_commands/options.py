@@ -60,10 +60,13 @@ file_options = _all_of(
     click.option("--json", "as_json", is_flag=True, help="Print JSON."),
 )
 filter_options = _all_of(
-    click.option("--intent", metavar="PATTERN", help="Such as order.create, order.* or a.b@2.0."),
+    click.option("--intent", metavar="PATTERN", help="The root's, such as order.* or a.b@2.0."),
     click.option("--agent", metavar="NAME", help="Tried anywhere in the tree."),
     click.option(
-        "--outcome", metavar="OUTCOME", help="ok, failed, waiting, waited, or an error code."
+        "--outcome",
+        metavar="OUTCOME",
+        help="ok, failed, unfinished, waiting, waited, or an error code. A durable request has "
+        "waited once this journal has a later run of it.",
     ),
     click.option("--tenant", metavar="ID", help="With this tenant_id."),
     click.option("--user", metavar="ID", help="With this user_id."),

@@ -67,7 +67,14 @@ def replay(
     """Compare recorded requests with today's router.
 
     By default it runs nothing, and names the requests that today's definitions would send
-    elsewhere. It exits with 1 on a difference.
+    elsewhere. It may also name a race that max_hops cut short, and it expects a fallback to stop
+    where a lost connection once stopped it.
+
+    --execute skips a request if one of its agents, or the undo of one of its steps, may not run.
+    A request's own services are not recorded, so agents get the router's.
+
+    It exits with 1 on a difference, and with 2 if effects kept --execute from comparing anything.
+    With --json, a difference's kind is agents, refused, tries, outcome, payload, followUps or sent.
     """
     wanted, router = Filter(**filters), get_router()
     if ids and wanted != Filter():

@@ -32,7 +32,12 @@ def show(get_router: GetRouter, db: Path | None, as_json: bool, id: str, html: P
     """Show a request, with its attempts and follow-ups.
 
     ID is a request, trace or correlation id from anywhere in its tree, the start of one, or its
-    number as in @12.
+    number as in @12. An undo is marked (undo), and its step (undone) or (its undo failed).
+
+    With --json, "envelope" and "response" are in the wire format. "routes" adds, by trace id, each
+    follow-up's payload and routing, the root's userId, sessionId, durableId and undos, a hook's
+    exceptions as raised, and the flags restored, aborted, typed, topic and contract. Each of a
+    route's "attempts" has agent and try, and any of raised, restored and late.
     """
     with opened(db, get_router) as database:
         request, *others = find(database, id)

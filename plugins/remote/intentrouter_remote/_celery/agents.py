@@ -17,7 +17,17 @@ if TYPE_CHECKING:
 def serve_celery(app: "Celery[Any]", make_router: Callable[[], Router]) -> None:
     """Have the app's workers serve a router. Call it where the app's tasks are defined.
 
-    Each worker process calls `make_router` after the fork, and closes the router at shutdown.
+    Each worker process calls `make_router` after the fork, and closes the router at shutdown. To
+    let it start, `worker_proc_alive_timeout` is raised to 60 seconds.
+
+    The app must accept `json`. A Redis ACL must allow the keys `~intentrouter:*` and the channels
+    `&intentrouter:*`. Payloads pass through those keys, which expire, and stay out of Celery's
+    queues and logs.
+
+    When a busy worker has prefetched a call, the host posts it again for an idle one. The spare
+    messages show as tasks that do nothing, and `worker_disable_prefetch` saves that delay. Each
+    refusal costs a few milliseconds, so an overloaded worker takes the newest call first. Its
+    throughput still falls if calls are very short, or the host runs out of CPU.
     """
     with arguments.extra("celery"):
         from celery import Celery
@@ -42,9 +52,12 @@ def celery_agents(
 ) -> list[BaseAgent]:
     """A proxy for each agent that a worker on `queue` lists, or for each of `definitions`.
 
-    If no worker answers, the list holds one agent that registers the others when one does.
     A call whose worker dies is sent again up to `retries` times, unless its effects are `once`.
-    `prefix` goes before the names, and `timeout` bounds a call that has no limit of its own.
+    The other arguments, and what happens if no worker answers, are as for `http_agents`.
+
+    The host holds two Redis connections for each running call. Failover URLs and Sentinel work,
+    but a call that is running when Redis dies fails. A stalled Redis can hold a call five seconds
+    past its `deadline`, though not past a `timeout`.
     """
     with arguments.extra("celery"):
         from celery import Celery

@@ -26,8 +26,20 @@ _Reply = tuple[int, str | Iterator[bytes]]  # the status and the body
 def wsgi_app(router: Router, *, token: str | None = None) -> "WSGIApplication":
     """Serve `POST /execute`, `GET /agents` and `GET /health`. Closing the router is up to you.
 
-    Whoever has the token chooses the tenant and the agent. Without one, it serves only programs
-    on this machine, and no web page.
+    Whoever has the token chooses the tenant and the agent. `INTENTROUTER_TOKEN` is not read.
+    Without a token, it serves only programs on this machine, and refuses web pages and requests
+    that say they came through a proxy. A bad request gets a 4xx and `{"error": "the reason"}`.
+
+    `/agents` gives `{"agents": [definition, ...]}`, without `human.ask` and the router's own HTTP
+    and Celery proxies.
+
+    `/execute` takes `application/json`. The header `Intentrouter-Patience` says how many seconds
+    the client will wait. `Idempotency-Key` may be quoted, has at most 255 characters, and must
+    agree with a key in the envelope. Its 409 and 422 have the response as their body.
+
+    With `Accept: application/x-ndjson`, each event is a line
+    `{"event": {"agent", "intent", "attempt", "data", "replaces"}}`, and the last line is the
+    response. The status is then 200, whatever became of the key.
     """
     return App(Execution(check_type("router", router, Router)), HttpAccess(token))
 

@@ -35,6 +35,9 @@ def serve(get_router: Callable[[], Router], host: str, port: int, threads: int) 
 
     Clients must send the token in $INTENTROUTER_TOKEN. Without one, only programs on this machine
     are served.
+
+    When every thread is busy, up to 500 calls wait in the order of their arrival, and the rest are
+    refused. On SIGTERM, waiting calls are refused and running ones get 30 seconds.
     """
     with arguments.extra("http"):
         from .server import serving

@@ -38,12 +38,20 @@ from .pool import Pool, held_above
 class ProcessAgent(Proxy):
     """Runs the agent at `"module:attr"` in `workers` child processes, one call at a time each.
 
-    The name is of an agent, or of a class or function that makes one. `services` and `converter`
-    name the children's in the same way, since objects cannot cross over.
+    The name is of an agent, or of a class or function that makes one, and the host imports it too.
+    `services` and `converter` name the children's in the same way, since objects cannot cross
+    over. `include_secrets` also sends secret headers and baggage. An agent with checkpoints can
+    have only one worker.
 
-    If replacements keep dying, the pause between them grows to five seconds. One that hangs as it
-    starts is killed after twice the last good start's time plus five seconds, a limit that doubles
-    up to five minutes. The first start has no limit.
+    Lifecycle hooks run in each child, with the `config`, `context_scope` and `effects` of the
+    host's `[agents.<name>]`. Its logs go to the host's handlers, and `print` to stderr. The host
+    routes its follow-ups, and one that needs the very child that is waiting gets `AGENT_BUSY`. The
+    host also sends its undos, even if it is killed, and holds its notifications until a commit.
+
+    A child that still works a quarter of a second after its time is up is killed, with the
+    processes that it started. If replacements keep dying, the pause between them grows to five
+    seconds. One that hangs as it starts is killed after twice the last good start's time plus five
+    seconds, a limit that doubles up to five minutes. The first start has no limit.
     """
 
     def __init__(

@@ -24,7 +24,7 @@ _CANDIDATES = 5
 
 @attrs.frozen
 class Candidate:
-    """A score runs from 0 to 1, and is no probability."""
+    """A score runs from 0 to 1. It is no probability, and shifts when the examples change."""
 
     intent: str
     score: float
@@ -45,8 +45,16 @@ class Classification:
 class Classifier:
     """Learns intents from a few examples of each. Any number of threads may share one.
 
-    `model` is a hub id, a folder, or None to match on wording alone. `out_of_scope` are texts
-    that mean none of the intents. A `threshold` of None is worked out from the examples.
+    It takes 5,000 examples, counting the intents' names and `out_of_scope`. More of them, or a
+    missing model, raise `TextError`. It reads the first 1,000 characters of a text, and the model
+    128 tokens.
+
+    :param model: A Hugging Face id or a folder, of a sentence encoder with mean pooling. It needs
+        `tokenizer.json`, and `model_quantized.onnx` or `model.onnx` beside that or under `onnx/`.
+        None matches on wording alone, which refuses poorly with few examples. A script that the
+        model cannot read is judged by its wording too.
+    :param out_of_scope: Texts that mean none of the intents.
+    :param threshold: The lowest score that is accepted. None works it out from the examples.
     """
 
     def __init__(

@@ -1,4 +1,8 @@
-"""Kernel ridge regression from the examples to their intents."""
+"""Kernel ridge regression from the examples to their intents.
+
+The kernel is two texts' likeness: a blend of their embeddings' squared cosine and the TF-IDF cosine
+of their words and character runs. The threshold comes from leaving each example out in turn.
+"""
 
 from collections.abc import Mapping, Sequence
 

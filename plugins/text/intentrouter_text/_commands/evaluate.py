@@ -31,7 +31,7 @@ def evaluate(get_router: GetRouter, /, file: Path | None, as_json: bool, **optio
 
     FILE has texts and their intents, in any format that examples may have. An empty intent means
     out of scope. If it marks values, the arguments are scored too. With no FILE, each example is
-    classified by all the others.
+    classified by all the others, which flatters the result.
     """
     rows = None if file is None else read_labelled(file)
     classifier = chosen_classifier(get_router, **options)
