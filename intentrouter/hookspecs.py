@@ -5,6 +5,9 @@ plugin added last goes first, unless `tryfirst` or `trylast` says otherwise.
 
 A wrapper may return before its `yield`. It sees a `KeyboardInterrupt` or a `propagate` type pass,
 but cannot stop it.
+
+A request that a hook sends meets the hooks too. More than four of those inside one another fail
+with `HOP_LIMIT_EXCEEDED`.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -59,6 +62,8 @@ def intentrouter_setup(router: Router, config: Mapping[str, Any]) -> None:
 
     `router.plugin_config` tells an empty table from none. A host gets hold of an object that is
     added here with `router.find_plugin(cls)`.
+
+    This is the place for `router.add_plugin`, `router.provide` and `router.add_default_route`.
     """
 
 
@@ -174,6 +179,10 @@ def intentrouter_retry(
     """After a failed attempt: the seconds to wait before its agent is tried again, or None.
 
     After `may_have_run` the router does not, unless the hook calls `attempt.allow_repeat()`.
+
+    It never tries again if a `once` follow-up may have run. Each try costs a hop, and gets the
+    whole timeout and a fresh copy of the payload. The deadline, an abort or `close()` ends the
+    wait, and the last failure is then the answer.
     """
 
 

@@ -37,6 +37,8 @@ class Harness(Sender):
     A name in an agent's place loads the installed plugin of that name. An agent's exception is
     raised into the test, and a follow-up that neither a stub nor one of these agents serves fails
     it. `emitted` lists the follow-ups' envelopes, and `published` the events, oldest first.
+
+    `router` is the router itself.
     """
 
     def __init__(self, *agents: AnyAgent | str, **router_arguments: Any) -> None:
@@ -65,6 +67,8 @@ class Harness(Sender):
         `answer` is a payload, an `ErrorInfo`, an `AgentResponse`, or a function of the envelope
         that returns one of those. For a contract, the function takes the payload, and may raise
         what the contract lists; `answer` may be such an exception too.
+
+        A contract's types are checked.
         """
         if callable(answer):
             checks.synchronous("A stub", answer)

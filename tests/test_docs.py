@@ -1,3 +1,9 @@
+"""The manual's examples run, and its links lead somewhere.
+
+Each page runs in one namespace and a temporary folder. A block whose first line is a comment with
+a file name is also written to that file.
+"""
+
 import os
 import re
 import sys

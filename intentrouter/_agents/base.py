@@ -35,7 +35,18 @@ USE_ASYNC_BASE = "Subclass aio.BaseAgent, from intentrouter.aio, or make it a pl
 
 
 class BaseAgent(Handler):
-    """Subclass it, give it a `definition`, and write `handle_intent`."""
+    """Subclass it, give it a `definition`, and write `handle_intent`.
+
+    An instance can be given to one router only. Its hooks have no timeout, and can read
+    `self.context.config`. If `on_start` or `on_resume` raises, the agent fails, and its checkpoint
+    is kept. If `on_pause` raises, `pause` raises and the agent keeps serving, while `close` logs
+    it. An exception from `on_error` or `on_stop` is logged.
+
+    For an agent whose work is done elsewhere, set `is_proxy = True`, send `context.forward()` to
+    the other side, and return `context.adopt(response)`. The tree, hops and usage then come out as
+    in a local run. Give follow-ups that come back to `context.route`. For events and cancelling,
+    use the context's `is_streaming`, `relay` and `on_cancel`, with a `Listener` on the other side.
+    """
 
     definition: AgentDefinition
     is_proxy: bool = False  # true for an agent that has its work done in another process

@@ -87,7 +87,12 @@ class BaseContext:
 
     @property
     def logger(self) -> FieldLogger:
-        """Logs to `intentrouter.agents.<name>`, with the call's ids on each record."""
+        """Logs to `intentrouter.agents.<name>`, with the call's ids on each record.
+
+        The router writes there too: starts and stops at INFO, state that was not saved at WARNING,
+        and the agent's exceptions at ERROR. `logging` never frees a logger, so if you keep
+        registering new agents, reuse their names.
+        """
         attempt = self._attempt
         fields = request_fields(attempt.envelope) if attempt else {}
         return FieldLogger(self._registration.log, {"agent": self._registration.name, **fields})
@@ -132,7 +137,11 @@ class BaseContext:
     error = staticmethod(error_info)
 
     def is_stopping(self) -> bool:
-        """Is it time to wrap up, because time is out, nobody waits, or the agent is stopping?"""
+        """Is it time to wrap up, because time is out, nobody waits, or the agent is stopping?
+
+        An answer given after this was true may be incomplete, so it becomes `DEADLINE_EXCEEDED` or
+        `CANCELLED`. Only an agent that declares `effects="once"` keeps its success.
+        """
         attempt, stopping = self._attempt, self._registration.stopping
         if attempt is not None and attempt.request.is_undoing:  # a closing router waits for it
             stopping = False
@@ -183,7 +192,10 @@ class BaseContext:
         return guards.objection(self._registration, name, params) is None
 
     def require(self, permission: str, /, **params: Any) -> None:
-        """Fail the call with UNAUTHORIZED, unless the agent may do this with these parameters."""
+        """Fail the call with UNAUTHORIZED, unless the agent may do this with these parameters.
+
+        The call fails even if the agent catches the `IntentError` that this raises.
+        """
         attempt = self._attempt_for("require")
         reason = guards.objection(self._registration, permission, params)
         if reason is not None:

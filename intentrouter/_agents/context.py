@@ -32,6 +32,9 @@ class AgentContext(BaseContext):
     """An agent's view of its router.
 
     One obtained during a call stays bound to that call, so hand it to your own threads.
+
+    `current_context()` and `self.emit_intent` do not work on a thread that you start. Join the
+    thread before you return, since a later follow-up raises `LifecycleError`.
     """
 
     __slots__ = ()
@@ -97,6 +100,10 @@ class AgentContext(BaseContext):
 
         `undo` is sent with its answer if that goes unused. The other options are `strategy`,
         `target_agent`, `fallback_agents`, `timeout` and `deadline`.
+
+        A follow-up inherits its emitter's context, headers, services, deadline and remaining hops.
+        Calling `send` on the agent's own router makes a follow-up too, and can give it another
+        context. A request to another router inherits only the limits.
         """
         attempt = self._attempt_for("emit_intent")
         return emit(
@@ -139,7 +146,17 @@ class AgentContext(BaseContext):
         undo: Name | None = None,
         **routing: Unpack[RoutingArguments],
     ) -> Any:
-        """A follow-up's result. A failure raises what the contract lists, or `IntentError`."""
+        """A follow-up's result. A failure raises what the contract lists, or `IntentError`.
+
+        `undo` is sent with the step's answer if that goes unused. It goes to the agent that did the
+        step, if that one serves it, and is not sent if the emitter has sent it itself. If nobody
+        serves it, or its contract cannot take the answer, the step is refused before it runs. Once
+        a step has succeeded, its undo replaces those of its own steps.
+
+        In a `parallel` race, a `once` loser with an undo runs on and is undone when it succeeds,
+        and `close()` waits for that. A loser that raises is only logged, since the winner has
+        answered.
+        """
         return self._result_of(
             intent, self.emit_intent(called(intent), payload, undo=undo, **routing)
         )

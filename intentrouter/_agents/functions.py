@@ -88,6 +88,9 @@ def agent(
     The function gets the context if its second parameter has no default, or is named `context` or
     `ctx`. Under a decorator whose wrapper takes `*args`, it must have such a name, or be annotated
     `AgentContext`. Several `@agent` lines on one function make one agent.
+
+    The function's name and docstring become the agent's, and it stays callable. Put other
+    decorators below `@agent`. Annotating `env: IntentEnvelope[Item]` is the same as `input=Item`.
     """
     typing = {
         "input": input,

@@ -9,7 +9,10 @@ from .._values.response import AgentResponse
 
 @runtime_checkable
 class AgentProtocol(Protocol):
-    """Any object like this is an agent. It may also have the lifecycle hooks of `BaseAgent`."""
+    """Any object like this is an agent. It may also have the lifecycle hooks of `BaseAgent`.
+
+    It gets its context from `current_context()`.
+    """
 
     @property
     def definition(self) -> AgentDefinition: ...

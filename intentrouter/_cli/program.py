@@ -86,6 +86,17 @@ def program() -> None:
 
     Commands use the router in intentrouter.toml if that file is in the current folder, and else
     one with every installed plugin. Choose another with --config or --app after the command.
+
+    Results go to stdout. Warnings, tracebacks and whatever agents print go to stderr. NO_COLOR
+    turns colour off. Later versions may add keys to what --json prints.
+
+    \b
+    Exit status:
+      0    success
+      1    a request failed, or check or explain found a fault
+      2    a wrong call, a broken router, or input or output that failed
+      130  Ctrl-C
+      141  the reader closed the pipe
     """
 
 

@@ -69,6 +69,17 @@ class Intent(Call[P, R]):
 
     `effects` is "none", "repeatable" or "once", which is the default. `raises` lists the
     exceptions that are answers. `examples`, `prompts`, `confirm` and `reply` are for conversations.
+
+    `description`, `examples` and `forbid_extra` are as a `Capability`'s. A `P` or an `R` that
+    cannot be built from JSON, such as an ORM's class, is checked by `isinstance` and works only
+    inside one process. `call` builds the result by the caller's contract, whoever answered.
+
+    An exception in `raises` gives the error `REJECTED`, and is not logged. If it comes from another
+    process or a store, `call` builds the listed class from its `args` and attributes, without
+    running `__init__`. JSON values, `Decimal`, `UUID`, dates, times and the built-in containers of
+    these come back as they were. Annotate any other attribute, in the class or in `__init__`. If
+    one cannot be built again, `call` raises `IntentError`, and the error's `details["rejection"]`
+    has the class's name.
     """
 
     __slots__ = ()
@@ -120,12 +131,26 @@ class Intent(Call[P, R]):
 
         Its first parameter is the payload. The others are filled by their annotations: with the
         context, the envelope, or the service under that type.
+
+        It returns an `R` or an `ErrorInfo`. The keywords are `effects`, `when` and the fields of an
+        `AgentDefinition`. The default name is `<top package>.<function>`.
         """
         return decorator(self, "handler", misplaced, fields)
 
 
 class Topic(News[P]):
-    """News of a `P`, for no subscriber, one or many: `Topic[OrderPlaced]("order.placed")`."""
+    """News of a `P`, for no subscriber, one or many: `Topic[OrderPlaced]("order.placed")`.
+
+    Subscribers run in rank order. Each gets its own copy of the payload's dataclasses and
+    containers, and costs a hop. An agent with a pattern such as `order.*` hears a family of topics,
+    but a bare `*` hears none.
+
+    A policy can give the subscribers a `timeout`, or run them at once with `gather`. Other
+    strategies do not apply to a topic.
+
+    `notify` raises for a payload of the wrong type, even with no subscriber. Sending the topic's
+    name with `send` also reaches every subscriber, but fails if none is registered.
+    """
 
     __slots__ = ()
 

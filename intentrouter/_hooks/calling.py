@@ -2,6 +2,8 @@
 
 pluggy validates and orders them. They are called from here, because a failure has to name its
 plugin, and must not keep the other plugins from their turn.
+
+An outer wrapper must also get a response, whatever an inner one did.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Finding plugins, and loading each whole or not at all."""
+"""Finding plugins, and loading each whole or not at all.
+
+Entry points are loaded one by one, since pluggy's loader stops at the first broken one, follows
+directory order and drops a second of the same name.
+"""
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping

@@ -1,4 +1,7 @@
-"""What a plugin may rely on in the live records that hooks get as `request` and `attempt`."""
+"""What a plugin may rely on in the live records that hooks get as `request` and `attempt`.
+
+Only these members are promised, so the records themselves stay free to change.
+"""
 
 from collections.abc import Hashable, Mapping
 from typing import Any, Literal, Protocol
@@ -87,6 +90,10 @@ class Request(Protocol):
         If `once` work stands, the error gets `may_have_run`, unless it is retryable. Attempts on
         workers get a tenth of a second to end, and are then abandoned. A `routed` hook can still
         abort, and the hooks after it see the new answer.
+
+        No new attempt starts, `is_stopping()` turns true, and sending a follow-up raises
+        `RequestAborted`. The caller gets `error` whatever the agents return, with the finished work
+        in the tree.
         """
 
     def restore(self, response: AgentResponse) -> AgentResponse:

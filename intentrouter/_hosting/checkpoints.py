@@ -15,6 +15,13 @@ class CheckpointStore(Protocol):
     """Keeps one JSON object for each agent name.
 
     Tuples come back as lists, and members of a `StrEnum` or `IntEnum` as their values.
+
+    Give one to `Router(checkpoints=...)`. It must be thread-safe. A state that JSON cannot hold is
+    refused before `save`, so the last checkpoint stays.
+
+    If `load` raises `ValueError` or `TypeError` at the start, the agent fails: repair the
+    checkpoint, or delete it before the start. After any other exception, such as a lost connection,
+    the agent answers `AGENT_NOT_READY`, and each request for it asks the store again.
     """
 
     def load(self, name: str, /) -> dict[str, Any] | None:

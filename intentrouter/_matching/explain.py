@@ -30,6 +30,8 @@ class Explanation:
 
     `ruled_out` has the capabilities whose conditions the payload fails. `refusal` says why no
     agent would be tried, as for a tie.
+
+    `suggestions` has the nearest intents if nobody serves this one.
     """
 
     intent: IntentRef

@@ -19,6 +19,31 @@ def make_converter() -> Converter:
 
     cattrs' converter-wide options, such as `omit_if_default` and `use_alias`, have no effect. To
     rename keys, register a hook made with `cattrs.gen.make_dict_structure_fn`.
+
+    Besides a value of the type itself, it takes these:
+
+    - `str`, `bool` and `bytes` take nothing else. `bytes` have no JSON form until you register one.
+    - `int` takes a whole float such as `3.0`, up to `2**53`, and `float` takes an integer. Neither
+      takes a bool, a string, NaN or infinity. numpy's numbers count as Python's.
+    - `Decimal` takes a string, an integer, or a float of up to 15 digits, but no NaN or infinity.
+    - `datetime`, `date` and `time` take ISO 8601 text, but no number. A date is no datetime, nor
+      the reverse.
+    - `UUID` and `Path` take a string.
+    - An enum or a `Literal` takes a member's value, and not its name.
+    - `list`, `tuple`, `deque`, `Sequence` and `NamedTuple` take a list or a tuple. `set` and
+      `frozenset` take a set too.
+    - `dict` and `Mapping` take a mapping, with `"7"` for the key `7`.
+    - A dataclass, attrs class or TypedDict takes a mapping, or another class with its fields. It
+      may be generic or recursive.
+    - A pydantic model follows its own rules, but a strict one still takes its JSON form, such as a
+      string for a `datetime`. Models are written under their aliases.
+
+    An instance is checked and passed on as it is, so `Item(qty=2.0)` is refused where `{"qty":
+    2.0}` is converted. If a class's own validator raises, only the exception's type is shown.
+
+    In a union, a value that already has a member's type stays as it is, so a string in `date | str`
+    stays a string. Between classes, `Literal` fields decide first, then required keys, then the
+    number of known keys. A tie is refused.
     """
     return strict_converter()
 

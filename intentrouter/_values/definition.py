@@ -31,6 +31,14 @@ class Capability:
     `when` maps dotted paths in the payload to the value, or list of values, that each must have.
     `examples` are things that a person might say to mean the intent. Given a contract,
     it takes these from that contract.
+
+    In `when`, a path through a list matches if any item does, and two entries may be met by
+    different items. There are no indexes or wildcards, and no keys with a dot in them. Conditions
+    read the payload before it is converted. If converting it then meets the condition of a
+    higher-ranked agent, the request fails with `VALIDATION_ERROR`.
+
+    Unknown keys in a payload are ignored, unless one looks like a typo for a field that was left
+    out. `forbid_extra` refuses them all.
     """
 
     intent: str = field(converter=_pattern)
@@ -102,7 +110,12 @@ def _validate(value: Validate | None) -> Validate | None:
 
 @attrs.frozen
 class Permission:
-    """Something an agent may do. `validate(params)` returns why not, or None to allow it."""
+    """Something an agent may do. `validate(params)` returns why not, or None to allow it.
+
+    `constraints["resources"]`, if given, lists the values that the parameter `resource` may have.
+    Any other constraint needs a `validate` to enforce it. `level` and `category` are only for your
+    hooks to read.
+    """
 
     name: str = field(converter=_permission_name)
     level: PermissionLevel = field(default=PermissionLevel.READ, kw_only=True, converter=_level)
@@ -154,7 +167,20 @@ def _metadata(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 @attrs.frozen
 class AgentDefinition:
-    """All that the router knows of an agent: what it serves, how it ranks, what it may do."""
+    """All that the router knows of an agent: what it serves, how it ranks, what it may do.
+
+    - `name` is unique in a router, with up to 200 characters and no spaces.
+    - `capabilities` are the intents and patterns that it serves. A `Capability` adds types, effects
+      and conditions.
+    - `node_id` and `node_priority` rank it among agents that match equally well. A local agent goes
+      before a remote one, and then the lower priority goes first.
+    - `emits`, if given, lists the only intents or patterns that it may send. Any other follow-up is
+      `UNAUTHORIZED`.
+    - `context_scope`, `permissions` and `feature` are its guards.
+    - `timeout` is the seconds for one attempt.
+    - `max_concurrency` is the most calls at once. One more gets `AGENT_BUSY`, and does not wait.
+    - `version`, `description`, `kind` and `metadata` are for people and plugins to read.
+    """
 
     name: str = field(converter=_agent_name)
     capabilities: tuple[Capability, ...] = field(converter=_capabilities)

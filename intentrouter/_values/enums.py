@@ -21,7 +21,15 @@ class _Choice(StrEnum):
 
 
 class RoutingStrategy(_Choice):
-    """Which of an intent's candidates run, and whose response is the answer."""
+    """Which of an intent's candidates run, and whose response is the answer.
+
+    A single agent under `direct` with no timeout gets the caller's payload itself, as a function
+    would. Otherwise each attempt gets its own copy of the payload's containers, dataclasses and
+    models. Other objects, such as an ORM's rows, are shared.
+
+    A file or an iterator in the payload ends a fallback, since the first agent may have used it up.
+    Send its contents instead, as bytes or a list.
+    """
 
     DIRECT = auto()
     FALLBACK = auto()
@@ -31,7 +39,21 @@ class RoutingStrategy(_Choice):
 
 
 class Effects(_Choice):
-    """What serving an intent changes, and so whether the router may have it done again."""
+    """What serving an intent changes, and so whether the router may have it done again.
+
+    - `NONE`: it changes nothing.
+    - `REPEATABLE`: it does no harm if it runs twice, or if another agent runs in its place.
+    - `ONCE`, the default: its work must not be done twice.
+
+    The error of a `once` agent has `may_have_run` after an exception, a timeout, an answer that
+    does not fit or a lost connection. So it has if the agent passes up a follow-up's failure, which
+    says nothing of what the agent itself has done.
+
+    A tie under `direct`, or a `parallel` race of several, is a `ROUTING_ERROR` if one of the agents
+    is `once`. A `once` follow-up at any depth beneath a `none` agent or such a race is
+    `UNAUTHORIZED`. Make that emitter `repeatable`. In a race, emit after it or give that very step
+    an undo.
+    """
 
     NONE = auto()
     REPEATABLE = auto()
@@ -71,7 +93,18 @@ class PermissionLevel(_Choice):
 
 
 class ContextScope(_Choice):
-    """How much of the context an agent sees, from least to most."""
+    """How much of the context an agent sees, from least to most.
+
+    Each adds to the one before it.
+
+    - `NONE`: `priority`, `tags`, the headers, the request's own ids, and who sent it.
+    - `CORRELATION_ONLY`: `correlation_id` and `causation_id`.
+    - `NODE_AND_CORRELATION`: `node_id`.
+    - `STUDIO_AND_NODE`: `studio_id` and `environment`.
+    - `STANDARD`, the default: `tenant_id`, `project_id`, `user_id`, `session_id`, `history` and
+      `baggage`.
+    - `FULL`: the secrets in the baggage and the headers.
+    """
 
     NONE = auto()
     CORRELATION_ONLY = auto()
@@ -128,7 +161,14 @@ class ShutdownReason(_Choice):
 
 
 class ErrorCode(_Choice):
-    """The failures that the router itself reports. Agents may use strings of their own."""
+    """The failures that the router itself reports. Agents may use strings of their own.
+
+    A follow-up's failure that its emitter does not catch becomes `FOLLOW_UP_FAILED`.
+    `HOP_LIMIT_EXCEEDED`, `CANCELLED` and the agent's own `DEADLINE_EXCEEDED` pass up unchanged.
+
+    An agent's own `asyncio.CancelledError` fails its attempt like any other exception. An exception
+    inside an `ExceptionGroup` keeps its meaning.
+    """
 
     CAPABILITY_NOT_FOUND = "CAPABILITY_NOT_FOUND"
     ROUTING_ERROR = "ROUTING_ERROR"

@@ -71,6 +71,8 @@ class ErrorInfo:
 
     With `may_have_run`, work that must not be done twice may stand, so it is not retryable.
     If it would have been, `details["transient"]` is true.
+
+    A chain of causes keeps the seven nearest and the original.
     """
 
     code: ErrorCode | str = field(converter=_code)

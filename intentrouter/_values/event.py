@@ -14,6 +14,10 @@ class Event:
 
     `attempt` differs for each try. The first event after a retry or a fallback has in `replaces`
     the attempts whose events a reader should now drop.
+
+    Under `gather` and `parallel` the events of several attempts mix, so keep them apart by
+    `attempt`. `data` is not copied, so leave it unchanged. To reach another process, it must fit in
+    JSON.
     """
 
     data: Any

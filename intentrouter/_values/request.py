@@ -104,7 +104,16 @@ def _headers(value: Mapping[str, str] | None) -> Mapping[str, str]:
 
 @attrs.frozen(kw_only=True)
 class IntentMetadata:
-    """A request's ids. `headers` is for plumbing such as `traceparent`."""
+    """A request's ids. `headers` is for plumbing such as `traceparent`.
+
+    A follow-up has a new `request_id` and `trace_id`, and the root's `correlation_id`. Its
+    `causation_id` and `source` are its emitter's `request_id` and name.
+
+    Under `direct`, an agent gets the request's `Idempotency-Key` header, and under any other
+    strategy each agent gets a different one. A follow-up's key comes from its emitter's key, its
+    intent and the data in its payload. Steps that differ in nothing but other objects, such as an
+    ORM's rows, are told apart by their order.
+    """
 
     request_id: str = field(factory=new_id, converter=_request_id)
     trace_id: str | None = field(default=None, converter=_id, validator=TEXT_OR_NONE)
@@ -151,7 +160,15 @@ def _max_hops(value: float | None) -> Any:
 class RoutingOptions:
     """How to route one intent. What is left out comes from the router's `routes`.
 
-    In a policy, a limit of `inf` lifts that of a more general one. `undo` is for a follow-up.
+    `target_agent` names the agent to ask first. `fallback_agents` lists exactly those to ask after
+    it, and implies `fallback`. Where several policies apply, these two and `strategy` count as one
+    option.
+
+    `timeout` is the seconds for one attempt, and `deadline` those for the request with its
+    follow-ups. `max_hops` can lower the router's limit. `undo` is for a follow-up.
+
+    In a policy, a name without a version means all its versions, and a limit of `inf` lifts that of
+    a more general policy.
     """
 
     strategy: RoutingStrategy | None = field(default=None, converter=_strategy)

@@ -131,7 +131,9 @@ def _responses(values: Iterable["AgentResponse"]) -> tuple["AgentResponse", ...]
 class AgentResponse(Generic[R]):
     """The outcome of a request. An agent builds one with `success` or `failure`.
 
-    `attempts` has each candidate's last try, and `retried` the tries before that one.
+    It is true only if it is `ok`. `attempts` has each candidate's last try, in rank order, and
+    `retried` the tries before that one. `follow_ups` has the responses to what the answering agent
+    sent.
     """
 
     payload: R = None  # type: ignore[assignment]
@@ -214,7 +216,10 @@ class AgentResponse(Generic[R]):
 
 
 class IntentError(IntentRouterError):
-    """`unwrap()` was called on a failed response, which is in `response`."""
+    """A request has failed in `call`, `notify`, `unwrap` or `require`. See its `response`.
+
+    If an agent raised, that exception is the `__cause__`.
+    """
 
     def __init__(self, response: AgentResponse) -> None:
         if not isinstance(getattr(response, "error", None), ErrorInfo):

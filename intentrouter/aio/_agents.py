@@ -112,7 +112,13 @@ def _check_async(what: str, function: Callable[..., Any], alternative: str) -> N
 
 
 class BaseAgent(AsyncAgent):
-    """As `intentrouter.BaseAgent`, with an `async def handle_intent`. A hook may be either kind."""
+    """As `intentrouter.BaseAgent`, with an `async def handle_intent`. A hook may be either kind.
+
+    Its coroutine is cancelled when the attempt times out or loses a race, when its request is
+    cancelled, and when the timeout of `close()` passes. It then gets a tenth of a second to clean
+    up, and the router goes on without it. When a `deadline` passes, `is_stopping()` turns true, and
+    the coroutine is cancelled only if it also has a `timeout`.
+    """
 
     is_proxy: bool = False
 
@@ -130,7 +136,10 @@ class BaseAgent(AsyncAgent):
         raise NotImplementedError
 
     def on_start(self) -> Awaitable[None] | None:
-        """Open what the agent needs. Runs before the first call, and again in a forked child."""
+        """Open what the agent needs. Runs before the first call, and again in a forked child.
+
+        In a forked child, the agent keeps the child agents that it had registered.
+        """
 
     def on_pause(self) -> Awaitable[dict[str, Any] | None] | dict[str, Any] | None:
         """Return the state to checkpoint. Runs on a pause and before a clean close."""

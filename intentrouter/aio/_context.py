@@ -35,7 +35,11 @@ T = TypeVar("T")
 
 
 class AgentContext(BaseContext):
-    """As `intentrouter.AgentContext`, but that the methods below are awaited."""
+    """As `intentrouter.AgentContext`, but that the methods below are awaited.
+
+    Await `call`, `notify`, `emit_intent`, `publish`, `checkpoint` and `register`. An agent that
+    returns without awaiting a follow-up fails with `INVALID_RESPONSE`.
+    """
 
     __slots__ = ("_call", "_plain")
 

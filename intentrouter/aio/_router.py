@@ -39,6 +39,12 @@ class AsyncRouter:
 
     `async with` starts and closes the router, and puts its async agents on the running loop.
     What never blocks, such as `explain` and `agents`, is on `router`.
+
+    Await its methods from one loop. Requests over `max_requests` wait their turn until their
+    `deadline`.
+
+    If one of the async agents has already run, or the router is used without this class, they run
+    on a loop that the router keeps on a thread of its own. They take none of the router's workers.
     """
 
     def __init__(self, router: Router, *, max_requests: int = 512) -> None:

@@ -84,6 +84,8 @@ def to_answer(response: AgentResponse, *, converter: Converter | None = None) ->
 
     It has the payload or the error, and the trace id. The attempts, the follow-ups, the error's
     causes, the usage and the rest of the metadata are left out.
+
+    A failed follow-up reads "A step of the request failed."
     """
     error = checks.instance("response", response, AgentResponse).error
     answer = {

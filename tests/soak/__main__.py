@@ -1,6 +1,10 @@
 """Mixed load on two hosts that share their stores: `python tests/soak [SECONDS]`.
 
 One host is killed or stopped again and again. The other lives on, so that a leak shows.
+
+The load has payments, undoing, timers, conversations and a provider that flaps. The run fails if a
+request is lost, stranded or paid twice, if a seat stays held, or if the other host's memory,
+threads or descriptors grow.
 """
 
 import argparse

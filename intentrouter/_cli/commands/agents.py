@@ -16,7 +16,12 @@ from ..terminal import Output, json_option
 @json_option
 @click.pass_obj
 def agents(get_router: RouterSource, as_json: bool) -> None:
-    """List the agents, what they serve and where they come from."""
+    """List the agents, what they serve and where they come from.
+
+    --json prints [{name, version, description, serves, effects, emits, nodePriority, plugin,
+    origin}]. An agent also has the "services" that it needs, and "capabilities" in the wire format
+    if it has conditions, examples or topics.
+    """
     out = Output()
     router = get_router()
     plugins = {name: each.name for each in router._plugins.reports for name in each.agents}

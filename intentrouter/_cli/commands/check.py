@@ -17,6 +17,8 @@ def check(source: RouterSource, as_json: bool) -> None:
     They are plugins that failed to load, declared follow-ups that nobody serves, ties, fallbacks
     over agents that declare no effects, missing services, subscribers to an old version of a
     topic, and settings that name nothing. No agent is started.
+
+    --json prints [{kind, message}].
     """
     out = Output()
     router = source.faults_and_all()

@@ -43,6 +43,9 @@ def explain(
 
     Nothing runs. A PAYLOAD, given as to send, is tested against the agents' conditions.
     Exits with 1 if no agent would get it.
+
+    --json prints {intent, strategy, policy, routing, candidates, ruledOut, suggestions, refusal}. A
+    candidate is {agent, reason, serves, effects}, with "when" if it has a condition.
     """
     asked, routing = read_request(intent, options)
     given = read_payload(payload) if payload else NO_PAYLOAD

@@ -48,6 +48,10 @@ def graph(get_router: RouterSource, language: str | None, as_json: bool) -> None
 
     A solid arrow leads from an intent to an agent that serves it, and a dashed one from an agent
     to an intent that it emits. An arrow's label is its condition.
+
+    --json prints {nodes: [{id, kind, name}], edges: [{source, target, kind}]}. A node's kind is
+    "intent" or "agent", and an edge's is "serves" or "emits". An edge with a condition also has
+    "when".
     """
     if as_json and language:
         raise click.UsageError("--json and --format both choose the output. Give one of them.")

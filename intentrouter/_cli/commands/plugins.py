@@ -14,7 +14,11 @@ from ..terminal import Output, json_option, warn
 @json_option
 @click.pass_context
 def plugins(ctx: click.Context, as_json: bool) -> None:
-    """List the plugins, and say why any failed to load."""
+    """List the plugins, and say why any failed to load.
+
+    Exits with 0 even if a plugin is broken. --json prints [{name, distribution, version, agents,
+    error}].
+    """
     out = Output()
     source: RouterSource = ctx.obj
     reports = source.faults_and_all()._plugins.reports

@@ -53,6 +53,12 @@ def route(get_router: RouterSource, path: str, as_json: bool) -> None:
 
     A message that cannot be read is reported, and the others are still routed. Exits with 1 if a
     request failed, and with 2 if a message could not be read.
+
+    The envelopes are sent in order, with their own ids, contexts and routing options. JSON Lines
+    are read one at a time, so the file may have any size. Other JSON is read whole, up to 16 MiB.
+    To turn a larger array into lines, use jq -c '.[]'.
+
+    --json prints one response a line, as send does.
     """
     out = Output()
     with opened(path) as file:

@@ -70,6 +70,12 @@ def send(
       intentrouter send greet name=Ada times=3
       intentrouter send greet '{"name": "Ada", "times": 3}'
       intentrouter send greet @ada.json
+
+    To keep a value such as true or 1.10 as text, quote it: version='"1.10"'. The default
+    payload is {}.
+
+    --json prints the response in the wire format, on one line. One that JSON cannot hold becomes
+    INVALID_RESPONSE.
     """
     asked, routing = read_request(intent, options)
     context = None if tenant is None else IntentContext(tenant_id=tenant)
