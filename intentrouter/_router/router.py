@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -12,7 +13,6 @@ from .. import hookspecs
 from .._agents.adapters import as_base_agent, definition_of, origin_of
 from .._agents.base import BaseAgent
 from .._agents.protocol import AnyAgent
-from .._current import outside_any_attempt
 from .._dispatch.listener import Listener
 from .._dispatch.pipeline import route
 from .._dispatch.request import Request
@@ -22,7 +22,6 @@ from .._hooks.loading import PluginReport, Plugins
 from .._hosting.checkpoints import CheckpointStore
 from .._hosting.registry import Registry
 from .._hosting.runtime import Runtime
-from .._logs import describe, log_exception, router_log
 from .._matching.conditions import NO_PAYLOAD
 from .._matching.explain import Explanation, explain
 from .._matching.plans import Policies
@@ -49,7 +48,7 @@ from .._values.text import type_name
 from .check import find_problems
 from .config import Config, explicit_settings, parse_config, with_overrides
 from .config_file import read_config
-from .idle_settings import Idle, idle_policies, unknown_agents, unloaded_plugins
+from .idle_settings import IdleSettings
 from .sending import Sender, checked_services
 from .stream import Stream
 
@@ -122,7 +121,7 @@ class Router(Sender):
         self._plugins = Plugins(
             self, hookspecs, settings, self._config.plugins, self._runtime.use_hooks
         )
-        self._disabled: set[str] = set()
+        self._idle = IdleSettings(self._config, self._runtime, self._registry, self._plugins)
         self._start_failure: ErrorInfo | None = None
         if checkpoints is not None:
             self.checkpoints = checkpoints
@@ -190,8 +189,7 @@ class Router(Sender):
     def check(self) -> list[Problem]:
         """The faults in the wiring. Starts nothing, so only a started router has FAILED agents."""
         registrations, reports = self._registry.registrations.copy(), list(self._plugins.reports)
-        idle = [*unloaded_plugins(self._config, self._plugins.names), *self._idle_settings()]
-        return find_problems(self, self._runtime, registrations, reports, idle)
+        return find_problems(self, self._runtime, registrations, reports, self._idle.find())
 
     @property
     def agents(self) -> Mapping[str, BaseAgent]:
@@ -208,7 +206,7 @@ class Router(Sender):
         name = adapted.definition.name
         table = self._config.agents.get(name, EMPTY)
         if not table.get("enabled", True):
-            self._disabled.add(name)
+            self._idle.note_disabled(name)
             return
         with self._registry.lock:
             if hasattr(agent, "before_register") and adapted._registered_as is None:
@@ -279,7 +277,9 @@ class Router(Sender):
     def start(self) -> None:
         """Start the agents, in the order of registration. The first `route()` does it too."""
         try:
-            self._registry.start(before=self._check_plugin_tables, after=self._check_settings)
+            self._registry.start(
+                before=self._idle.check_plugin_tables, after=partial(self._idle.check_rest, self)
+            )
         except (AgentInitializationError, ConfigError) as error:
             self._start_failure = ErrorInfo(ErrorCode.AGENT_NOT_READY, str(error), exception=error)
             self.close()
@@ -367,32 +367,6 @@ class Router(Sender):
             with suppress(LifecycleError, ConfigError):  # the router is then closed, and says so
                 self.start()
         return self._start_failure
-
-    def _idle_settings(self) -> list[Idle]:
-        agents = {*self.agents, *self._disabled}
-        return [*unknown_agents(self._config, agents), *idle_policies(self._table, agents)]
-
-    def _check_plugin_tables(self) -> None:
-        self._refuse(unloaded_plugins(self._config, self._plugins.names))
-
-    def _check_settings(self) -> None:
-        """Only now, since an agent's `on_start` may register the agents that they are for."""
-        self._refuse(self._idle_settings())
-        for hook in self._runtime.hooks.started:
-            try:
-                outside_any_attempt(hook.call, {"router": self})
-            except ConfigError as error:
-                self._refuse([(str(error), True)])
-            except Exception as error:
-                log_exception(router_log, f"{hook} raised", error, {})
-                if (settings := self._runtime.settings).strict:  # callers get to see this text
-                    raise ConfigError(f"{hook} raised {describe(error, settings.debug)}") from error
-
-    def _refuse(self, idle: Iterable[Idle]) -> None:
-        for message, is_mistake in idle:
-            if is_mistake and self._runtime.settings.strict:
-                raise ConfigError(message)
-            router_log.warning("%s", message)
 
     def _discard(self) -> None:
         """Give up a half-built router, leaving its agents free for the next try."""
