@@ -8,6 +8,7 @@ from .._values.errors import ErrorInfo
 from .._values.request import evolve_metadata, evolve_routing
 from .attempt import Attempt
 from .guards import refuse_emit
+from .hook_answers import AttemptAnswers
 from .request import Request
 
 
@@ -75,7 +76,7 @@ def admit_attempt(attempt: Attempt) -> None:
     if refusal := first_refusal(hooks, attempt.hook_arguments(), attempt) or _add_headers(attempt):
         attempt.refuse(refusal)
     elif attempt.restored:
-        attempt.take_recorded()
+        AttemptAnswers(attempt).take_recorded()
 
 
 def _add_headers(attempt: Attempt) -> ErrorInfo | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from .._hooks.calling import HOOK_FAULTS, Arguments, Hook
+from .._hooks.calling import Arguments
 from .._hosting.registration import Registration
 from .._matching.bindings import Binding
 from .._values import checks
@@ -25,7 +25,6 @@ from .asked import USUAL_ATTEMPT
 from .cancellation import NOT_AWAITED, Callbacks
 from .effects import after_undoing, in_doubt, is_from_follow_up, unless_undone
 from .follow_ups import FollowUps
-from .hook_answers import own_usage, restamped
 from .limits import Bar, Owner, Timeout, seconds_until
 from .request import Request
 from .services import ABSENT, Scope
@@ -211,7 +210,7 @@ class Attempt:
             self.callbacks.call(self.registration.log_exception)
 
     def refuse(self, error: ErrorInfo) -> None:
-        self._ask(recorded=None)
+        self.forget_recorded()
         self.finish(None, error)
 
     def finish(self, payload: Any, error: ErrorInfo | None) -> AgentResponse:
@@ -222,6 +221,18 @@ class Attempt:
             self._in_doubt = True
         self._answer = answer = self._respond(payload, error)
         return answer if self._abandonment is None else self._abandonment
+
+    def finish_as_recorded(self, recorded: AgentResponse) -> AgentResponse:
+        self.usage, self.extra = recorded.usage, recorded.metadata.extra
+        self.retried += recorded.retried
+        self.follow_ups.restore(recorded.follow_ups)
+        for each in (*recorded.retried, *recorded.follow_ups):  # the attempt itself is paid for
+            self.request.limits.charge(each)
+        return self.finish(recorded.payload, recorded.error)
+
+    def finish_by_hook(self, answer: AgentResponse, usage: TokenUsage | None) -> AgentResponse:
+        self.usage, self.extra = usage, read_only({**self.extra, **answer.metadata.extra})
+        return self.finish(answer.payload, answer.error)
 
     def fail(self, error: ErrorInfo) -> AgentResponse:
         """End by an exception, an unfit answer or the like."""
@@ -305,44 +316,11 @@ class Attempt:
     def _is_in_doubt(self, *, as_abandoned: bool) -> bool:
         return (self._has_begun if as_abandoned else self._in_doubt) or self.follow_ups.elsewhere
 
-    def take_recorded(self) -> AgentResponse:
-        """End with what a hook has restored."""
-        recorded = self.asked.recorded
-        assert recorded is not None
-        bindings = {recorded.metadata.agent or "": self.binding}
-        response = restamped(recorded, self.request.envelope, bindings, self.request.undoes)
-        self.usage, self.extra = response.usage, response.metadata.extra
-        self.retried += response.retried
-        self.follow_ups.restore(response.follow_ups)
-        for each in (*response.retried, *response.follow_ups):  # the attempt itself is paid for
-            self.request.limits.charge(each)
-        return self.finish(response.payload, response.error)
-
-    def take_answer(self, answer: AgentResponse) -> AgentResponse:
-        """End with what a hook gave in the agent's place."""
-        self._ask(recorded=None)
-        return self._from_hook(answer, own_usage(answer))
-
-    def take_edit(self, answer: AgentResponse, inner: AgentResponse) -> AgentResponse:
-        """End with what a wrapper has made of `inner`."""
-        if inner is self._abandonment:  # no edit can count
-            return inner
-        if inner.ok and not answer.ok:
-            self._drop(inner)
-        if answer.metadata is inner.metadata:
-            return self._from_hook(answer, answer.usage)
-        # The agent's tokens are spent, whoever answers.
-        return self._from_hook(answer, sum_of(self.usage, own_usage(answer, inner)))
-
-    def _drop(self, success: AgentResponse) -> None:
+    def drop(self, success: AgentResponse) -> None:
         """Its work is done, but its answer will not be used."""
         if success.metadata.undo is not None:
             self.request.runtime.undo(self, success, apart=True)
         self._in_doubt |= self.binding.is_once and standing([self.cut_off(NOT_AWAITED)]) is not None
-
-    def _from_hook(self, answer: AgentResponse, usage: TokenUsage | None) -> AgentResponse:
-        self.usage, self.extra = usage, read_only({**self.extra, **answer.metadata.extra})
-        return self.finish(answer.payload, answer.error)
 
     def expect_another_side(self) -> None:
         """For a coroutine that is left behind, which calls `let_go` too when it ends."""
@@ -366,16 +344,11 @@ class Attempt:
         steps = failure.follow_ups
         return not self.follow_ups.elsewhere and standing(steps) is None and not has_undone(steps)
 
-    def ask_retry(self, hook: Hook, failure: AgentResponse) -> float | None:
-        """The seconds that the hook wants to wait before the agent is tried again, if it does."""
-        self._ask(may_repeat=False)  # one hook's consent is not another's
-        try:
-            delay = hook.call(arguments := self.hook_arguments(failure))
-            if delay is not None:
-                return checks.seconds("The delay that it returned", delay, zero=True)
-        except HOOK_FAULTS as error:
-            hook.raised(error, arguments)
-        return None
+    def forget_consent(self) -> None:
+        self._ask(may_repeat=False)
+
+    def forget_recorded(self) -> None:
+        self._ask(recorded=None)
 
     def waits_for(self) -> list[Request]:
         return self.follow_ups.running()

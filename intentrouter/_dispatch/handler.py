@@ -24,6 +24,7 @@ from .admission import admit_attempt
 from .attempt import Attempt
 from .cancellation import NOT_AWAITED
 from .effects import in_doubt
+from .hook_answers import AttemptAnswers
 from .isolation import copy_containers
 from .keys import key_of, with_key_from
 from .promised import unpromised
@@ -69,7 +70,8 @@ def run_attempt(attempt: Attempt) -> None:
         if undoable:
             undoable.enter(attempt)
         if hooks := attempt.request.hooks.handle:
-            response = around(hooks, attempt.hook_arguments(), attempt, partial(_serve, attempt))
+            serve = partial(_serve, attempt)
+            response = around(hooks, attempt.hook_arguments(), AttemptAnswers(attempt), serve)
         else:
             response = _serve(attempt)
         if response.error is not None and not attempt.abandoned:  # perhaps only by a wrapper

@@ -25,6 +25,7 @@ from .attempt import Attempt
 from .cancellation import CLOSED
 from .envelopes import as_follow_up, brings_a_key
 from .handler import end_attempt
+from .hook_answers import RequestAnswers
 from .limits import MAX_NESTING, TOO_NESTED
 from .listener import Listener
 from .promised import as_promised
@@ -135,10 +136,10 @@ def run(request: Request, refusal: ErrorInfo | None) -> AgentResponse:
         if refusal is not None:
             response = request.refuse(refusal)
         elif request.asked.recorded is not None:  # a plugin has an earlier answer
-            response = as_promised(request, request.take_recorded())
+            response = as_promised(request, RequestAnswers(request).take_recorded())
         elif hooks.route:
             serve = partial(_serve, request, plan)
-            response = around(hooks.route, request.hook_arguments(), request, serve)
+            response = around(hooks.route, request.hook_arguments(), RequestAnswers(request), serve)
             response = as_promised(request, response)
         else:
             response = _serve(request, plan)

@@ -22,20 +22,11 @@ from .._values.enums import RoutingStrategy
 from .._values.envelope import IntentEnvelope, evolve_envelope, traced
 from .._values.errors import ErrorInfo
 from .._values.event import Event
-from .._values.mappings import read_only
 from .._values.request import NO_ROUTING, evolve_context
-from .._values.response import (
-    UNSTAMPED,
-    AgentResponse,
-    TokenUsage,
-    evolve_response,
-    evolve_stamp,
-    sum_of,
-)
+from .._values.response import AgentResponse, evolve_response
 from .asked import USUAL_REQUEST
 from .cancellation import NOT_AWAITED, Cancellation
 from .effects import after_undoing, in_doubt, is_same_error, unless_undone
-from .hook_answers import is_same_outcome, own_usage, restamped
 from .limits import Hops, Limits, seconds_until
 from .services import Scope
 from .stamps import marked, new_stamp
@@ -214,7 +205,7 @@ class Request:
             own = (stamp.extra, stamp.effects, stamp._output)
             stamp = new_stamp(self.envelope, stamp.agent, tuple(entries), self.started, None, *own)
             stamp = marked(self.envelope, self.undoes, stamp, chosen.payload)
-            chosen = evolve_response(chosen, error=self._judged(chosen.error, attempts))
+            chosen = evolve_response(chosen, error=self.judged(chosen.error, attempts))
         return evolve_response(chosen, chosen.payload, chosen.error, chosen.usage, stamp, attempts)
 
     def with_entries(self, response: AgentResponse) -> AgentResponse:
@@ -227,9 +218,10 @@ class Request:
             error = after_undoing(error, attempts, in_doubt=is_unknown)
         return evolve_response(response, error=error, attempts=attempts)
 
-    def _judged(
+    def judged(
         self, error: ErrorInfo | None, attempts: Sequence[AgentResponse]
     ) -> ErrorInfo | None:
+        """The error, saying whether the work of those attempts stands or was undone."""
         # A plugin that aborts with a retryable error knows how to go on from here.
         if error is None or (error.retryable and error is self.aborted):
             return error
@@ -237,10 +229,13 @@ class Request:
 
     def refuse(self, error: ErrorInfo) -> AgentResponse:
         """A failure that no agent gave. The work done so far stays in it."""
-        self._ask(recorded=None)
+        self.forget_recorded()
         if self.emitter is not None:
             self.emitter.note_loss(error)
         return self.answer(AgentResponse.failure(error))
+
+    def forget_recorded(self) -> None:
+        self._ask(recorded=None)
 
     def with_abort(self, response: AgentResponse) -> AgentResponse:
         """An aborted root answers with the abort's error, whatever its agents returned."""
@@ -251,40 +246,6 @@ class Request:
             return response
         by_hooks = response.usage if response.metadata.agent is None else None  # in no attempt
         return self.answer(AgentResponse.failure(aborted, usage=by_hooks))
-
-    def take_recorded(self) -> AgentResponse:
-        """Answer with what a hook has restored, and count its attempts as this request's."""
-        assert self.asked.recorded is not None
-        table, intent = self.runtime.table, self.envelope.intent
-        fitting = table.candidates(intent, self.envelope.payload).by_name
-        bindings = table.candidates(intent).by_name | fitting  # conditions may have changed since
-        response = restamped(self.asked.recorded, self.envelope, bindings, self.undoes)
-        self.limits.charge(response)
-        self.entries = {each.metadata.agent or "": each for each in response.attempts}
-        return response
-
-    def take_answer(self, answer: AgentResponse) -> AgentResponse:
-        """Answer with what a hook gave in the agents' place."""
-        self._ask(recorded=None)
-        return self._from_hook(answer, own_usage(answer))
-
-    def take_edit(self, answer: AgentResponse, inner: AgentResponse) -> AgentResponse:
-        """Answer with what a wrapper has made of `inner`."""
-        usage = own_usage(answer, inner)
-        if usage is None and is_same_outcome(answer, inner):
-            extra = read_only({**inner.metadata.extra, **answer.metadata.extra})
-            stamp = evolve_stamp(inner.metadata, extra=extra)
-            error = self._judged(answer.error, [inner])
-            return evolve_response(inner, answer.payload, error, metadata=stamp)
-        if inner.metadata.agent is None:  # no attempt holds another hook's tokens
-            usage = sum_of(inner.usage, usage)
-        return self._from_hook(answer, usage)
-
-    def _from_hook(self, answer: AgentResponse, usage: TokenUsage | None) -> AgentResponse:
-        stamp = evolve_stamp(UNSTAMPED, extra=answer.metadata.extra)
-        return self.answer(
-            AgentResponse(payload=answer.payload, error=answer.error, usage=usage, metadata=stamp)
-        )
 
     def cut_off(self) -> AgentResponse:
         """Give the request up, and return what there is of it so far."""

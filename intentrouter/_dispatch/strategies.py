@@ -11,8 +11,10 @@ from heapq import heappop, heappush
 from math import inf
 from time import perf_counter
 
+from .._hooks.calling import HOOK_FAULTS
 from .._matching.bindings import Binding
 from .._matching.plans import Plan, undeclared_in_words
+from .._values import checks
 from .._values.enums import RoutingStrategy
 from .._values.errors import ErrorInfo
 from .._values.request import FAN_OUT
@@ -169,8 +171,13 @@ def _retry_delay(attempt: Attempt, response: AgentResponse) -> float | None:
     """The seconds that a plugin wants to wait before the agent is tried again, if one does."""
     request = attempt.request
     for hook in request.hooks.retry if not response.ok and request.may_wait() else ():
-        if (delay := attempt.ask_retry(hook, response)) is not None:
-            return delay
+        attempt.forget_consent()  # one hook's is not another's
+        arguments = attempt.hook_arguments(response)
+        try:
+            if (delay := hook.call(arguments)) is not None:
+                return checks.seconds("The delay that it returned", delay, zero=True)
+        except HOOK_FAULTS as error:
+            hook.raised(error, arguments)
     return None
 
 
