@@ -16,6 +16,7 @@ MODULES = [
     "intentrouter.aio",
     "intentrouter.hookspecs",
     "intentrouter.plugin_kit",
+    "intentrouter.plugin_kit.postgres",
     "intentrouter.plugin_kit.sqlite",
     "intentrouter.plugin_kit.tools",
     "intentrouter.testing",

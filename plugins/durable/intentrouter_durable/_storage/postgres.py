@@ -1,6 +1,5 @@
 """A PostgreSQL database. Nothing is kept in a session, so PgBouncer may stand in between."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -8,21 +7,14 @@ from math import inf
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
-from intentrouter.plugin_kit import Lock
+from intentrouter.plugin_kit.postgres import PostgreSQLDatabase
 
 from .._errors import StoreError
 from . import schema
 from .database import AHEAD, LONGEST_SILENCE, Execute
 from .pool import Connection, Pool, without_a_time_limit
 
-_DEFAULTS = {
-    "connect_timeout": round(LONGEST_SILENCE),
-    "tcp_user_timeout": round(LONGEST_SILENCE * 1000),
-    "target_session_attrs": "read-write",
-}
-_FIXED = {"autocommit": True, "prepare_threshold": None, "client_encoding": "utf8"}
 _MIGRATION_LOCK = int.from_bytes(b"durable")
 # A schema that has since been put first in the search_path must not hide the store.
 _OUR_SCHEMA = """
@@ -42,53 +34,35 @@ _SETTINGS = """
 """
 
 
-class PostgreSQL:
+class PostgreSQL(PostgreSQLDatabase[Pool]):
     def __init__(self, address: str, synchronous: str, lease: float) -> None:
-        try:
-            given = conninfo_to_dict(address)
-        except psycopg.Error:  # its text may quote the password
-            raise ValueError(
-                "store is no valid URL or connection string. Write "
-                "postgresql://user:password@host/database, with special characters percent-encoded."
-            ) from None
-        self._name = f"PostgreSQL database {given.get('dbname', '(the default)')!r}"
-        self._parameters: dict[str, Any] = {**_DEFAULTS, **given, **_FIXED}
+        super().__init__("store", address, LONGEST_SILENCE)
         self._settings = [
             "on" if synchronous == "full" else "off",
             f"{round(LONGEST_SILENCE)}s",
             f"{max(1, round(lease))}s",  # a frozen process must lose its row locks with its lease
         ]
         self._schema: str | None = None  # once its tables are up to date
-        # By process id: a fork must neither use nor close what is its parent's.
-        self._pools: dict[int, Pool] = {}
-        self._opening: dict[int, Lock] = {}
 
     @contextmanager
     def transaction(self, deadline: float = inf, *, urgent: bool = False) -> Iterator[Execute]:
         try:
-            with self._pool().connection(deadline, urgent=urgent) as connection:
+            with self.pool().connection(deadline, urgent=urgent) as connection:
                 self._schema = where = self._schema or self._prepare(connection)
                 with connection.transaction():
                     _execute(connection, _SETTINGS, [where, *self._settings])
                     yield partial(_execute, connection)
         except psycopg.Error as error:
             raise StoreError(
-                f"Cannot use the {self._name}: {str(error).partition(chr(10))[0]}. "
+                f"Cannot use the {self.name}: {str(error).partition(chr(10))[0]}. "
                 "Check that the server is up, and the store's URL."
             ) from error
 
     def may_exist(self) -> bool:
         return True
 
-    def close(self) -> None:
-        if pool := self._pools.pop(os.getpid(), None):
-            pool.close()
-
-    def _pool(self) -> Pool:
-        pid = os.getpid()
-        with self._opening.setdefault(pid, Lock()):
-            pool = self._pools[pid] = self._pools.get(pid) or Pool(self._parameters)
-        return pool
+    def open_pool(self, parameters: dict[str, Any]) -> Pool:
+        return Pool(parameters)
 
     def _prepare(self, connection: Connection) -> str:
         """Find the tables, or make them, and bring them up to date. Returns their schema."""
@@ -98,11 +72,11 @@ class PostgreSQL:
             [(where,)] = execute(_OUR_SCHEMA)
             if where is None:
                 raise StoreError(
-                    f"No schema in the search_path of the {self._name} exists. Create one."
+                    f"No schema in the search_path of the {self.name} exists. Create one."
                 )
             execute("SELECT set_config('search_path', ?, TRUE)", [where])
             tables = [name for (name,) in execute(_OUR_TABLES, [schema.TABLES])]
-            version = schema.version_of(execute, tables, self._name)
+            version = schema.version_of(execute, tables, self.name)
             with without_a_time_limit() if version else nullcontext():  # it may be a large store
                 schema.migrate(execute, version)
         return str(where)
