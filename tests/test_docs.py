@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from needs import need_the_text_model
 from sybil import Sybil
 from sybil.parsers.markdown import CodeBlockParser, PythonCodeBlockParser
 
@@ -30,17 +31,6 @@ def write_if_named(example):
         path = Path(named[1])
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(example.parsed, encoding="utf-8")
-
-
-def need_the_text_model():
-    from intentrouter_text import Classifier, TextError
-
-    try:
-        Classifier({})
-    except TextError as error:
-        if os.environ.get("CI") == "true":
-            raise
-        pytest.skip(str(error))
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import os
 import sys
 import uuid
 from contextlib import ExitStack
@@ -15,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[3] / "tests" / "support"))
 
 import postgres_server
 from chat_shop import Person, shop
+from needs import need_postgres
 
 
 @pytest.fixture
@@ -42,10 +42,9 @@ def say(start):
 
 @pytest.fixture(scope="session")
 def postgres_port():
-    if postgres_server.programs() is None and os.environ.get("CI") != "true":
-        pytest.skip("PostgreSQL is not installed.")
-    with postgres_server.server() as port:
-        yield port
+    need_postgres("psycopg_pool", "chat[postgres]")
+    with postgres_server.Server() as server:
+        yield server.port
 
 
 @pytest.fixture

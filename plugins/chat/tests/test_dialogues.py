@@ -1,7 +1,6 @@
 """Model-labelled dialogues, judged by their effects and not by any wording of ours."""
 
 import dataclasses
-import os
 import tomllib
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -10,10 +9,11 @@ from typing import Literal
 
 import pytest
 from chat_shop import Person
+from needs import need_the_text_model
 
 from intentrouter import Intent, Router, agent
 from intentrouter_chat import Conversation
-from intentrouter_text import Classifier, TextError, TextRouter
+from intentrouter_text import TextRouter
 
 DIALOGUES = tomllib.loads(Path(__file__).with_name("dialogues.toml").read_text("utf-8"))["dialogue"]
 NOW = datetime(2026, 3, 2, 12, tzinfo=UTC)
@@ -199,12 +199,7 @@ def play(router, calls, dialogue):
 
 @pytest.fixture(scope="module")
 def played():
-    try:
-        Classifier({})
-    except TextError as error:
-        if os.environ.get("CI") == "true":
-            raise
-        pytest.skip(str(error))
+    need_the_text_model()
     calls = []
 
     def serving(contract):

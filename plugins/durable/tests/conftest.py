@@ -3,19 +3,16 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 sys.path.insert(0, str(Path(__file__).parent / "support"))
+sys.path.insert(0, str(Path(__file__).parents[3] / "tests" / "support"))
 
 from durable_kit import SUPPORT, App, Script
-from durable_stores import PgBouncer, Postgres, pgbouncer_program, postgres_programs
-
-
-def lacking(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+from durable_stores import PgBouncer, Postgres, pgbouncer_program
+from needs import lacking, need_postgres
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -27,10 +24,7 @@ def _collect_forgotten_tasks():
 
 @pytest.fixture(scope="session")
 def postgres():
-    if postgres_programs() is None:
-        lacking("The PostgreSQL server is not installed. On Debian: apt-get install postgresql")
-    if find_spec("psycopg_pool") is None:
-        lacking("psycopg is not installed: pip install './plugins/durable[postgres]'")
+    need_postgres("psycopg_pool", "durable[postgres]")
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("PG")]:
             patch.delenv(name)  # they would fill in what the tests' URLs leave out

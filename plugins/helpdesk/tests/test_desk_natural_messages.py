@@ -1,6 +1,5 @@
 """Fifty model-labelled conversations, written without sight of the desk's examples."""
 
-import os
 import re
 import sqlite3
 import tomllib
@@ -8,8 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-
-from intentrouter_text import Classifier, TextError
+from needs import need_the_text_model
 
 CASES = tomllib.loads((Path(__file__).with_name("fixtures") / "messages.toml").read_text())["case"]
 KINDS = {
@@ -46,12 +44,7 @@ def take_effects(desk):
 def test_none_has_a_wrong_effect_and_nine_in_ten_get_a_sensible_reply(desk, matching):
     desk.configure(replace=("60/minute", "600/minute"))
     if matching == "with the model":
-        try:
-            Classifier({})
-        except TextError as error:
-            if os.environ.get("CI") == "true":
-                raise
-            pytest.skip(str(error))
+        need_the_text_model()
         desk.configure(replace=("model = false", ""))
     desk.open()
 

@@ -1,10 +1,15 @@
-import os
+import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from intentrouter import Router
-from intentrouter_text import Classifier, TextError, TextRouter
+from intentrouter_text import TextRouter
+
+sys.path.insert(0, str(Path(__file__).parents[3] / "tests" / "support"))
+
+from needs import need_the_text_model
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 
@@ -12,12 +17,7 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 @pytest.fixture(scope="session")
 def model():
     """The default model's name, once it is on disk."""
-    try:
-        Classifier({}, MODEL)
-    except TextError as error:
-        if os.environ.get("CI") == "true":
-            raise
-        pytest.skip(str(error))
+    need_the_text_model()
     return MODEL
 
 

@@ -1,6 +1,5 @@
 import os
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -9,18 +8,15 @@ sys.path.insert(0, str(Path(__file__).parent / "support"))
 sys.path.insert(0, str(Path(__file__).parents[3] / "tests" / "support"))
 
 import postgres_server
+from needs import need_postgres
 from transactions_hosts import Database, DjangoHost, SQLAlchemyHost
 
 
 @pytest.fixture(scope="session")
 def postgres_port():
-    lacking = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    if postgres_server.programs() is None:
-        lacking("The PostgreSQL server is not installed. On Debian: apt-get install postgresql")
-    if find_spec("psycopg") is None:
-        lacking("psycopg is not installed: pip install './plugins/transactions[test]'")
-    with postgres_server.server() as port:
-        yield port
+    need_postgres("psycopg", "transactions[test]")
+    with postgres_server.Server() as server:
+        yield server.port
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

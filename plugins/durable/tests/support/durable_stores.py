@@ -5,10 +5,16 @@ import shutil
 import socket
 import sqlite3
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+
+# Here, since child processes and benchmarks import this file without a conftest.
+sys.path.insert(0, str(Path(__file__).parents[4] / "tests" / "support"))
+
+from postgres_server import Server, unused_port
 
 PATIENCE = 60
 
@@ -20,12 +26,6 @@ def eventually(probe):
         assert time.monotonic() < give_up, "It never happened."
         time.sleep(0.01)
     return found
-
-
-def unused_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def sql(store, statement):
@@ -47,14 +47,6 @@ def let_leases_end(store):
 
 def let_back_offs_end(store):
     sql(store, "UPDATE durable_requests SET due_at = 0")
-
-
-def postgres_programs():
-    """Debian keeps the server's programs off the PATH."""
-    found = shutil.which("pg_ctl") or max(
-        Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=""
-    )
-    return Path(found).parent if found else None
 
 
 class PgBouncer:
@@ -103,57 +95,10 @@ def pgbouncer_program():
     return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 
-class Postgres:
-    def __init__(self):
-        self.port = unused_port()
-        self.url = f"postgresql://tester@127.0.0.1:{self.port}/postgres"
-        self._schemas = 0
-
-    def __enter__(self):
-        # The server refuses to run as root, and another user cannot enter pytest's folders.
-        self._user = "nobody" if os.geteuid() == 0 else None
-        self._folder = Path(tempfile.mkdtemp(prefix="durable-postgres-"))
-        if self._user:
-            shutil.chown(self._folder, self._user)
-        self._run("initdb", "--username=tester", "--auth=trust", "--no-sync", "--encoding=UTF8")
-        with (self._folder / "data" / "postgresql.conf").open("a") as settings:
-            settings.write(
-                f"listen_addresses = '127.0.0.1'\nport = {self.port}\n"
-                "unix_socket_directories = ''\nfsync = off\n"
-            )
-        self.start()
-        return self
-
-    def __exit__(self, *exception):
-        self.stop()
-        shutil.rmtree(self._folder)
-
-    def start(self):
-        self._run("pg_ctl", "start", "--wait", "--log=log")
-
-    def stop(self):
-        """With no checkpoint, as in a crash."""
-        self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
-
-    def processes(self):
-        import psutil
-
-        pid = int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
-        return [psutil.Process(pid), *psutil.Process(pid).children()]
+class Postgres(Server):
+    _schemas = 0
 
     def new_store(self):
         self._schemas += 1
         sql(self.url, f"CREATE SCHEMA store_{self._schemas}")
         return f"{self.url}?options=-csearch_path%3Dstore_{self._schemas}"
-
-    def _run(self, program, *arguments):
-        done = subprocess.run(
-            [postgres_programs() / program, *arguments],
-            cwd=self._folder,
-            env={"PGDATA": str(self._folder / "data"), "LC_ALL": "C"},
-            user=self._user,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE * 2,
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
