@@ -5,6 +5,7 @@ from string import Formatter
 
 from intentrouter.plugin_kit import check_list, check_type, did_you_mean
 
+# Templates. A replacement may use the placeholders that ours has.
 SAID = {
     "ask": "What is the {field}?",
     "ask_count": "How many {field}?",
@@ -38,6 +39,9 @@ SAID = {
     "unsure": "I cannot tell whether that went through. Please check before you ask again.",
     "waiting": "That is under way. I will tell you here when it has ended.",
     "still_waiting": "That is under way already, so I have not started it again.",
+    "held_up": "That is held up by a problem. I will tell you here when it has ended.",
+    "given_up": "That has got stuck, and will not go on until somebody has seen to it. Please get "
+    "in touch with us.",
     "stands": "Your earlier request stands, so this would be another one.",
     "ended": 'About "{request}": {outcome}',
     "take_back": 'Take back "{request}"?',
@@ -47,7 +51,9 @@ SAID = {
     "seen": "I have had that message already.",
 }
 
+# Lists. A replacement is a list of strings.
 HEARD = {
+    # These decide what happens to a request.
     "yes": "yes, y, yeah, yea, yep, yup, yes sir, sure, ok, okay, alright, all right, correct, "
     "right, that's right, that is right, that's correct, that is correct, confirm, confirmed, "
     "i confirm, go ahead, go for it, go on, do it, do that, please do, proceed, absolutely, "
@@ -58,7 +64,7 @@ HEARD = {
     "never_mind": "never mind, nevermind, nvm, forget it, forget that, forget about it, leave it, "
     "skip it, skip that, drop it, scratch that, take it back, take that back, take back, "
     "withdraw, i changed my mind, i've changed my mind, changed my mind, don't bother, "
-    "don't do it, don't do that, do not do that",
+    "don't do it, don't do that, do not do that, call it off, call that off",
     "stop": "stop, stop it, stop that, cancel, cancel that, abort, quit, don't, do not, undo, "
     "undo that",
     "withdrawals": "cancel, withdraw, take back, stop, call off, undo, revoke, retract, drop, "
@@ -71,19 +77,21 @@ HEARD = {
     "farewells": "bye, goodbye, see you, that's all, that is all, that's it",
     "negations": "not, no, never, don't, doesn't, didn't, won't, can't, cannot, isn't, wasn't, "
     "aren't, hasn't, haven't, shouldn't, wouldn't, couldn't, mustn't, neither, nor",
-    "conjunctions": "and, and then, and also, then, also, plus, but, after that",
-    "also": "also, too, as well, another",
-    "instead": "instead, rather, i meant, i mean",
-    "but": "but",
     "questions": "what, what's, why, how, how's, when, where, where's, which, who, did, does, "
     "do i, do you, is, are, was, were, has, have i, have you, will i, will it, would i, would it, "
     "should i",
     "conditions": "if, unless, as long as, provided, in case, suppose",
+    # These help to find requests and values.
+    "conjunctions": "and, and then, and also, then, also, plus, but, after that",
+    "also": "also, too, as well, another",
+    "instead": "instead, rather, i meant, i mean",
+    "but": "but",
     "prepositions": "to, in, at, from, for, of",
     "adverbs": "asap, soon, again, now, right now, later, early, next, last, this, with, by, "
     "around, about, via, sometime, someday, atm, currently, like, because",
     "days": "today, tonight, tomorrow",
-    "pronouns": "it, that, this, that one, same",
+    "pronouns": "it, that, this, that one, same, the request, my request, that request, "
+    "this request",
     "hesitations": "oh, ah, um, uh, er, hm, hmm, well, oops, sorry, wait, hang on, hold on, "
     "actually, so, just, great, cool, on second thought, on second thoughts, my bad, my mistake",
     "fillers": "i meant, i mean, i said, i think, i guess, i believe, it's, it is, it was, "
@@ -98,6 +106,7 @@ HEARD = {
     "fine, mind, matter, whatever, anything, nothing, dunno, idk, huh, lol, sure, really, or, "
     "moment, second, sec, minute, can, could, would, will, do, does, are, may",
     "vague": "or, before, after, until, week, if, unless, what, why, when",
+    # These also word a date.
     "weekdays": "Monday, Tuesday, Wednesday, Thursday, Friday, Saturday, Sunday",
     "months": "January, February, March, April, May, June, July, August, September, October, "
     "November, December",

@@ -54,7 +54,7 @@ class Turn:
             self._open(text, recent)
 
     def _answers_an_offer(self, text: str) -> bool:
-        if self._ear.is_yes(text) or self._only_refuses(text):
+        if self._ear.is_yes(text) or self._only_refuses(text) or self._ear.calls_off(text):
             return True
         is_an_answer = self._ear.begins_with(text, "yes", *_REFUSALS) and "?" not in text
         return is_an_answer and not self._requests.within(text)
@@ -94,6 +94,8 @@ class Turn:
 
     def _reply_to(self, task: Task, text: str) -> None:
         ear, agenda = self._ear, self._agenda
+        if ear.calls_off(text) and not self._only_refuses(text):
+            return self._call_off(task, text)
         if task.asked and (change := self._short_answer(task, task.asked, text)):
             return self._change(task, change)
         if ear.is_yes(text) and not task.asked:
@@ -104,7 +106,7 @@ class Turn:
         start = ear.after(text, "hesitations", "please", "thanks")
         if self._only_refuses(text) or ear.begins_with(start, *_REFUSALS):
             return self._after_a_no(task, text, ear.after(start, *_REFUSALS, *_POLITE))
-        if self._small_talk(text):
+        if self._small_talk(text) or self._withdraws(task, text):
             return None
         rest = ear.after(text, "yes", "hesitations")
         if self._revise(task, ear.after(text, "yes")):
@@ -116,6 +118,28 @@ class Turn:
         else:
             return agenda.fall_back(text)
         return agenda.go_on()
+
+    def _call_off(self, task: Task, text: str) -> None:
+        """To "Cancel the order?", a "cancel it" could be a yes or a no."""
+        is_alike = task.takes_back is not None or self._requests.is_its_own_word(text, task.intent)
+        if is_alike and not self._ear.begins_with(text, *_REFUSALS):
+            self._agenda.say("ask_again" if task.asked else "yes_or_no")
+        else:
+            self._agenda.drop()
+        self._agenda.go_on()
+
+    def _withdraws(self, task: Task, text: str) -> bool:
+        """A "cancel the refund" is about the open request, or else about one that goes on."""
+        asked = self._requests.withdrawn(text)
+        if task.takes_back is not None or len(asked) != 1:
+            return False
+        meant = self._task(asked[0], None, is_doubted=False)
+        if meant.intent == task.intent and _fits(meant.payload, task.payload):
+            self._agenda.drop()
+        elif not self._offer_to_take_back(meant):
+            return False
+        self._agenda.go_on()
+        return True
 
     def _short_answer(self, task: Task, name: str, text: str) -> Change:
         ear, field = self._ear, self._reader.form(task.intent).fields[name]
@@ -277,11 +301,12 @@ class Turn:
         if not started:
             return False
         start = ear.after(text, "no", *_POLITE)
-        is_regretted = _is_the_same(recent, started[-1].task) and self._only_refuses(
-            text
-        )  # "no, wait"
+        is_the_topic = _is_the_same(recent, started[-1].task)
+        is_regretted = is_the_topic and self._only_refuses(text)  # "no, wait"
         asked = self._requests.withdrawn(text)
-        if ear.is_only(start, "stop", *_POLITE) or ear.begins_with(start, "never_mind"):
+        if ear.calls_off(text) and (is_the_topic or recent is None):
+            asked = []
+        elif ear.is_only(start, "stop", *_POLITE) or ear.begins_with(start, "never_mind"):
             asked = self._requests.within(ear.after(start, "never_mind", "stop", *_POLITE))
         elif not (asked or is_regretted):
             return False

@@ -124,6 +124,32 @@ def test_two_requests_in_one_sentence_are_taken_in_turn(say, done):
     assert done == [Order(12), Change("Oslo", date.today() + timedelta(1))]
 
 
+@pytest.mark.parametrize("opening", ["reschedule my flight", "move my Rome flight to Friday"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("cancel it", "Please cancel this.", "no, cancel it", "never mind, just cancel it"),
+        *("ok cancel it", "can you cancel it?", "I want to cancel", "cancel the request"),
+        *("scrap that one", "call it off", "undo it", "cancel the change"),
+    ],
+)
+def test_cancel_it_drops_the_open_request_and_starts_no_other(say, opening, text):
+    assert say(opening, text) == Reply("All right, I will not do that.", "dropped")
+    assert say("yes").status == "idle"
+
+
+@pytest.mark.parametrize("text", ["cancel my order", "cancel order 12", "cancel it instead"])
+def test_a_cancellation_that_says_more_is_a_request(say, text):
+    assert "order?" in say("move my Rome flight to Friday", text).text
+
+
+@pytest.mark.parametrize("text", ["cancel it", "yes, cancel it", "please cancel this"])
+def test_cancel_it_neither_confirms_nor_drops_a_cancellation(say, done, text):
+    assert say("cancel order 12", text).text.startswith("Please answer yes or no")
+    assert done == []
+    assert say("yes").text == "Cancelled 12."
+
+
 def test_a_no_drops_only_the_first_of_two(say, done):
     say("cancel order 12 and cancel order 13", "no", "yes")
 

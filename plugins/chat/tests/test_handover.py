@@ -33,6 +33,10 @@ def test_it_runs_only_after_a_yes_whatever_its_effects(say, done):
     assert done == [{"text": ODD}]
 
 
+def test_cancel_it_declines_the_offer(say):
+    assert say("do you sell green tea", "cancel it").status == "dropped"
+
+
 def test_an_offer_that_is_passed_over_lapses(say, done):
     assert say(ODD, "ok, when are you open") == Reply("From nine to five.", "done")
     assert say("llamas yodel loudly", ODD) == OFFER

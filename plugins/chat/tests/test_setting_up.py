@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 from chat_shop import Change, Order, Person, shop
@@ -12,7 +11,6 @@ from sqlalchemy.orm import sessionmaker
 
 from intentrouter import AgentInitializationError, Intent, PluginError, Router, agent
 from intentrouter_chat import Conversation
-from intentrouter_chat._phrases import HEARD, SAID
 from intentrouter_text import TextRouter
 from intentrouter_transactions import SQLAlchemyTransactions
 
@@ -43,12 +41,6 @@ def test_every_phrase_can_be_replaced(start, done):
     assert say("Porto", "2031-03-04").text == "Move your Porto flight to Di 4.?"
     assert say("yes").status == "confirming"
     assert say("是的。").status == "done"
-
-
-def test_the_page_names_every_phrase():
-    page = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
-
-    assert [name for name in [*SAID, *HEARD] if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize(

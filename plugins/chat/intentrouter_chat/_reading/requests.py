@@ -63,6 +63,13 @@ class Requests:
             return []
         return self.within(text[end:])
 
+    def is_its_own_word(self, text: str, intent: str) -> bool:
+        """Is the text's "cancel" also how one asks for this intent?"""
+        said = {text[start:end].casefold() for start, end in self._ear.find(text, "withdrawals")}
+        nearest = self._reader.nearest(text, _EXAMPLES_TO_SPELL_BY)
+        own = [re.sub(r"[._-]", " ", intent), *(each for each, it, _ in nearest if it == intent)]
+        return any(f" {word} " in f" {' '.join(plain_words(it))} " for word in said for it in own)
+
     def is_only_asking(self, asked: Asked) -> bool:
         """As in "did you cancel it?" or "cancel it if it is late", unless an example is alike."""
         start = self._ear.after(asked.text, "hesitations", "greetings", "conjunctions")

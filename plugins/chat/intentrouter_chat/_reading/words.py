@@ -84,6 +84,13 @@ class Ear:
     def is_yes(self, text: str) -> bool:
         return self.is_only(text, "yes", "please", "thanks")
 
+    def calls_off(self, text: str) -> bool:
+        """As in "please cancel it": it names nothing, so it means what is being talked about."""
+        around = ("pronouns", "articles", "fillers", "hesitations", "please", "thanks")
+        answers = ("yes", "no", "never_mind")
+        is_bare = self.is_only(text.rstrip(" ?"), "withdrawals", *around, *answers)
+        return is_bare and not self.has(text, "instead", "also")
+
     def after(self, text: str, *names: str) -> str:
         """What follows the phrases that it begins with."""
         words, place = words_in(text), 0
