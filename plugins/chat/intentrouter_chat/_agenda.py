@@ -47,18 +47,19 @@ class Agenda:
         self._tell(Outcome(self._phrases.say(phrase, **values), status or self._status))
 
     def report(self, *, is_heard: bool) -> bool:
-        """Say what has ended. Unless that is sure to be heard, the next message says it too."""
-        ended = list(self._confirmed.ended())
-        for started, outcome in ended:
-            request = self._wording.summary(started.task)
+        """Say what has ended or is stuck. Unless it is sure to be heard, it is said again."""
+        all_news = list(self._confirmed.news())
+        for news in all_news:
+            task, outcome = news.started.task, news.outcome
+            request = self._wording.summary(task)
             self.say("ended", outcome.status, request=request, outcome=outcome.text)
             if is_heard:
-                self._confirmed.forget(started)
+                self._confirmed.note_heard(news)
                 self._session.set_recent(None)  # it may no longer stand
-                self._note_call(started.task, outcome)
-        if ended:  # an "ok" may now be meant for the report
+                self._note_call(task, outcome)
+        if all_news:  # an "ok" may now be meant for the report
             self._session.end(self._session.reply, shown_at=None)
-        return bool(ended)
+        return bool(all_news)
 
     def add(self, tasks: list[Task], *, after_the_first: bool = False) -> None:
         """They come before those that were there."""
@@ -158,8 +159,9 @@ class Agenda:
             self._ask(task, missing[0])
         elif self._sender.effects(task) <= {Effects.NONE} and task.is_the_persons:
             self._take(task, self._sender.emit(Why.GUESSED, task.intent, task.payload))
-        elif self._confirmed.equal_to(task):
-            self._end(task, Outcome(self._phrases.say("still_waiting"), "waiting"))
+        elif equal := self._confirmed.equal_to(task):
+            phrase = "given_up" if equal.trouble == "given_up" else "still_waiting"
+            self._end(task, Outcome(self._phrases.say(phrase), "waiting"))
         elif len(self._session.started) >= MAX_STARTED:
             self._end(task, Outcome(self._phrases.say("too_many"), "failed"))
         else:

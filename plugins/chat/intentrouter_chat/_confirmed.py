@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
@@ -16,9 +16,16 @@ from ._sending import Outcome, Sender
 from ._session import Session, Started, Task
 
 if TYPE_CHECKING:
-    from intentrouter_durable import Durable
+    from intentrouter_durable import Durable, RequestReport
 
-_GOES_ON = {"REQUEST_WAITING", "REQUEST_IN_PROGRESS", "REQUEST_INTERRUPTED", "STORE_ERROR"}
+_GOES_ON = {
+    "REQUEST_WAITING",
+    "REQUEST_IN_PROGRESS",
+    "REQUEST_INTERRUPTED",
+    "REQUEST_GIVEN_UP",
+    "STORE_ERROR",
+}
+_NEWEST = 1000  # requests, among which to look for one that has just been sent
 # A message resumes what no watcher has. A resend has no back-off, so polls would use up its runs.
 _OVERDUE = timedelta(minutes=1)
 
@@ -30,6 +37,14 @@ def durable_of(router: Router) -> "Durable | None":
         return router.find_plugin(Durable)
     except (ImportError, PluginError):
         return None
+
+
+class News(NamedTuple):
+    """How a request has ended or, with `trouble`, why it has not."""
+
+    started: Started
+    outcome: Outcome
+    trouble: str | None = None
 
 
 @attrs.frozen
@@ -52,18 +67,22 @@ class Confirmed:
         started = Started(f"{KEY_PREFIX}{uuid.uuid4().hex}", task)
         self._session.started.append(started)
         self._save()  # the yes is used up before anything runs
-        response = self._send(started)
-        if response is not None:
-            self.forget(started)
+        response = self._sender.send_confirmed(task, started.key)
+        if self._going_on(started, response):
+            return None
+        self._forget(started)
         return response
 
-    def ended(self) -> Iterator[tuple[Started, Outcome]]:
+    def news(self) -> Iterator[News]:
         for started in list(self._session.started):
-            if outcome := self._outcome(started):
-                yield started, outcome
+            if news := self._news_of(started):
+                yield news
 
-    def forget(self, started: Started) -> None:
-        self._session.started[:] = [it for it in self._session.started if it.key != started.key]
+    def note_heard(self, news: News) -> None:
+        if news.trouble is None:
+            self._forget(news.started)
+        else:
+            self._amend(news.started, trouble=news.trouble)
 
     def take_back(self, key: str) -> Outcome:
         started = next((each for each in self._session.started if each.key == key), None)
@@ -75,51 +94,97 @@ class Confirmed:
             self._durable.cancel(started.request_id)
         except DurableError as error:  # if it has just ended, the next message says how
             return self._said("failed" if error.code == "STORE_ERROR" else "too_late", "failed")
-        self.forget(started)
+        self._forget(started)
         return self._said("taken_back", "dropped")
 
-    def _outcome(self, started: Started) -> Outcome | None:
+    def _news_of(self, started: Started) -> News | None:
         if self._durable is not None and started.request_id is not None:
             return self._on_record(started, self._durable, started.request_id)
         if self._durable is None and Effects.ONCE in self._sender.effects(started.task):
-            return self._said("unsure", "failed")  # a crash has cut it off
-        response = self._send(started)
-        if response is None:
-            return None
+            return News(started, self._said("unsure", "failed"))  # a crash has cut it off
+        response = self._sender.send_confirmed(started.task, started.key)
+        if going_on := self._going_on(started, response):
+            return self._news_of(going_on) if going_on.request_id else None
         if response.error is not None and response.error.code == "REQUEST_CANCELLED":
-            return self._said("taken_back", "dropped")
+            return News(started, self._said("taken_back", "dropped"))
         if response.error is not None and response.metadata.agent is None:
-            return self._said("unsure", "failed")  # this refusal says nothing of the first try
-        return self._sender.outcome(started.task, response)
+            # This refusal says nothing of the first try.
+            return News(started, self._said("unsure", "failed"))
+        return News(started, self._sender.outcome(started.task, response))
 
-    def _on_record(self, started: Started, durable: "Durable", request_id: str) -> Outcome | None:
+    def _on_record(self, started: Started, durable: "Durable", request_id: str) -> News | None:
         """Sending it again would not do, since that runs a failed request again."""
         from intentrouter_durable import DurableError
 
         try:
             report = durable.get(request_id)
-            is_overdue = report.due_at is not None and report.due_at + _OVERDUE < datetime.now(UTC)
-            if report.status == "crashed" or (report.status == "interrupted" and is_overdue):
+            if _is_neglected(report):
                 self._sender.send_confirmed(started.task, started.key)
                 report = durable.get(request_id)
         except DurableError as error:
-            return self._said("unsure", "failed") if error.code == "NOT_FOUND" else None
+            is_lost = error.code == "NOT_FOUND"
+            return News(started, self._said("unsure", "failed")) if is_lost else None
+        if outcome := self._ending(started.task, report):
+            return News(started, outcome)
+        if report.status == "waiting":  # any trouble is over
+            self._amend(started, trouble=None)
+        trouble = _trouble(report)
+        if trouble is None or trouble == started.trouble:
+            return None
+        return News(started, self._said(trouble, "waiting"), trouble)
+
+    def _ending(self, task: Task, report: "RequestReport") -> Outcome | None:
         if report.status == "succeeded":
-            return self._sender.stored_result(started.task, report.result)
+            return self._sender.stored_result(task, report.result)
         if report.status == "cancelled":
             return self._said("taken_back", "dropped")
         if report.error is not None and report.due_at is None:
-            return self._sender.failure(started.task, report.error)
+            return self._sender.stored_failure(task, report.error)
         return None
 
-    def _send(self, started: Started) -> AgentResponse | None:
-        response = self._sender.send_confirmed(started.task, started.key)
+    def _going_on(self, started: Started, response: AgentResponse) -> Started | None:
+        """With its request's id, if that can be had. None if the response is its end."""
         if self._durable is None or response.error is None or response.error.code not in _GOES_ON:
-            return response
-        place = self._session.started.index(started)
-        request_id = response.error.details.get("request_id")
-        self._session.started[place] = attrs.evolve(started, request_id=request_id)
-        return None
+            return None
+        request_id = response.error.details.get("request_id") or _find(self._durable, started.key)
+        return self._amend(started, request_id=request_id)
+
+    def _amend(self, started: Started, **changes: Any) -> Started:
+        place = [each.key for each in self._session.started].index(started.key)
+        self._session.started[place] = attrs.evolve(self._session.started[place], **changes)
+        return self._session.started[place]
+
+    def _forget(self, started: Started) -> None:
+        self._session.started[:] = [it for it in self._session.started if it.key != started.key]
 
     def _said(self, phrase: str, status: Status) -> Outcome:
         return Outcome(self._phrases.say(phrase), status)
+
+
+def _find(durable: "Durable", key: str) -> str | None:
+    from intentrouter_durable import DurableError
+
+    try:
+        newest = durable.requests(unfinished=True, limit=_NEWEST)
+    except DurableError:
+        return None
+    return next((each.request_id for each in newest if each.key == key), None)
+
+
+def _trouble(report: "RequestReport") -> str | None:
+    """The phrase for it. One that has only just been answered is `interrupted` too."""
+    if report.status == "given-up":
+        return "given_up"
+    is_woken = report.error_code in (None, "REQUEST_WAITING")
+    return "held_up" if report.status == "interrupted" and not is_woken else None
+
+
+def _is_neglected(report: "RequestReport") -> bool:
+    """It could go on, and no watcher has taken it up."""
+    if report.status == "interrupted":
+        since = report.due_at or report.updated_at
+    elif report.status == "waiting" and report.due_at is not None:
+        since = report.due_at
+    else:
+        return report.status == "crashed"
+    return since + _OVERDUE < datetime.now(UTC)

@@ -92,11 +92,14 @@ class Gates:
         error = response.error
         if error is None or not _is_ours(attempt.request) or not _was_returned(attempt, error):
             return response
-        text = error.message
-        if error.code is ErrorCode.REJECTED:
-            text = text.removeprefix(f"{error.details.get('rejection')}: ")
-        details = {**error.details, FOR_THE_PERSON: text}
-        return attrs.evolve(response, error=attrs.evolve(error, details=details))
+        return attrs.evolve(response, error=for_the_person(error))
+
+
+def for_the_person(error: ErrorInfo) -> ErrorInfo:
+    text = error.message
+    if error.code is ErrorCode.REJECTED:
+        text = text.removeprefix(f"{error.details.get('rejection')}: ")
+    return attrs.evolve(error, details={**error.details, FOR_THE_PERSON: text})
 
 
 def _is_ours(request: Request) -> bool:

@@ -11,7 +11,7 @@ from intentrouter import AgentContext, AgentResponse, Effects, ErrorCode, ErrorI
 from intentrouter.plugin_kit import IDEMPOTENCY_KEY
 
 from ._contract import Status
-from ._gates import FOR_THE_PERSON, NOT_CONFIRMED, Why, sending
+from ._gates import FOR_THE_PERSON, NOT_CONFIRMED, Why, for_the_person, sending
 from ._phrases import Phrases
 from ._session import Task
 from ._wording import Wording, capability_of
@@ -92,6 +92,11 @@ class Sender:
             with suppress(Exception):  # the type may have changed while the request waited
                 result = self._router.converter.structure(result, capability.output)
         return Outcome(self._wording.result(task, result), "done")
+
+    def stored_failure(self, task: Task, error: ErrorInfo) -> Outcome:
+        """A process with no conversation may have run it, and then nothing has marked it."""
+        is_listed = error.code is ErrorCode.REJECTED  # in the contract's `raises`
+        return self.failure(task, for_the_person(error) if is_listed else error)
 
     def failure(self, task: Task, error: ErrorInfo) -> Outcome:
         texts = [self._say("unsure")] if error.may_have_run else []

@@ -62,6 +62,7 @@ class Started:
     key: str  # its Idempotency-Key
     task: Task
     request_id: str | None = None  # once a `Durable` is known to have it
+    trouble: str | None = None  # the phrase that has told the person why it is taking so long
 
 
 @attrs.define
