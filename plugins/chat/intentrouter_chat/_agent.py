@@ -20,7 +20,7 @@ from intentrouter_text import TextError, TextReader
 
 from ._agenda import Agenda
 from ._confirmed import Confirmed, durable_of
-from ._contract import MESSAGE, Message, Reply
+from ._contract import MAX_CHARACTERS, MESSAGE, Message, Reply
 from ._gates import AGENT
 from ._keys import message_key, session_key
 from ._phrases import Phrases
@@ -33,7 +33,6 @@ from ._wording import Wording
 
 NO_TEXT_ROUTER = "A Conversation needs a TextRouter. Add one to the plugins, or [plugins.text]."
 
-_MAX_CHARACTERS = 1000  # the classifier reads no more, and the rest might say "don't"
 _CONFIRMATION_LASTS = 600  # seconds
 _LONGEST_WAIT = 60  # seconds, for the session's earlier messages
 _KEEP_WHILE_STARTED = 90 * 86400
@@ -113,7 +112,7 @@ class ConversationAgent(BaseAgent):
         shown_at = session.begin(key)
         self._save(session, lease)
         agenda.report(is_heard=True)
-        if len(env.payload.text) > _MAX_CHARACTERS:
+        if len(env.payload.text) > MAX_CHARACTERS:
             agenda.say("too_long", "unmatched")
         else:
             # A yes that was sent before the question, such as a second click, is not its answer.

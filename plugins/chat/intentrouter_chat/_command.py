@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import click
 
-from intentrouter import IntentContext, PluginError, Router
-from intentrouter.plugin_kit import printable
+from intentrouter import IntentContext, IntentEnvelope, Listener, PluginError, Router
 
 from ._contract import MESSAGE, Message
+from ._terminal import Printer
 
 
 @click.command()
@@ -42,13 +42,11 @@ def chat(
     )
     has_failed = False
     for line in _lines():
-        response = router.send(MESSAGE, Message(line), context=context)
-        if response.error is not None:
-            has_failed = True
-            click.echo(printable(f"{response.error.code}: {response.error.message}"), err=True)
-        else:
-            for part in response.unwrap().text.splitlines():
-                _say(part)
+        printer = Printer()
+        envelope = IntentEnvelope.create(MESSAGE, Message(line), context=context)
+        response = router.route(envelope, listener=Listener(printer.show))
+        printer.end(response)
+        has_failed = has_failed or not response.ok
     click.get_current_context().exit(int(has_failed))
 
 
@@ -84,8 +82,3 @@ def _lines() -> Iterator[str]:
         except (EOFError, KeyboardInterrupt):
             click.echo()
             return
-
-
-def _say(line: str) -> None:
-    encoding = sys.stdout.encoding or "ascii"
-    click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding))

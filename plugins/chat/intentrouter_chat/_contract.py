@@ -6,6 +6,8 @@ import attrs
 
 from intentrouter import Intent
 
+MAX_CHARACTERS = 1000  # the classifier reads no more, and the rest might say "don't"
+
 Status = Literal[
     "asking", "confirming", "done", "waiting", "failed", "dropped", "unmatched", "idle"
 ]
@@ -13,7 +15,11 @@ Status = Literal[
 
 @attrs.frozen
 class Message:
-    """What the person typed. An empty one only asks for what has ended since the last."""
+    """What the person typed. An empty one only asks for what has ended since the last.
+
+    Sending it fails with `VALIDATION_ERROR` without a `session_id`, and with `AGENT_BUSY` if an
+    earlier message of the session takes over a minute.
+    """
 
     text: str
 
