@@ -10,15 +10,7 @@ from intentrouter import AgentContext, ErrorInfo
 from intentrouter_durable import ask
 from intentrouter_llm import COMPLETE, Assistant, Prompt
 
-from .contracts import (
-    ASK_STAFF,
-    MENU,
-    OFFER,
-    REFUND,
-    STATUS,
-    OrderNumber,
-    Question,
-)
+from .contracts import ASK_STAFF, MENU, OFFER, REFUND, STATUS, OrderNumber, Question, Refused
 from .shop import FIND, HOLD, PAY, RELEASE
 
 APPROVAL_ABOVE_CENTS = 100_00
@@ -46,13 +38,12 @@ def offer(number: OrderNumber, context: AgentContext) -> str:
 
 @REFUND.handler(emits=[HOLD, RELEASE, PAY, "human.ask"])
 def refund(number: OrderNumber, context: AgentContext) -> str:
-    # The hold keeps a second refund out. Its undo runs if this one fails or is taken back.
+    # The hold keeps a second refund out. Its undo runs if this one is refused or taken back.
     order = context.call(HOLD, number, undo=RELEASE)
     if order.cents > APPROVAL_ABOVE_CENTS:
         approved = ask(context, f"Refund {order.amount}?", bool, expires=PATIENCE, default=None)
         if not approved:
-            context.call(RELEASE, order)
-            return TOO_LATE if approved is None else "Sorry, the refund was declined."
+            raise Refused(TOO_LATE if approved is None else "Sorry, the refund was declined.")
     context.call(PAY, order)
     return f"I have refunded {order.amount}."
 

@@ -64,19 +64,19 @@ class Desk:
     def __init__(self, folder, cleanup):
         self.folder, self.cleanup = folder, cleanup
         self.config = folder / "desk.toml"
-        for name in ("desk.toml", "examples.toml"):
+        for name in ("desk.toml", "examples.toml", "staff.toml"):
             shutil.copy(SHIPPED / name, folder)
 
     def configure(self, more="", replace=("", "")):
         self.config.write_text(f"{self.config.read_text().replace(*replace)}\n{more}\n")
 
-    def add_model(self, name, *words, mode="works", tool=None):
+    def add_model(self, name, *words, mode="works", tool=None, more=""):
         server = self.cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Provider))
         server.words, server.mode, server.calls, server.tool = words, mode, [], tool
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         self.cleanup.callback(server.shutdown)
         url = f"http://127.0.0.1:{server.server_port}/v1"
-        self.configure(f'[[plugins.llm.model]]\nmodel = "{name}"\nbase_url = "{url}"')
+        self.configure(f'[[plugins.llm.model]]\nmodel = "{name}"\nbase_url = "{url}"\n{more}')
         return server
 
     def open(self, **arguments):
@@ -95,7 +95,8 @@ class Desk:
         self.staff.answer(question.id, answer)
 
     def command(self, *arguments):
-        return [sys.executable, "-m", "intentrouter", *arguments, "--config", self.config]
+        config = self.folder / "staff.toml" if arguments[0] == "durable" else self.config
+        return [sys.executable, "-m", "intentrouter", *arguments, "--config", config]
 
     def run(self, *arguments, typed=None, status=0):
         done = subprocess.run(

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -21,6 +22,37 @@ def test_the_readme_shows_what_the_chat_really_prints(desk):
 
     assert printed[1:] == [line for line in shown if not line.startswith("> ")]
     assert desk.open().say("never mind").startswith("Take back")  # it is one conversation
+
+
+def test_the_chat_streams_a_models_answer(desk):
+    desk.add_model("primary", "We d", mode="breaks off")
+    desk.add_model("backup", "We ", "do.")
+
+    printed = desk.run("helpdesk", "chat", typed="Do you sell green tea?").splitlines()
+
+    assert printed[1:] == [*["We d [cut off]"] * 3, "We do."]
+
+
+@pytest.mark.parametrize(
+    ("asked", "answer", "heard", "ledger"),
+    [
+        ("refund order 17", "true", "(espresso machine).", [(17, 500_00)]),
+        ("refund order 17", "false", "Sorry, the refund was declined.", []),
+        ("I want to talk to a person", '"Here I am."', "Here I am.", []),
+    ],
+)
+def test_staff_answer_without_the_models_key(desk, monkeypatch, asked, answer, heard, ledger):
+    desk.add_model("m", more='api_key_env = "PRIMARY_KEY"')
+    with monkeypatch.context() as host:
+        host.setenv("PRIMARY_KEY", "secret")
+        desk.run("helpdesk", "chat", typed=f"{asked}\nyes")
+
+    [question] = json.loads(desk.run("durable", "questions", "--json"))
+    subprocess.run(desk.command("durable", "answer", question["id"], answer), check=False)
+
+    monkeypatch.setenv("PRIMARY_KEY", "secret")
+    assert desk.open().say("").endswith(heard)
+    assert desk.ledger() == ledger
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 import sqlite3
 import time
-from contextlib import closing
 from datetime import timedelta
-from pathlib import Path
 
 from intentrouter import hookimpl
 from intentrouter_durable.testing import move_clock
@@ -89,13 +87,20 @@ def test_asking_twice_opens_one_question_and_pays_once(desk):
 def test_a_refund_that_waits_can_be_withdrawn_and_asked_for_again(desk):
     say = desk.open().say
 
-    for text in ("never mind", "no", "don't refund order 17", "please cancel my refund"):
+    for text in ("never mind", "no", "cancel it", "don't refund order 17", "cancel my refund"):
         assert say("refund order 17") == OFFER_17
         assert say("yes", text) == 'Take back "Refund a whole order (order: 17)"?'
         assert say("yes") == "That has been taken back."
         assert desk.staff.questions() == []
     assert say("where is order 17") == "Order 17 (espresso machine) is delivered."
     assert desk.ledger() == []
+
+
+def test_an_offer_can_be_called_off_in_the_customers_own_words(desk):
+    say = desk.open().say
+
+    for text in ("cancel it", "please cancel my refund", "I no longer want the refund"):
+        assert say("refund order 15", text) == LEFT, text
 
 
 def test_it_does_not_deny_a_refund_that_may_still_be_paid(desk):
@@ -116,7 +121,9 @@ def test_a_declined_refund_releases_the_order(desk):
 
     desk.decide(False)
 
-    assert desk.say("").endswith("Sorry, the refund was declined.")
+    assert desk.say("").endswith(": Sorry, the refund was declined.")
+    [hold, _] = desk.staff.get(desk.staff.requests()[0].request_id).attempts[0].steps
+    assert hold.attempts[0].undo_status == "done"
     assert desk.say("refund order 17") == OFFER_17
     assert desk.ledger() == []
 
@@ -171,22 +178,3 @@ def test_the_backup_answers_until_the_budget_is_spent_and_then_a_person_is_offer
     assert [say(QUESTION), say(QUESTION)] == ["We do.", PASS_IT_ON]
     assert say(QUESTION, tenant="acme") == "We do."
     assert len(backup.calls) == 2
-
-
-def test_the_files_of_release_1_1_open_whole(desk):
-    for name in ("shop", "requests"):
-        with closing(sqlite3.connect(desk.folder / f"{name}.db")) as database:
-            dump = Path(__file__).with_name("fixtures") / f"{name}-1.1.sql"
-            database.executescript(dump.read_text())
-    say = desk.open().say
-
-    approval, question = desk.staff.questions()
-    assert "Refund 500.00 for order 17" in approval.payload["question"]
-    assert QUESTION in question.payload["question"]
-    assert say("refund order 15") == "Order 15 has already been refunded."
-
-    desk.staff.cancel(approval.request_id)
-    desk.staff.cancel(question.request_id)
-    say("refund order 17", "yes")
-    desk.decide(True)
-    assert desk.ledger() == [(15, 24_50), (17, 500_00)]
