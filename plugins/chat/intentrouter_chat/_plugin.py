@@ -34,10 +34,28 @@ _NOT_A_PATH = re.compile(r".*://|\s*\w+\s*=")
 class Conversation:
     """Serves `chat.message`, beside a `TextRouter`.
 
-    `store` is None for memory, the path of a SQLite file, or PostgreSQL's URL. `fallback` is the
-    intent for what matches nothing, and `handover` the one to offer when that gives no answer.
-    `phrases` replace ours, by name. A session is forgotten `expires` seconds after its last
-    message.
+    `store` is None for memory, which keeps the newest 100,000 sessions. It is a path for a SQLite
+    file, or a URL for PostgreSQL's table `chat_sessions`. In the config, `store_env` may name a
+    variable that holds it. A process that dies holds its session up for 10 seconds.
+
+    There is one session for each tenant, project, user and `session_id`. It holds the last 40
+    lines and the last 200 keys. It is deleted `expires` seconds after its last message, or after
+    90 days while a request goes on.
+
+    `fallback` is the intent for what matches nothing. It gets `{"text", "history"}`, with no
+    confirmation. If its answer ends with a question mark it gets the next message too, unless that
+    is plainly a request. `handover` is the intent to offer when that gives no answer. It gets
+    `{"text"}` after a yes, and the offer lapses if the person says something else.
+
+    `phrases` replace ours, by the names in `_phrases.py`.
+
+    A value that a confirmation leaves out is appended to it. A field named `text` gets the whole
+    sentence, unless it has a prompt, and so does a payload of `str`. A `reply=` template may name
+    `{result}`, its fields and the payload's. `router.check()` reports a prompt or a `confirm` that
+    names no field.
+
+    After an aside, a report or ten minutes, a yes only brings the confirmation back. A correction
+    that comes after the yes makes another request, and the reply says so.
     """
 
     def __init__(
