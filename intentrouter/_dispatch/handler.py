@@ -137,7 +137,10 @@ def _call_agent(attempt: Attempt) -> AgentResponse:
 
 
 class Handler:
-    """The base class of `BaseAgent`, with the part of an agent that a request passes through."""
+    """The base class of `BaseAgent`, with the part of an agent that a request passes through.
+
+    It is here so that the dispatcher need not import the agents' own API.
+    """
 
     @final
     def handle(self, env: IntentEnvelope) -> AgentResponse:

@@ -38,6 +38,21 @@ def per_request(open: Callable[[], Manager] | None = None, /) -> Any:
     """A service that each request gets anew, from a function that gives a context manager.
 
     With no function, it says that each request brings the service in its own `services`.
+
+    The function may get another service with `current_context().service(key)`. For async agents, it
+    may give an async context manager. A handler's parameter with a default can do without its
+    service.
+
+    Services are left newest first, with the request's failure as their exception. If leaving one
+    raises, those still open get that exception, and the request fails with `SERVICE_ERROR`.
+
+    The agents of a request share one, except for these:
+
+    - An attempt with a `timeout`, or under `gather` or `parallel`, has its own, which is left when
+      that attempt ends.
+    - A plain follow-up that is sent from another thread, or by an async agent, has its own, which
+      is left when that follow-up ends.
+    - The async agents of a request share a separate one, which is left when the request ends.
     """
     if open is None:
         return ABSENT

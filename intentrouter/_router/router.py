@@ -61,6 +61,8 @@ class Router(Sender):
     A setting left as None comes from `config`, or else is its default: `max_depth=32`,
     `max_hops=1000`, `max_workers=256`, `undo_timeout=30`, `max_scope="full"`,
     `strict=True`, `debug=False`.
+
+    `config` is a mapping in the shape of the TOML file. It loads no plugins by itself.
     """
 
     def __init__(
@@ -226,7 +228,7 @@ class Router(Sender):
     def unregister(
         self, name: str, *, reason: ShutdownReason | str = ShutdownReason.REQUESTED
     ) -> None:
-        """Stop and remove an agent and its children. Their calls get 30 seconds to end."""
+        """Stop and remove an agent and its children, with no checkpoint. Calls get 30 seconds."""
         self._registry.unregister(checks.instance("name", name, str), ShutdownReason(reason))
 
     def add_plugin(self, obj: object, *, name: str | None = None) -> PluginReport:
@@ -286,7 +288,11 @@ class Router(Sender):
             raise
 
     def close(self, timeout: float = 30) -> None:
-        """Refuse new requests, wait for those in flight, then stop the agents and plugins."""
+        """Refuse new requests, wait for those in flight, then stop the agents and plugins.
+
+        An agent may call it from its handler. So may a signal handler, though it cannot then wait
+        for the request that the signal interrupted. A closed router cannot start again.
+        """
         self._registry.close(checks.seconds("timeout", timeout, zero=True), self._plugins.shut_down)
 
     def __enter__(self) -> Self:

@@ -144,6 +144,10 @@ class Stream:
 
     A stream that an agent opens on its own router is a follow-up. Its events go to that agent
     alone, and leaving it gives up only that follow-up.
+
+    The request runs with a copy of your context variables. Leaving the block early cancels it, and
+    waits half a second for the agents to stop. A router that is closing waits one second for a slow
+    reader.
     """
 
     def __init__(self, route: Callable[[Listener], AgentResponse]) -> None:
