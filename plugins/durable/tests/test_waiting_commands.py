@@ -147,6 +147,26 @@ def test_a_request_is_unfinished_until_its_undo_is_done_and_show_draws_that(agen
 
 @on_sqlite
 @pytest.mark.parametrize(
+    ("outcome", "said"),
+    [
+        ("DECLINED", "The answer is stored.\n"),
+        ("DOWN", "The answer is stored. Mend the cause and run `durable recover`.\n"),
+    ],
+)
+def test_answer_sends_a_person_to_recover_only_if_the_request_has_not_ended(start, outcome, said):
+    def order(context):
+        return ask(context, "Pay?") and context.call("pay")
+
+    app = start(Script("order", order, effects="repeatable"), Script("pay", outcome))
+    app.send()
+
+    result = run(app, "answer", app.durable.questions()[0].id, "true")
+
+    assert (result.exit_code, result.stderr) == (1, said)
+
+
+@on_sqlite
+@pytest.mark.parametrize(
     ("release", "status", "said"),
     [
         (None, 0, "Cancelled ID."),

@@ -11,6 +11,7 @@ import click
 
 from intentrouter import AgentResponse, IntentContext, Router
 
+from .._errors import SAYS_IT_GOES_ON
 from .shared import GetRouter, durable_of, json_option, tenant_option, whose
 from .terminal import has_failed, say, say_json, say_response, utc
 
@@ -142,10 +143,7 @@ def _report(stored: str, responses: list[AgentResponse], router: Router, as_json
         say_response(response, router, as_json)
     if not responses:
         say(f"{stored}. No request was resumed here.", err=as_json)
-    if any(map(has_failed, responses)):
-        say(
-            f"{stored}. If `durable list --unfinished` has the request, "
-            "mend the cause and run `durable recover`.",
-            err=True,
-        )
+    if codes := {each.error.code for each in responses if each.error and has_failed(each)}:
+        remedy = " Mend the cause and run `durable recover`." if codes & SAYS_IT_GOES_ON else ""
+        say(f"{stored}.{remedy}", err=True)
         sys.exit(1)
