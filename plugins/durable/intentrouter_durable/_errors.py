@@ -160,8 +160,17 @@ def waiting(request_id: str, questions: Sequence["Question"]) -> ErrorInfo:
     )
 
 
-def interrupted(reason: str, cause: ErrorInfo | None = None) -> ErrorInfo:
-    message = f"{reason} Send the request again to resume it."
+def with_id(error: ErrorInfo, request_id: str) -> ErrorInfo:
+    """So that its sender can look the request up, or cancel it."""
+    return attrs.evolve(error, details={**error.details, "request_id": request_id})
+
+
+def interrupted(
+    reason: str,
+    cause: ErrorInfo | None = None,
+    remedy: str = "Send the request again to resume it.",
+) -> ErrorInfo:
+    message = f"{reason} {remedy}"
     wait = next((it for it in map(retry_after, causes(cause)) if it is not None), None)
     details = {} if wait is None else {"retry_after": wait}
     return ErrorInfo(
@@ -179,7 +188,8 @@ def told_to_stop(agent: str, cause: ErrorInfo | None) -> ErrorInfo:
 
 def cannot_resume(agent: str, cause: ErrorInfo | None) -> ErrorInfo:
     reason = f"Agent {agent!r} has begun work that no other may take over, and cannot run now."
-    return interrupted(reason, cause)
+    remedy = "Send the request again once it can. If that agent is gone for good, cancel it."
+    return interrupted(reason, cause, remedy)
 
 
 def lease_lost() -> ErrorInfo:

@@ -125,6 +125,7 @@ def test_a_running_request_is_in_progress_for_every_process(start, meanwhile):
     gate.open()
 
     assert [(each.code, each.retryable) for each in errors] == [("REQUEST_IN_PROGRESS", True)] * 2
+    assert errors[1].details["request_id"] == first.result().metadata.request_id
     assert (first.result().payload, recovered, order.calls) == ("paid", [], 1)
 
 
@@ -177,6 +178,7 @@ def test_after_max_runs_crashes_a_request_is_left_for_a_person(start, store):
     error = app.send().error
 
     assert (error.code, error.final, error.retryable) == ("REQUEST_GIVEN_UP", True, False)
+    assert app.durable.get(error.details["request_id"]).status == "given-up"
     assert (app.durable.recover(), order.calls) == ([], 0)
     assert start(order, max_runs=3).send().payload == "paid"
 

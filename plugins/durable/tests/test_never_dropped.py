@@ -129,6 +129,17 @@ def test_after_a_failure_that_its_sender_was_told_of_only_a_resend_runs_it(start
     assert app.send().payload == SHIPPED
 
 
+@on_sqlite
+@pytest.mark.parametrize("deployed", [[ORDER], [ORDER, Script("ship", "DOWN")]])
+def test_an_interrupted_request_tells_its_sender_the_id_to_cancel_it_by(start, deployed):
+    app = start(*deployed, paid_and_cut_off(start))
+    error = app.send().error
+
+    app.durable.cancel(error.details["request_id"])
+
+    assert (error.code, code(app.send())) == ("REQUEST_INTERRUPTED", "REQUEST_CANCELLED")
+
+
 def pause(store):
     return round(sql(store, "SELECT due_at - updated_at FROM durable_requests")[0][0])
 

@@ -201,6 +201,9 @@ class Gate:
             return self.ending_of(found)
         if found.status is Status.WAITING and not (missing and found.due and not found.backs_off):
             return errors.waiting(found.request_id, waits.questions(self._store, of=found.id))
+        return errors.with_id(self._why_not_now(found, missing), found.request_id)
+
+    def _why_not_now(self, found: StoredRequest, missing: list[str]) -> ErrorInfo:
         if found.leased:
             return errors.IN_PROGRESS
         if found.crashes >= self._store.max_runs:

@@ -149,6 +149,8 @@ class Run:
         A run that only finds something missing or changed does not `count` towards `max_runs`.
         """
         root = self._root
+        if error.code in errors.CUT_OFF:
+            error = errors.with_id(error, self.lease.request.request_id)
         if root is not None and root.aborted is None:
             self._cut_off, self._counts = recover, counts
             root.abort(error)
@@ -200,7 +202,8 @@ class Run:
         if self.ending.status is Status.CANCELLED:
             raise Cancelled
         if ending.due and error is not None and error.code not in errors.SAYS_IT_GOES_ON:
-            root.abort(errors.stays_due(error), replace=True)
+            due = errors.with_id(errors.stays_due(error), self.lease.request.request_id)
+            root.abort(due, replace=True)
 
     def _ending(self, error: ErrorInfo | None, *, aborted: bool) -> Ending:
         if self.lease.undo_only:
