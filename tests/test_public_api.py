@@ -22,6 +22,7 @@ MODULES = [
     "intentrouter.testing",
     "intentrouter.wire",
     "intentrouter_chat",
+    "intentrouter_chat.web",
     "intentrouter_durable",
     "intentrouter_journal",
     "intentrouter_llm",

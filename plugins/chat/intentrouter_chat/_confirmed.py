@@ -25,8 +25,7 @@ _GOES_ON = {
     "REQUEST_GIVEN_UP",
     "STORE_ERROR",
 }
-_NEWEST = 1000  # requests, among which to look for one that has just been sent
-# A message resumes what no watcher has. A resend has no back-off, so polls would use up its runs.
+# A message resumes what no watcher has. A resend has no back-off, so not every poll may be one.
 _OVERDUE = timedelta(minutes=1)
 
 
@@ -146,8 +145,7 @@ class Confirmed:
         """With its request's id, if that can be had. None if the response is its end."""
         if self._durable is None or response.error is None or response.error.code not in _GOES_ON:
             return None
-        request_id = response.error.details.get("request_id") or _find(self._durable, started.key)
-        return self._amend(started, request_id=request_id)
+        return self._amend(started, request_id=response.error.details.get("request_id"))
 
     def _amend(self, started: Started, **changes: Any) -> Started:
         place = [each.key for each in self._session.started].index(started.key)
@@ -159,16 +157,6 @@ class Confirmed:
 
     def _said(self, phrase: str, status: Status) -> Outcome:
         return Outcome(self._phrases.say(phrase), status)
-
-
-def _find(durable: "Durable", key: str) -> str | None:
-    from intentrouter_durable import DurableError
-
-    try:
-        newest = durable.requests(unfinished=True, limit=_NEWEST)
-    except DurableError:
-        return None
-    return next((each.request_id for each in newest if each.key == key), None)
 
 
 def _trouble(report: "RequestReport") -> str | None:
