@@ -49,7 +49,7 @@ def empty_folder(tmp_path, monkeypatch):
     "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=page_id
 )
 def test_every_python_block_runs(page):
-    if page.parent.name == "text":
+    if "from intentrouter_text import" in page.read_text("utf-8"):
         need_the_text_model()
     parsers = [PythonCodeBlockParser(), CodeBlockParser("toml", write_if_named)]
     examples = list(Sybil(parsers).parse(page))
