@@ -1,14 +1,10 @@
 import gc
 import signal
-import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from intentrouter import Router
-
-sys.path.insert(0, str(Path(__file__).with_name("support")))
 
 
 @pytest.fixture(autouse=True, scope="session")

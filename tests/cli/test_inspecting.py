@@ -1,10 +1,9 @@
-import os
-import shutil
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from needs import need_program
 
 SOUND = """
     from intentrouter import agent, hookimpl
@@ -151,9 +150,7 @@ def test_mermaid_gets_markup_in_names_as_character_codes(cli, write):
 
 
 def test_graphviz_draws_the_names_as_they_are(cli, write):
-    if shutil.which("dot") is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("Graphviz is not installed. On Debian: apt-get install graphviz")
+    need_program("dot", "graphviz")
     write("cycle.py", CYCLE)
     dot = cli("graph", "--format", "dot", "--app", "cycle:odd").out
     svg = subprocess.run(["dot", "-Tsvg"], input=dot.encode(), capture_output=True, check=True)

@@ -1,6 +1,7 @@
 """What some tests cannot do without. They skip with the remedy, but fail in CI."""
 
 import os
+import shutil
 from importlib.util import find_spec
 
 import postgres_server
@@ -9,6 +10,12 @@ import pytest
 
 def lacking(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def need_program(name, package):
+    """Its path."""
+    remedy = f"{name} is not installed. On Debian: apt-get install {package}"
+    return shutil.which(name) or lacking(remedy)
 
 
 def need_postgres(module, extra):

@@ -10,7 +10,6 @@ from intentrouter_chat import Conversation
 from intentrouter_text import TextRouter
 
 sys.path.insert(0, str(Path(__file__).with_name("support")))
-sys.path.insert(0, str(Path(__file__).parents[3] / "tests" / "support"))
 
 import postgres_server
 from chat_shop import Person, shop

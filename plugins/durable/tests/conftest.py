@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 sys.path.insert(0, str(Path(__file__).parent / "support"))
-sys.path.insert(0, str(Path(__file__).parents[3] / "tests" / "support"))
 
 from durable_kit import SUPPORT, App, Script
 from durable_stores import PgBouncer, Postgres, pgbouncer_program

@@ -3,7 +3,6 @@
 import asyncio
 import http.client
 import os
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ import pytest
 from durable_desk import make_router, payments
 from durable_kit import KEY, CutOff, Script, code, emits
 from durable_stores import eventually, unused_port
+from needs import need_program
 
 from intentrouter import IntentEnvelope, TokenUsage, aio, wire
 from intentrouter_durable import Durable
@@ -66,9 +66,7 @@ def http_proxies(http_peer):
 def celery_proxies(run, monkeypatch):
     from celery import Celery
 
-    if shutil.which("redis-server") is None:
-        lacking = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        lacking("redis-server is not installed. On Debian: apt-get install redis-server")
+    need_program("redis-server", "redis-server")
     for name in [name for name in os.environ if "CELERY" in name]:
         monkeypatch.delenv(name)  # it would outrank the test's own broker
     port = str(unused_port())

@@ -21,8 +21,6 @@ from intentrouter_chat import MESSAGE, Message
 from intentrouter_durable import Durable
 from intentrouter_helpdesk.commands import helpdesk
 
-sys.path.insert(0, str(Path(__file__).parents[3] / "tests" / "support"))
-
 SHIPPED = Path(__file__).parents[1]
 
 

@@ -1,9 +1,9 @@
 """The page, in a real browser."""
 
 import os
-import shutil
 
 import pytest
+from needs import need_program
 from playwright.sync_api import sync_playwright
 
 from intentrouter import ErrorInfo, IntentContext, IntentEnvelope, Router, agent, hookimpl
@@ -23,10 +23,7 @@ CONTACT_NOTHING = [
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("chromium is not on the PATH. Install it with: apt-get install chromium")
+    chromium = need_program("chromium", "chromium")
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(
             executable_path=chromium, args=CONTACT_NOTHING, chromium_sandbox=os.geteuid() != 0

@@ -8,7 +8,8 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from mcp_rigs import APP, HERE, PATIENCE, eventually, give_up, served_over_http
+from mcp_rigs import APP, HERE, PATIENCE, eventually, served_over_http
+from needs import lacking, need_program
 
 from intentrouter import IntentEnvelope, Router
 from intentrouter_mcp import mcp_agents
@@ -18,15 +19,14 @@ PACKAGES = "node_modules/@modelcontextprotocol"
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    if shutil.which("npm") is None:
-        give_up("Node 20 or later is not installed. On Debian: apt-get install npm")
+    need_program("npm", "npm")  # with Node 20 or later
     folder = shutil.copytree(HERE / "node", tmp_path_factory.mktemp("npm") / "node")
     install = ["npm", "install", "--ignore-scripts", "--prefer-offline", "--no-audit", "--no-fund"]
     done = subprocess.run(
         [*install, "--fetch-retries=0"], cwd=folder, capture_output=True, text=True
     )
     if done.returncode:
-        give_up(f"npm could not install the packages: {done.stderr}")
+        lacking(f"npm could not install the packages: {done.stderr}")
     yield folder
     shutil.rmtree(folder)
 

@@ -1,7 +1,6 @@
 """Tools as agents behind gateways and proxies, on servers that restart and are redeployed."""
 
 import json
-import shutil
 import ssl
 import subprocess
 import threading
@@ -10,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
 
 import pytest
-from mcp_rigs import give_up, load
+from mcp_rigs import load
+from needs import need_program
 
 from intentrouter import ConfigError, Router
 from intentrouter_mcp import mcp_agents
@@ -267,8 +267,7 @@ def test_no_proxy_gets_the_headers(site, proxy):
 def test_a_certificate_must_be_trusted_and_this_machine_needs_no_tunnel(
     tmp_path, monkeypatch, proxy
 ):
-    if shutil.which("openssl") is None:
-        give_up("openssl is not installed. On Debian: apt-get install openssl")
+    need_program("openssl", "openssl")
     make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*make.split(), *names], cwd=tmp_path, check=True, capture_output=True)

@@ -1,9 +1,9 @@
 import os
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
+from needs import need_program
 
 sys.path.insert(0, str(Path(__file__).parent / "support"))  # children import from there too
 
@@ -12,9 +12,7 @@ from remote_rigs import CeleryRig, HttpRig, ProcessRig, Redis
 
 @pytest.fixture(scope="session")
 def redis_installed():
-    if shutil.which("redis-server") is None:
-        outcome = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        outcome("redis-server is not installed. On Debian: apt-get install redis-server")
+    need_program("redis-server", "redis-server")
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
             patch.delenv(name)  # they would outrank the tests' own broker

@@ -1,10 +1,9 @@
-import os
-import shutil
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from needs import need_program
 
 from intentrouter import Router
 
@@ -37,9 +36,7 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def redis(tmp_path_factory):
-    if shutil.which("redis-server") is None:
-        outcome = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        outcome("redis-server is not installed. On Debian: apt-get install redis-server")
+    need_program("redis-server", "redis-server")
     server = Redis(tmp_path_factory.mktemp("redis"))
     server.start()
     yield server

@@ -1,15 +1,10 @@
-import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
+from needs import need_the_text_model
 
 from intentrouter import Router
 from intentrouter_text import TextRouter
-
-sys.path.insert(0, str(Path(__file__).parents[3] / "tests" / "support"))
-
-from needs import need_the_text_model
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 
