@@ -24,6 +24,7 @@ MODULES = [
     "intentrouter_chat",
     "intentrouter_chat.web",
     "intentrouter_durable",
+    "intentrouter_durable.testing",
     "intentrouter_journal",
     "intentrouter_llm",
     "intentrouter_mcp",

@@ -1,8 +1,10 @@
 """What plugins have in common: argument checks, config tables, patterns, secrets and safe text."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -41,6 +43,7 @@ __all__ = [
     "check_type",
     "did_you_mean",
     "fold_key",
+    "import_on_use",
     "is_async",
     "is_sensitive",
     "printable",
@@ -49,6 +52,23 @@ __all__ = [
     "read_token",
     "refuse_for_asker",
 ]
+
+
+def import_on_use(package: str, names: Mapping[str, Iterable[str]]) -> Callable[[str], Any]:
+    """A `__getattr__` for a plugin's package, from each submodule to the names that it holds.
+
+    Every installed plugin is imported, so an idle one should not import its libraries. Write
+    `__getattr__ = import_on_use(__name__, {"._cache": ["Cache"]})`.
+    """
+    homes = {name: module for module, held in names.items() for name in held}
+
+    # With no `__dir__` beside it, since pluggy reads each name that `dir()` lists.
+    def __getattr__(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_module(homes[name], package), name)
+
+    return __getattr__
 
 
 def is_async(agent: BaseAgent) -> bool:

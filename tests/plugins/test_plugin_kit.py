@@ -1,4 +1,6 @@
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -154,3 +156,20 @@ def test_a_locked_sqlite_file_is_tried_again_until_the_time_is_up(tmp_path):
             notes.patiently(add, 0.01)
         after_a_try = other.connection().rollback
         assert notes.patiently(add, 60) == 1
+
+
+def test_a_plugins_name_is_imported_on_its_first_use_and_not_when_the_plugin_is_added(tmp_path):
+    (package := tmp_path / "cache").mkdir()
+    (package / "_heavy.py").write_text("print('imported')\nSIZE = 3\n")
+    (package / "__init__.py").write_text(
+        "from intentrouter.plugin_kit import import_on_use\n"
+        "__getattr__ = import_on_use(__name__, {'._heavy': ['SIZE']})\n"
+    )
+    script = (
+        "import cache, intentrouter; intentrouter.Router(plugins=[cache]).start()\n"
+        "print(hasattr(cache, 'SIZES')); print(cache.SIZE)"
+    )
+
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+
+    assert printed.split() == ["False", "imported", "3"]

@@ -2,23 +2,17 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from intentrouter import PluginError, Router, hookimpl
+from intentrouter.plugin_kit import import_on_use
 
 from ._contract import MESSAGE, Message, Reply
 
 if TYPE_CHECKING:
     from ._plugin import Conversation
 else:
-
-    def __getattr__(name):
-        # Every installed plugin is imported, so an idle one must not import numpy or a database.
-        if name == "Conversation":
-            return import_module("._plugin", __name__).Conversation
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
+    __getattr__ = import_on_use(__name__, {"._plugin": ["Conversation"]})
 
 __all__ = ["MESSAGE", "Conversation", "Message", "Reply"]
 

@@ -1,10 +1,10 @@
 """intentrouter requests that run once, survive a crash, and wait for people, times and signals."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from intentrouter import Router, hookimpl
+from intentrouter.plugin_kit import import_on_use
 
 from ._errors import DurableError
 
@@ -15,26 +15,22 @@ if TYPE_CHECKING:
     from ._storage.records import Question
     from ._waiting import ask, sleep, start, wait_for
 else:
-    _HOMES = {
-        "._async": ["AsyncDurable"],
-        "._durable": ["Durable", "Question"],
-        "._reports": [
-            "AttemptReport",
-            "RequestReport",
-            "RequestSummary",
-            "StepReport",
-            "WaitReport",
-        ],
-        "._waiting": ["ask", "sleep", "start", "wait_for"],
-    }
-
-    def __getattr__(name):
-        # Every installed plugin is imported, so an idle one must not import a database's driver.
-        for home, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(home, __name__), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
+    __getattr__ = import_on_use(
+        __name__,
+        {
+            "._async": ["AsyncDurable"],
+            "._durable": ["Durable"],
+            "._reports": [
+                "AttemptReport",
+                "RequestReport",
+                "RequestSummary",
+                "StepReport",
+                "WaitReport",
+            ],
+            "._storage.records": ["Question"],
+            "._waiting": ["ask", "sleep", "start", "wait_for"],
+        },
+    )
 
 __all__ = [
     "AsyncDurable",

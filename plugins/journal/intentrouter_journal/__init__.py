@@ -4,21 +4,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from intentrouter import Router, hookimpl
+from intentrouter.plugin_kit import import_on_use
 
 from ._errors import JournalError
 
 if TYPE_CHECKING:
     from ._journal import Journal
 else:
-
-    def __getattr__(name):
-        # Every installed plugin is imported, so an idle one must not import SQLite.
-        if name != "Journal":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ._journal import Journal
-
-        return Journal
-
+    __getattr__ = import_on_use(__name__, {"._journal": ["Journal"]})
 
 __all__ = ["Journal", "JournalError"]
 

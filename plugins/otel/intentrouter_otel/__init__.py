@@ -4,20 +4,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from intentrouter import ConfigError, Router, hookimpl
-from intentrouter.plugin_kit import read_table
+from intentrouter.plugin_kit import import_on_use, read_table
 
 if TYPE_CHECKING:
     from ._telemetry import Telemetry
 else:
-
-    def __getattr__(name):
-        # Every installed plugin is imported, so an idle one must not import OpenTelemetry.
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ._telemetry import Telemetry
-
-        return Telemetry
-
+    __getattr__ = import_on_use(__name__, {"._telemetry": ["Telemetry"]})
 
 __all__ = ["Telemetry"]
 

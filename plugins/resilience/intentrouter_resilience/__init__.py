@@ -1,17 +1,10 @@
 """Retries, circuit breakers, rate limits and token budgets for intentrouter."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from intentrouter import Router, hookimpl
-
-_MODULES = {
-    "CircuitBreaker": "._breaker",
-    "RateLimit": "._rate_limit",
-    "Retry": "._retry",
-    "TokenBudget": "._budget",
-}
+from intentrouter.plugin_kit import import_on_use
 
 if TYPE_CHECKING:
     from ._breaker import CircuitBreaker
@@ -19,13 +12,15 @@ if TYPE_CHECKING:
     from ._rate_limit import RateLimit
     from ._retry import Retry
 else:
-
-    def __getattr__(name):
-        # Every installed plugin is imported, so an idle one must not import `limits`.
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_MODULES[name], __name__), name)
-
+    __getattr__ = import_on_use(
+        __name__,
+        {
+            "._breaker": ["CircuitBreaker"],
+            "._budget": ["TokenBudget"],
+            "._rate_limit": ["RateLimit"],
+            "._retry": ["Retry"],
+        },
+    )
 
 __all__ = ["CircuitBreaker", "RateLimit", "Retry", "TokenBudget"]
 

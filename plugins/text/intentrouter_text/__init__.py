@@ -2,23 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from intentrouter import PluginError, Router, hookimpl
+from intentrouter.plugin_kit import import_on_use
 
 from ._errors import TextError
-
-# Every installed plugin is imported, so an idle one leaves these, and numpy, alone.
-_HOMES = {
-    "Candidate": "._classifying.classifier",
-    "Classification": "._classifying.classifier",
-    "Classifier": "._classifying.classifier",
-    "Field": "._arguments.fields",
-    "Form": "._arguments.form",
-    "TextReader": "._reader",
-    "TextRouter": "._plugin",
-}
 
 if TYPE_CHECKING:
     from ._arguments.fields import Field
@@ -27,12 +16,16 @@ if TYPE_CHECKING:
     from ._plugin import TextRouter
     from ._reader import TextReader
 else:
-
-    def __getattr__(name):
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name], __name__), name)
-
+    __getattr__ = import_on_use(
+        __name__,
+        {
+            "._arguments.fields": ["Field"],
+            "._arguments.form": ["Form"],
+            "._classifying.classifier": ["Candidate", "Classification", "Classifier"],
+            "._plugin": ["TextRouter"],
+            "._reader": ["TextReader"],
+        },
+    )
 
 __all__ = [
     "Candidate",
