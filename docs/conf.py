@@ -1,6 +1,7 @@
 """Makes a site of the pages where they are, in the order of the README's tables."""
 
 import re
+from importlib import import_module
 
 from sphinx.application import Sphinx
 
@@ -32,5 +33,12 @@ def add_contents(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {heading}\n\n{entries}```\n"
 
 
+def load_public_names(app: Sphinx, page: str, source: list[str]) -> None:
+    """A plugin imports most of them on first use, and autodoc would leave those out."""
+    for module in map(import_module, re.findall(r"automodule:: (intentrouter_\S+)", source[0])):
+        vars(module).update({name: getattr(module, name) for name in module.__all__})
+
+
 def setup(app: Sphinx) -> None:
+    app.connect("source-read", load_public_names)
     app.connect("source-read", add_contents)
