@@ -162,8 +162,10 @@ def test_a_plugins_name_is_imported_on_its_first_use_and_not_when_the_plugin_is_
     (package := tmp_path / "cache").mkdir()
     (package / "_heavy.py").write_text("print('imported')\nSIZE = 3\n")
     (package / "__init__.py").write_text(
+        "from intentrouter import hookimpl\n"
         "from intentrouter.plugin_kit import import_on_use\n"
         "__getattr__ = import_on_use(__name__, {'._heavy': ['SIZE']})\n"
+        "@hookimpl\ndef intentrouter_agents(): return []\n"
     )
     script = (
         "import cache, intentrouter; intentrouter.Router(plugins=[cache]).start()\n"
