@@ -44,7 +44,8 @@ def chat(
     for line in _lines():
         printer = Printer()
         envelope = IntentEnvelope.create(MESSAGE, Message(line), context=context)
-        response = router.route(envelope, listener=Listener(printer.show))
+        with printer.pieces.sending():
+            response = router.route(envelope, listener=Listener(printer.show))
         printer.end(response)
         has_failed = has_failed or not response.ok
     click.get_current_context().exit(int(has_failed))

@@ -24,6 +24,7 @@ from ._checks import faults
 from ._gates import Gates
 from ._keys import Keys
 from ._phrases import GivenPhrases, Phrases
+from ._pieces import Writers
 from ._storage.sqlite import File, Memory
 from ._storage.store import Database, Store
 
@@ -81,6 +82,7 @@ class Conversation:
         agent = ConversationAgent(router, settings)
         router.add_plugin(Gates(), name="chat-gates")
         router.add_plugin(Keys(router, agent.note_replay), name="chat-keys")
+        router.add_plugin(Writers(), name="chat-writers")
         return [agent]
 
     @hookimpl

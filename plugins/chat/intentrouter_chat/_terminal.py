@@ -8,6 +8,7 @@ from intentrouter import AgentResponse, Event
 from intentrouter.plugin_kit import printable
 
 from ._contract import Reply
+from ._pieces import Pieces
 
 _CUT_OFF = " [cut off]"
 
@@ -16,13 +17,16 @@ class Printer:
     """For one message. What it has shown in pieces, it does not show again."""
 
     def __init__(self) -> None:
+        self.pieces = Pieces()
         self._shown: dict[str, str] = {}  # by attempt
         self._last: Event | None = None
         self._is_line_open = False
 
     def show(self, event: Event) -> None:
-        if not isinstance(event.data, str):
-            return
+        if piece := self.pieces.of(event):
+            self._show(piece)
+
+    def _show(self, event: Event) -> None:
         if self._last is not None and self._last.attempt != event.attempt:
             self._end_line(is_cut_off=bool(event.replaces))
         for attempt in event.replaces:

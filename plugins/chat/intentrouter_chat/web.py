@@ -1,7 +1,7 @@
 """A conversation over HTTP. It needs the extra `web`."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Annotated
 
 import attrs
@@ -15,6 +15,7 @@ from intentrouter import IntentContext, IntentEnvelope, Router, aio
 from intentrouter.plugin_kit import IDEMPOTENCY_KEY
 
 from ._contract import MAX_CHARACTERS, MESSAGE, Message
+from ._pieces import Pieces
 
 __all__ = ["create_app"]
 
@@ -32,7 +33,8 @@ def create_app(
     The body is `{"text": ...}`, of up to 1,000 characters. Each message needs an `Idempotency-Key`
     header of its own, and is not read twice under it. The answer is server-sent events:
 
-    - `text` has the next piece of a model's answer.
+    - `text` has the next piece that the chosen agent or the fallback publishes, or an assistant's
+      model. What their other follow-ups publish is not passed on.
     - `restart` says to drop the pieces so far, since another try has begun.
     - `reply` is the last, and has the `Reply`. Its `text` replaces the pieces.
     - `error` comes in place of `reply`, with a `code` such as `RATE_LIMITED` or `KEY_CONFLICT`.
@@ -56,13 +58,16 @@ def create_app(
     ) -> AsyncIterator[ServerSentEvent]:
         headers = {IDEMPOTENCY_KEY: idempotency_key}
         envelope = IntentEnvelope.create(MESSAGE, Message(text), context=person, headers=headers)
-        async with async_router.stream(envelope) as stream:
+        pieces = Pieces()
+        async with AsyncExitStack() as stack:
+            with pieces.sending():
+                stream = await stack.enter_async_context(async_router.stream(envelope))
             async for event in stream:
-                if event.replaces:
-                    yield ServerSentEvent(event="restart", data={})
-                if isinstance(event.data, str):  # other data was not written for the person
-                    yield ServerSentEvent(event="text", data=event.data)
-        if error := stream.response.error:  # nor were an error's words
+                if piece := pieces.of(event):
+                    if piece.replaces:
+                        yield ServerSentEvent(event="restart", data={})
+                    yield ServerSentEvent(event="text", data=piece.data)
+        if error := stream.response.error:  # its words were not written for the person
             yield ServerSentEvent(event="error", data={"code": error.code})
         else:
             yield ServerSentEvent(event="reply", data=attrs.asdict(stream.response.unwrap()))

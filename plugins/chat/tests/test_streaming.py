@@ -15,6 +15,8 @@ from starlette.testclient import TestClient
 from intentrouter import IntentContext, RoutingOptions, agent
 from intentrouter_chat._command import chat
 from intentrouter_chat.web import create_app
+from intentrouter_llm import Assistant, ToolCall
+from intentrouter_llm import Message as Turn
 
 QUESTION = "do you sell green tea"
 SLOW_APP = """
@@ -124,6 +126,63 @@ def test_a_client_gets_the_pieces_of_text_and_then_the_reply(router_of):
             ("reply", {"text": "We do.", "status": "done"}),
         ]
     assert router.closed
+
+
+def assesses(name, intent):
+    @agent(intent, name=name, effects="none")
+    def assess(env, context):
+        context.publish("Likely a fraud.")
+        return {"role": "assistant", "text": "Likely a fraud."}
+
+    return assess
+
+
+@pytest.mark.parametrize("inner", ["risk.assess", "llm.complete"])
+def test_what_a_follow_up_publishes_is_shown_to_nobody(router_of, inner):
+    @agent("help", effects="repeatable")
+    def help_(env, context):
+        context.publish("One ")
+        context.call(inner)
+        context.publish("moment.")
+        return "One moment."
+
+    router = router_of(help_, assesses("risk", inner))
+
+    assert printed(router, QUESTION) == ["One moment."]
+    with TestClient(create_app(router, sign_in)) as client:
+        assert events(client, QUESTION, "1")[:-1] == [("text", "One "), ("text", "moment.")]
+
+
+def test_a_try_that_broke_off_is_replaced_though_the_next_begins_with_a_hidden_event(router_of):
+    @agent("help", name="b", effects="repeatable")
+    def second(env, context):
+        context.call("risk.assess")
+        context.publish("We do.")
+        return "We do."
+
+    router = router_of(writer("a", "We d"), second, assesses("risk", "risk.assess"))
+
+    with TestClient(create_app(router, sign_in)) as client:
+        assert events(client, QUESTION, "1")[:-1] == [
+            ("text", "We d"),
+            ("restart", {}),
+            ("text", "We do."),
+        ]
+
+
+def test_an_assistants_model_is_streamed_and_its_tool_is_not(router_of):
+    @agent("llm.complete", effects="repeatable")
+    def model(env, context):
+        if env.payload.messages[-1].role == "user":
+            return Turn("assistant", "", calls=(ToolCall("1", env.payload.tools[0].name, "{}"),))
+        context.publish("We do.")
+        return Turn("assistant", "We do.")
+
+    assistant = Assistant("help", instructions="Help.", tools=["risk.assess"])
+    router = router_of(assistant, model, assesses("risk", "risk.assess"))
+
+    with TestClient(create_app(router, sign_in)) as client:
+        assert events(client, QUESTION, "1")[:-1] == [("text", "We do.")]
 
 
 def test_only_the_sign_in_says_who_a_client_is(say, done):
