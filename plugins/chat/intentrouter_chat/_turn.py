@@ -121,12 +121,23 @@ class Turn:
 
     def _call_off(self, task: Task, text: str) -> None:
         """To "Cancel the order?", a "cancel it" could be a yes or a no."""
+        if task.asked and (change := self._answer_after_all(task, task.asked, text)):
+            return self._change(task, change)
         is_alike = task.takes_back is not None or self._requests.is_its_own_word(text, task.intent)
+        is_alike = is_alike or self._ear.has(task.question or "", "withdrawals")
         if is_alike and not self._ear.begins_with(text, *_REFUSALS):
             self._agenda.say("ask_again" if task.asked else "yes_or_no")
         else:
             self._agenda.drop()
-        self._agenda.go_on()
+        return self._agenda.go_on()
+
+    def _answer_after_all(self, task: Task, name: str, text: str) -> Change:
+        """As "scrap it" is to "Repair or scrap?", or "no longer need it" to "Why?"."""
+        kind = self._reader.form(task.intent).fields[name].kind
+        if kind != "choice" and not (kind == "text" and self._ear.has(text, "reasons")):
+            return NO_CHANGE
+        value = self._values(task).answer(name, text)
+        return NO_CHANGE if value is None else Change({name: value}, [])
 
     def _withdraws(self, task: Task, text: str) -> bool:
         """A "cancel the refund" is about the open request, or else about one that goes on."""

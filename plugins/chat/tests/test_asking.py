@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date, timedelta
+from typing import Literal
 
 import attrs
 import pytest
@@ -148,6 +149,36 @@ def test_cancel_it_neither_confirms_nor_drops_a_cancellation(say, done, text):
     assert say("cancel order 12", text).text.startswith("Please answer yes or no")
     assert done == []
     assert say("yes").text == "Cancelled 12."
+
+
+def test_nor_one_whose_question_alone_calls_it_a_cancellation(start):
+    end = Intent[None, str]("plan.end", examples=["end my plan"], confirm="Cancel your plan?")
+    say = start(end.handler()(lambda: "Ended."), alone=True)
+
+    assert say("end my plan", "yes, cancel it").text.startswith("Please answer yes or no")
+    assert say("yes").text == "Ended."
+
+
+@dataclass
+class Return:
+    fate: Literal["repair", "scrap"]
+    reason: str
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        (["scrap", "too loud"], "Do it? (fate: scrap, reason: too loud)"),
+        (["scrap it", "no longer need it"], "Do it? (fate: scrap, reason: no longer need it)"),
+        (["cancel it"], "All right, I will not do that."),
+        (["repair", "cancel it"], "All right, I will not do that."),
+    ],
+)
+def test_words_that_call_a_request_off_are_first_tried_as_the_answer(start, answers, expected):
+    contract = Intent[Return, str]("device.return", examples=["return it"], confirm="Do it?")
+    say = start(agent(contract, name="returns")(lambda env: "Done."), alone=True)
+
+    assert say("return it", *answers).text == expected
 
 
 def test_a_no_drops_only_the_first_of_two(say, done):
