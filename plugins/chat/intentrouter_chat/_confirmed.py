@@ -18,7 +18,8 @@ from ._session import Session, Started, Task
 if TYPE_CHECKING:
     from intentrouter_durable import Durable, RequestReport
 
-_GOES_ON = {
+_ON_RECORD = {
+    "REQUEST_CANCELLED",
     "REQUEST_WAITING",
     "REQUEST_IN_PROGRESS",
     "REQUEST_INTERRUPTED",
@@ -91,9 +92,15 @@ class Confirmed:
 
         try:
             self._durable.cancel(started.request_id)
+            report = self._durable.get(started.request_id)
         except DurableError as error:  # if it has just ended, the next message says how
             return self._said("failed" if error.code == "STORE_ERROR" else "too_late", "failed")
         self._forget(started)
+        return self._cancelled(report)
+
+    def _cancelled(self, report: "RequestReport") -> Outcome:
+        if report.work_stands:
+            return self._said("partly_taken_back", "failed")
         return self._said("taken_back", "dropped")
 
     def _news_of(self, started: Started) -> News | None:
@@ -104,8 +111,6 @@ class Confirmed:
         response = self._sender.send_confirmed(started.task, started.key)
         if going_on := self._going_on(started, response):
             return self._news_of(going_on) if going_on.request_id else None
-        if response.error is not None and response.error.code == "REQUEST_CANCELLED":
-            return News(started, self._said("taken_back", "dropped"))
         if response.error is not None and response.metadata.agent is None:
             # This refusal says nothing of the first try.
             return News(started, self._said("unsure", "failed"))
@@ -136,14 +141,14 @@ class Confirmed:
         if report.status == "succeeded":
             return self._sender.stored_result(task, report.result)
         if report.status == "cancelled":
-            return self._said("taken_back", "dropped")
+            return self._cancelled(report)
         if report.error is not None and report.due_at is None:
             return self._sender.stored_failure(task, report.error)
         return None
 
     def _going_on(self, started: Started, response: AgentResponse) -> Started | None:
-        """With its request's id, if that can be had. None if the response is its end."""
-        if self._durable is None or response.error is None or response.error.code not in _GOES_ON:
+        """With its request's id, if that can be had. None if the response says how it ended."""
+        if self._durable is None or response.error is None or response.error.code not in _ON_RECORD:
             return None
         return self._amend(started, request_id=response.error.details.get("request_id"))
 

@@ -46,6 +46,8 @@ SAID = {
     "ended": 'About "{request}": {outcome}',
     "take_back": 'Take back "{request}"?',
     "taken_back": "That has been taken back.",
+    "partly_taken_back": "That has been stopped, but a part of it may have gone through. Please "
+    "get in touch with us.",
     "too_late": "That can no longer be taken back.",
     "cut_off": "I was interrupted. Please say that again.",
     "seen": "I have had that message already.",

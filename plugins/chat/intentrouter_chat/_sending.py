@@ -8,13 +8,20 @@ from typing import Any, NamedTuple
 import cattrs
 
 from intentrouter import AgentContext, AgentResponse, Effects, ErrorCode, ErrorInfo, Router
-from intentrouter.plugin_kit import IDEMPOTENCY_KEY
+from intentrouter.plugin_kit import IDEMPOTENCY_KEY, printable
 
 from ._contract import Status
 from ._gates import FOR_THE_PERSON, NOT_CONFIRMED, Why, for_the_person, sending
 from ._phrases import Phrases
 from ._session import Task
 from ._wording import Wording, capability_of
+
+_SET_UP = (
+    ErrorCode.CAPABILITY_NOT_FOUND,
+    ErrorCode.ROUTING_ERROR,
+    ErrorCode.SERVICE_ERROR,
+    ErrorCode.UNAUTHORIZED,
+)
 
 
 class Outcome(NamedTuple):
@@ -102,7 +109,7 @@ class Sender:
         texts = [self._say("unsure")] if error.may_have_run else []
         if own := error.details.get(FOR_THE_PERSON):
             return Outcome(" ".join([str(own), *texts]), "failed")
-        self._context.logger.warning("%r failed with %s", task.intent, str(error.code))
+        self._context.logger.warning("%r failed with %s", task.intent, _first_cause(error))
         is_refusal = error.code in (ErrorCode.UNAUTHORIZED, ErrorCode.LICENSE_REQUIRED)
         return Outcome(
             texts[0] if texts else self._say("refused" if is_refusal else "failed"), "failed"
@@ -112,6 +119,13 @@ class Sender:
         """A proxy may copy its peer's kind."""
         agent = self._router.agents.get(response.metadata.agent or "")
         return agent is not None and not agent.is_proxy and agent.definition.kind == "assistant"
+
+
+def _first_cause(error: ErrorInfo) -> str:
+    """For the log. Other messages than those about the host's set-up may quote the person."""
+    while error.cause is not None:
+        error = error.cause
+    return printable(f"{error.code}: {error.message}" if error.code in _SET_UP else str(error.code))
 
 
 def faulty_paths(error: ErrorInfo | None) -> list[str]:

@@ -90,10 +90,14 @@ class StepReport:
 
 @attrs.frozen(kw_only=True)
 class RequestReport(RequestSummary):
-    """`result` is its answer, once it has succeeded, and `error` says why it has failed."""
+    """`result` is its answer, once it has succeeded, and `error` says why it has failed.
+
+    With `work_stands`, a `once` or undoable step may have run, and no undo is done or due for it.
+    """
 
     result: Any
     error: ErrorInfo | None
+    work_stands: bool
     attempts: tuple[AttemptReport, ...]
     waits: tuple[WaitReport, ...]
 
@@ -128,18 +132,20 @@ def report(store: Store, request: StoredRequest) -> RequestReport:
         **attrs.asdict(summary(request, store.max_runs), recurse=False),
         result=_payload_in(root.answer) if root and root.succeeded else None,
         error=_error(request, history),
+        work_stands=root is not None and history.stands(root),
         attempts=_step(history, root, by_attempt).attempts if root else (),
         waits=tuple(by_attempt.values()),
     )
 
 
 def _error(request: StoredRequest, history: History) -> ErrorInfo | None:
-    """The last agent's, or only the code if the request failed outside its agents."""
+    """As its sender got it, or else the last agent's, or else only the code."""
     if request.status is not Status.FAILED or request.error is None:
         return None
     attempts = list(history.attempts_at(history.root)) if history.root else []
-    if attempts and attempts[-1].error == request.error and attempts[-1].answer:
-        return wire.load_response(attempts[-1].answer, max_bytes=sys.maxsize).error
+    for record in filter(None, [history.root, *attempts[-1:]]):
+        if record.error == request.error and record.answer:
+            return wire.load_response(record.answer, max_bytes=sys.maxsize).error
     may_have_run = any(each.in_doubt for each in attempts)
     return ErrorInfo(request.error, "The request has failed.", may_have_run=may_have_run)
 

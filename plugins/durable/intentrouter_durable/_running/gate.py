@@ -109,7 +109,9 @@ class Gate:
 
     def ending_of(self, found: StoredRequest) -> ErrorInfo | None:
         """Answer as a request has ended."""
-        return errors.CANCELLED if found.status is Status.CANCELLED else self._replay(found)
+        if found.status is Status.CANCELLED:
+            return errors.with_id(errors.CANCELLED, found.request_id)
+        return self._replay(found)
 
     def _to_undo(self, found: StoredRequest, lacks: list[str]) -> Run:
         self._request.state[DURABLE_ID] = found.request_id
