@@ -185,6 +185,23 @@ def test_an_undo_has_its_time_limit_at_the_agent_that_did_the_step(make_router):
     assert times == [None, pytest.approx(500, abs=100)]
 
 
+def test_an_undo_that_hangs_is_left_at_its_agents_timeout_and_the_others_run(
+    make_router, release, released
+):
+    over = threading.Event()
+    hangs = agent("hang", name="hang", timeout=0.05)(lambda env: over.wait(PATIENCE))
+
+    def steps(context):
+        context.call("hold", 1, undo="release")
+        context.call("hold", 2, undo="hang")
+        return NO
+
+    error = make_router(booker(steps), hold, release, hangs).send("book").error
+    over.set()
+
+    assert (released, error.may_have_run) == ([1], True)
+
+
 def test_the_error_lists_the_once_steps_that_may_stand_and_no_others(make_router, release):
     others = [
         agent("paid", name="paid")(lambda env: "paid"),
