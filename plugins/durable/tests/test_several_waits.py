@@ -7,28 +7,16 @@ from importlib.metadata import entry_points
 
 import pytest
 from click.testing import CliRunner
-from durable_kit import Gate, Script, code, on_every_store, on_sqlite
+from durable_kit import Gate, Script, async_flow, code, flow, on_every_store, on_sqlite
 from durable_stores import PATIENCE
 
-from intentrouter import IntentContext, aio
+from intentrouter import IntentContext
 from intentrouter_durable import ask, sleep, wait_for
 from intentrouter_durable._running import activity
 from intentrouter_durable.testing import move_clock
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 WAITING = "REQUEST_WAITING"
-
-
-def flow(steps):
-    return Script("order", steps, effects="repeatable")
-
-
-def async_flow(steps):
-    @aio.agent("order", effects="repeatable")
-    async def order(env, context):
-        return await steps(context)
-
-    return order
 
 
 def paid(context):

@@ -6,22 +6,16 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from durable_kit import Script, code, on_every_store, on_sqlite
+from durable_kit import Script, code, on_every_store, on_sqlite, refusal
 from durable_stores import eventually
 
 import intentrouter_durable
 from intentrouter import ErrorInfo, Intent, IntentContext, agent, hookimpl
-from intentrouter_durable import DurableError, ask, sleep
+from intentrouter_durable import ask, sleep
 from intentrouter_durable.testing import move_clock
 
 DAY = timedelta(days=1)
 ACME = IntentContext(tenant_id="acme", user_id="u1")
-
-
-def refusal(method, *arguments, **options):
-    with pytest.raises(DurableError) as raised:
-        method(*arguments, **options)
-    return raised.value.code
 
 
 def sleeper():

@@ -8,11 +8,22 @@ from decimal import Decimal
 from typing import Literal
 
 import pytest
-from durable_kit import KEY, CutOff, Gate, Script, code, on_every_store, on_sqlite
+from durable_kit import (
+    KEY,
+    CutOff,
+    Gate,
+    Script,
+    async_flow,
+    code,
+    flow,
+    on_every_store,
+    on_sqlite,
+    refusal,
+)
 from durable_stores import eventually, sql
 
-from intentrouter import IntentContext, Router, agent, aio
-from intentrouter_durable import AsyncDurable, Durable, DurableError, ask, sleep, wait_for
+from intentrouter import IntentContext, Router, agent
+from intentrouter_durable import AsyncDurable, Durable, ask, sleep, wait_for
 from intentrouter_durable.testing import move_clock
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -22,24 +33,6 @@ WAITING = "REQUEST_WAITING"
 @dataclass
 class Payment:
     amount: Decimal
-
-
-def flow(steps):
-    return Script("order", steps, effects="repeatable")
-
-
-def async_flow(steps):
-    @aio.agent("order", effects="repeatable")
-    async def order(env, context):
-        return await steps(context)
-
-    return order
-
-
-def refusal(method, *arguments, **options):
-    with pytest.raises(DurableError) as raised:
-        method(*arguments, **options)
-    return raised.value.code
 
 
 def waits_of(app):

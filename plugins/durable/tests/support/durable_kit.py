@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from durable_stores import PATIENCE, let_back_offs_end, let_leases_end
 
-from intentrouter import Router, agent
-from intentrouter_durable import Durable
+from intentrouter import Router, agent, aio
+from intentrouter_durable import Durable, DurableError
 
 KEY = "Idempotency-Key"
 SUPPORT = Path(__file__).parent
@@ -97,6 +97,24 @@ class Gate:
 def emits(*intents, **options):
     """An outcome that emits each in turn, and fails if one does."""
     return lambda context: [context.emit_intent(each, **options).unwrap() for each in intents]
+
+
+def flow(steps):
+    return Script("order", steps, effects="repeatable")
+
+
+def async_flow(steps):
+    @aio.agent("order", effects="repeatable")
+    async def order(env, context):
+        return await steps(context)
+
+    return order
+
+
+def refusal(method, *arguments, **options):
+    with pytest.raises(DurableError) as raised:
+        method(*arguments, **options)
+    return raised.value.code
 
 
 def code(response):
