@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import threading
-import tracemalloc
 
 import pytest
 
@@ -77,26 +76,20 @@ async def test_cancelled_async_streams_leave_no_thread_task_or_descriptor():
     assert descriptors() <= files
 
 
-def test_a_reader_that_never_reads_leaves_memory_flat(make_router):
+def test_a_reader_that_never_reads_is_left_at_most_512_events(make_router):
     held = threading.Event()
 
     @aio.agent("go", timeout=1)
     async def flood(env, context):
         try:
             while True:
-                await context.publish(bytes(1000))
+                await context.publish("more")
         finally:
             held.set()
 
-    tracemalloc.start()
-    try:
-        with make_router(flood).stream(GO):
-            assert held.wait(20)
-            peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-    assert peak < 2_000_000
+    with make_router(flood).stream(GO) as stream:
+        assert held.wait(20)
+        assert 0 < len(list(stream)) <= 512
 
 
 def test_a_router_that_nobody_closes_gives_up_its_loop():
