@@ -128,11 +128,13 @@ def report(store: Store, request: StoredRequest) -> RequestReport:
         it.attempt: _wait(it, request, time) for it in waits.of_request(store, request.id)
     }
     root = history.root
+    # The process that runs it may not have heard yet that it is cancelled.
+    to_undo = history.undoable() if request.status is Status.CANCELLED else []
     return RequestReport(
         **attrs.asdict(summary(request, store.max_runs), recurse=False),
         result=_payload_in(root.answer) if root and root.succeeded else None,
         error=_error(request, history),
-        work_stands=root is not None and history.stands(root),
+        work_stands=root is not None and history.stands(root, to_undo),
         attempts=_step(history, root, by_attempt).attempts if root else (),
         waits=tuple(by_attempt.values()),
     )

@@ -1,7 +1,7 @@
 """A step that could not be undone is left for a person, who must be able to find it."""
 
 import pytest
-from durable_kit import CutOff, Script, code, on_every_store, on_sqlite
+from durable_kit import CutOff, Gate, Script, code, on_every_store, on_sqlite
 
 from intentrouter_durable import ask
 
@@ -53,3 +53,27 @@ def test_a_step_that_only_waited_leaves_nothing_to_settle(start):
     app.durable.cancel(app.send().error.details["request_id"])
 
     assert app.durable.requests(unfinished=True) == []
+
+
+@on_sqlite
+@pytest.mark.parametrize(("undo", "stands"), [("release", False), (None, True)])
+def test_work_that_a_running_request_will_undo_does_not_stand_once_it_is_cancelled(
+    start, meanwhile, undo, stands
+):
+    def steps(context):
+        return [context.call("hold", undo=undo), gate(context)]
+
+    gate, release = Gate(), Script("release", None)
+    app = start(Script("order", steps, effects="repeatable"), Script("hold", "seat"), release)
+    running = meanwhile(app.send)
+    gate.wait()
+    [request] = app.durable.requests()
+    assert app.durable.get(request.request_id).work_stands
+
+    app.durable.cancel(request.request_id)
+
+    assert app.durable.get(request.request_id).work_stands is stands
+    gate.open()
+    running.result()
+    assert app.durable.get(request.request_id).work_stands is stands
+    assert release.calls == (not stands)

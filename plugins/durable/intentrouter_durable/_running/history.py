@@ -77,15 +77,15 @@ class History:
         """Does a follow-up's work stand? Then the request is owed an ending."""
         return any(self.stands(step) for it in self._at_the_root() for step in self.steps_of(it))
 
-    def stands(self, step: Step) -> bool:
+    def stands(self, step: Step, to_undo: Container[StoredAttempt] = ()) -> bool:
         """May `once` or undoable work in or beneath it have succeeded, and not be undone?"""
         attempts = self.attempts_at(step)
         if step.kind is Kind.REQUEST and not attempts:
             return True
         return any(
-            _may_stand(step, each) or any(map(self.stands, self.steps_of(each)))
+            _may_stand(step, each) or any(self.stands(it, to_undo) for it in self.steps_of(each))
             for each in attempts
-            if each.undo_state in (None, UndoState.FAILED)
+            if each.undo_state in (None, UndoState.FAILED) and each not in to_undo
         )
 
     def beneath(self, attempt: StoredAttempt) -> Iterator[tuple[Step, StoredAttempt]]:
