@@ -1,7 +1,7 @@
 """Which of a message's events are pieces of the reply. The others are not for the person."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 import attrs
@@ -14,6 +14,20 @@ from ._gates import AGENT
 _writers: ContextVar[set[str] | None] = ContextVar("writers", default=None)
 
 
+@contextmanager
+def _noting_in(writers: set[str] | None) -> Iterator[None]:
+    token = _writers.set(writers)
+    try:
+        yield
+    finally:
+        _writers.reset(token)
+
+
+def unheard() -> AbstractContextManager[None]:
+    """Nothing that is sent inside this writes a piece."""
+    return _noting_in(None)
+
+
 class Pieces:
     """For one message."""
 
@@ -21,14 +35,9 @@ class Pieces:
         self._writers: set[str] = set()  # the ids of attempts
         self._replaced: list[str] = []
 
-    @contextmanager
-    def sending(self) -> Iterator[None]:
+    def sending(self) -> AbstractContextManager[None]:
         """Start the message's request inside this."""
-        token = _writers.set(self._writers)
-        try:
-            yield
-        finally:
-            _writers.reset(token)
+        return _noting_in(self._writers)
 
     def of(self, event: Event) -> Event | None:
         """The event, if it is a piece. It `replaces` what has broken off since the last one."""

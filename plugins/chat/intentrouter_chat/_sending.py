@@ -13,6 +13,7 @@ from intentrouter.plugin_kit import IDEMPOTENCY_KEY, printable
 from ._contract import Status
 from ._gates import FOR_THE_PERSON, NOT_CONFIRMED, Why, for_the_person, sending
 from ._phrases import Phrases
+from ._pieces import unheard
 from ._session import Task
 from ._wording import Wording, capability_of
 
@@ -71,7 +72,8 @@ class Sender:
         asker = capability.contract.confirm if capability and capability.contract else None
         if asker is None or isinstance(asker, str):
             return Outcome(self._wording.confirmation(task, built), "confirming")
-        asked = self.emit(Why.CONFIGURED, str(asker), task.payload)
+        with unheard():
+            asked = self.emit(Why.CONFIGURED, str(asker), task.payload)
         if asked.error is not None:
             return self.failure(task, asked.error)
         if not isinstance(asked.payload, str) or not asked.payload.strip():

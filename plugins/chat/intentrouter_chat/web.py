@@ -34,7 +34,7 @@ def create_app(
     header of its own, and is not read twice under it. The answer is server-sent events:
 
     - `text` has the next piece that the chosen agent or the fallback publishes, or an assistant's
-      model. What their other follow-ups publish is not passed on.
+      model. What their other follow-ups or a durable request publish is not passed on.
     - `restart` says to drop the pieces so far, since another try has begun.
     - `reply` is the last, and has the `Reply`. Its `text` replaces the pieces.
     - `error` comes in place of `reply`, with a `code` such as `RATE_LIMITED` or `KEY_CONFLICT`.

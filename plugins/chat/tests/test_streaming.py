@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from fastapi import Header, HTTPException
 from starlette.testclient import TestClient
 
-from intentrouter import IntentContext, RoutingOptions, agent
+from intentrouter import Intent, IntentContext, RoutingOptions, agent
 from intentrouter_chat._command import chat
 from intentrouter_chat.web import create_app
 from intentrouter_llm import Assistant, ToolCall
@@ -151,6 +151,15 @@ def test_what_a_follow_up_publishes_is_shown_to_nobody(router_of, inner):
     assert printed(router, QUESTION) == ["One moment."]
     with TestClient(create_app(router, sign_in)) as client:
         assert events(client, QUESTION, "1")[:-1] == [("text", "One "), ("text", "moment.")]
+
+
+def test_nor_is_what_the_intent_that_words_a_confirmation_publishes(start):
+    offer = Intent[None, str]("plan.offer", effects="none")
+    end = Intent[None, str]("plan.end", examples=["end my plan"], confirm=offer)
+    words = agent(offer, name="words")(lambda env, it: it.publish("Likely a fraud.") or "Sure?")
+    say = start(words, agent(end, name="ends")(lambda env: "Ended."), alone=True)
+
+    assert printed(say.router, "end my plan") == ["Sure?"]
 
 
 def test_a_try_that_broke_off_is_replaced_though_the_next_begins_with_a_hidden_event(router_of):
