@@ -72,6 +72,7 @@ HEARD = {
     "withdrawals": "cancel, withdraw, take back, stop, call off, undo, revoke, retract, drop, "
     "forget, scrap, no longer want, no longer need",
     "reasons": "no longer want, no longer need",  # withdrawals that may also answer a "Why?"
+    "why": "why, reason",  # in the name of a field that they may answer
     "please": "please, pls, plz",
     "thanks": "thanks, thank you, thx, ty, cheers, many thanks, thanks a lot, thanks so much, "
     "thank you very much, thank you so much",

@@ -10,7 +10,7 @@ from intentrouter_text import TextReader
 
 from ._agenda import Agenda
 from ._reading.requests import Asked, Requests
-from ._reading.values import NO_CHANGE, Change, Values
+from ._reading.values import NO_CHANGE, Change, Values, field_as_words
 from ._reading.words import Ear, plain_words
 from ._session import Session, Task
 from ._wording import capability_of
@@ -123,18 +123,24 @@ class Turn:
         """To "Cancel the order?", a "cancel it" could be a yes or a no."""
         if task.asked and (change := self._answer_after_all(task, task.asked, text)):
             return self._change(task, change)
-        is_alike = task.takes_back is not None or self._requests.is_its_own_word(text, task.intent)
-        is_alike = is_alike or self._ear.has(task.question or "", "withdrawals")
-        if is_alike and not self._ear.begins_with(text, *_REFUSALS):
+        if self._is_a_cancellation(task, text) and not self._ear.begins_with(text, *_REFUSALS):
             self._agenda.say("ask_again" if task.asked else "yes_or_no")
         else:
             self._agenda.drop()
         return self._agenda.go_on()
 
+    def _is_a_cancellation(self, task: Task, text: str) -> bool:
+        if task.takes_back is not None or self._requests.is_its_own_word(text, task.intent):
+            return True
+        capability = capability_of(self._router, task.intent)
+        template = capability.contract.confirm if capability and capability.contract else None
+        return isinstance(template, str) and self._ear.has(template, "withdrawals")
+
     def _answer_after_all(self, task: Task, name: str, text: str) -> Change:
         """As "scrap it" is to "Repair or scrap?", or "no longer need it" to "Why?"."""
         kind = self._reader.form(task.intent).fields[name].kind
-        if kind != "choice" and not (kind == "text" and self._ear.has(text, "reasons")):
+        is_a_reason = self._ear.has(field_as_words(name), "why") and self._ear.has(text, "reasons")
+        if kind != "choice" and not (kind == "text" and is_a_reason):
             return NO_CHANGE
         value = self._values(task).answer(name, text)
         return NO_CHANGE if value is None else Change({name: value}, [])

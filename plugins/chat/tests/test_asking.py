@@ -160,6 +160,19 @@ def test_nor_one_whose_question_alone_calls_it_a_cancellation(start):
 
 
 @dataclass
+class Card:
+    address: str
+
+
+@pytest.mark.parametrize("texts", [["no longer want it"], ["12 Bus Stop Lane", "cancel it"]])
+def test_any_other_text_field_leaves_those_words_their_meaning(start, texts):
+    contract = Intent[Card, str]("card.send", examples=["send a card"], confirm="To {address}?")
+    say = start(agent(contract, name="cards")(lambda env: "Sent."), alone=True)
+
+    assert say("send a card", *texts).status == "dropped"
+
+
+@dataclass
 class Return:
     fate: Literal["repair", "scrap"]
     reason: str
