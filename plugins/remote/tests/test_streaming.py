@@ -1,5 +1,6 @@
 """Events and cancellation, on every transport."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -27,6 +28,15 @@ def test_events_arrive_in_order_and_those_that_json_cannot_hold_are_left_out(hos
     ]
     assert len({each.attempt for each in events}) == 2
     assert stream.response.unwrap() is True
+
+
+def test_a_threads_event_does_not_overtake_earlier_ones_while_the_reader_is_slow(host):
+    seen = []
+    slow = Listener(lambda event: time.sleep(0.02) or seen.append(event.data))
+
+    host.route(IntentEnvelope.create("do.count_aloud"), listener=slow).unwrap()
+
+    assert seen == list(range(10))
 
 
 def test_events_are_asked_for_only_when_someone_streams(host):

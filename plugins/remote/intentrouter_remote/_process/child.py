@@ -91,9 +91,8 @@ class Child:
             self._send("stream" if errand.streamed else "call", errand.message, self._number)
             while (frame := self._receive()).kind not in ("done", "failed", "aborted"):
                 reply = errand.answer(frame)
-                if frame.kind != "event":
-                    with suppress(OSError):  # the next receive says why
-                        self._calls.send(*reply)
+                with suppress(OSError):  # the next receive says why
+                    self._calls.send(*reply)
         except BaseException:
             self.retiring = True
             self.expires = 0  # it is out of step with its caller

@@ -195,8 +195,9 @@ class Guest:
         event = attrs.evolve(event, attempt=request_id)  # the parent gives it its own attempt's id
         if (line := dump_event(event, self._converter)) is None:
             return
+        # Each waits for its reply, or a later one could overtake it on the other channel.
         if threading.current_thread() is threading.main_thread():
-            self._calls.send("event", line)
+            self._ask_caller("event", line, self._attempt)
         else:  # the parent's caller may be busy with a follow-up
             self._ask("event", line)
 

@@ -155,6 +155,13 @@ def narrate(env, context):
     return context.is_streaming()
 
 
+def count_aloud(env, context):
+    for number in range(9):
+        context.publish(number)
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(context.publish, 9).result()
+
+
 def announce_and_hold(env, context):
     context.publish("begun")
     return hold(env, context)
